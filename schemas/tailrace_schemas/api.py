@@ -1,0 +1,89 @@
+"""Bodies of the HTTP API that are not events."""
+
+from datetime import datetime
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from tailrace_schemas.catalogue import AgentSpec
+from tailrace_schemas.facts import Status
+from tailrace_schemas.money import Usd
+from tailrace_schemas.task import RunBudget
+
+
+class Submitted(Struct, frozen=True):
+    run_id: str
+
+
+class RunPending(Struct, frozen=True, omit_defaults=True):
+    """A run that has no result yet."""
+
+    run_id: str
+    status: Literal["queued", "running", "waiting", "outcome_unknown"]
+    reason: str = ""
+    """What it waits for."""
+
+
+class RunSummary(Struct, frozen=True):
+    run_id: str
+    task_id: str
+    agent: str
+    agent_version: str
+    user: str | None
+    status: Status
+    accepted_at: datetime
+    finished_at: datetime | None
+    cost_usd: Usd | None
+    error_code: str | None
+
+
+class RunList(Struct, frozen=True):
+    runs: list[RunSummary]
+    next: str | None
+    """Pass as `after` for the next page."""
+
+
+class AgentList(Struct, frozen=True):
+    agents: list[AgentSpec]
+
+
+class Resolution(Struct, frozen=True, forbid_unknown_fields=True):
+    """A person's answer to an unknown outcome."""
+
+    outcome: Literal["happened", "not_happened", "fail"]
+    result: Any = None
+    """What the model is told the tool returned, after `happened`."""
+
+
+class Continuation(Struct, frozen=True, forbid_unknown_fields=True):
+    budget: RunBudget | None = None
+
+
+class NewConsumer(Struct, frozen=True, forbid_unknown_fields=True):
+    topic: Literal["results", "alerts"] = "results"
+    agent: str | None = None
+    """Only this agent's results."""
+
+
+class Consumer(Struct, frozen=True):
+    """Bind to it with the tenant's own NATS credential."""
+
+    stream: str
+    consumer: str
+    pending: int
+
+
+class ConsumerList(Struct, frozen=True):
+    consumers: list[Consumer]
+
+
+class Switch(Struct, frozen=True, forbid_unknown_fields=True):
+    """Stops the runs that match. None matches every tenant, or every agent."""
+
+    tenant: str | None = None
+    agent: str | None = None
+    reason: str = ""
+
+
+class SwitchList(Struct, frozen=True):
+    switches: list[Switch]

@@ -1,0 +1,90 @@
+"""The CloudEvent around each fact, and the table of event types."""
+
+from datetime import datetime
+from typing import Any
+
+from msgspec import Raw, Struct, json, structs
+
+from tailrace_schemas import facts
+from tailrace_schemas.facts import Fact, RunResult
+
+FORMAT_VERSION = 1
+CONTENT_TYPE = "application/cloudevents+json"
+
+RUN_ACCEPTED = "tailrace.run.accepted.v1"
+RUN_CLAIMED = "tailrace.run.claimed.v1"
+RUN_STARTED = "tailrace.run.started.v1"
+RUN_RELEASED = "tailrace.run.released.v1"
+RUN_MOVED = "tailrace.run.moved.v1"
+RUN_COMPLETED = "tailrace.run.completed.v1"
+RUN_FAILED = "tailrace.run.failed.v1"
+RUN_CANCELLED = "tailrace.run.cancelled.v1"
+MODEL_REQUESTED = "tailrace.model.requested.v1"
+MODEL_REPLIED = "tailrace.model.replied.v1"
+MODEL_FAILED = "tailrace.model.failed.v1"
+OUTPUT_REJECTED = "tailrace.output.rejected.v1"
+TOOL_STARTED = "tailrace.tool.started.v1"
+TOOL_FINISHED = "tailrace.tool.finished.v1"
+TOOL_RESOLVED = "tailrace.tool.resolved.v1"
+
+RESULT_TYPES = {"completed": RUN_COMPLETED, "failed": RUN_FAILED, "cancelled": RUN_CANCELLED}
+
+FACT_TYPES: dict[str, type[Fact]] = {
+    RUN_ACCEPTED: facts.RunAccepted,
+    RUN_CLAIMED: facts.RunClaimed,
+    RUN_STARTED: facts.RunStarted,
+    MODEL_REQUESTED: facts.ModelRequested,
+    MODEL_REPLIED: facts.ModelReplied,
+    MODEL_FAILED: facts.ModelFailed,
+    OUTPUT_REJECTED: facts.OutputRejected,
+    TOOL_STARTED: facts.ToolStarted,
+    TOOL_FINISHED: facts.ToolFinished,
+    TOOL_RESOLVED: facts.ToolResolved,
+    RUN_RELEASED: facts.RunReleased,
+    RUN_MOVED: facts.RunMoved,
+    **dict.fromkeys(RESULT_TYPES.values(), RunResult),
+}
+
+_TYPE_OF = {fact: name for name, fact in FACT_TYPES.items()}
+_DECODERS: dict[str, json.Decoder[Any]] = {
+    name: json.Decoder(fact) for name, fact in FACT_TYPES.items()
+}
+
+
+class Event[Data](Struct, frozen=True):
+    """A CloudEvent about one run. Its id is `<run>.<ordinal>`, the same on every delivery."""
+
+    id: str
+    source: str
+    type: str
+    time: datetime
+    tenant: str
+    user: str
+    """Empty if the task named none."""
+    run: str
+    agent: str
+    agentversion: str
+    traceparent: str
+    ordinal: int
+    """The event's place in its run, from 1 and without gaps."""
+    writer: str
+    claim: int
+    """How many claims the run had had when this was written."""
+    data: Data
+    formatversion: int = FORMAT_VERSION
+    specversion: str = "1.0"
+
+
+def type_of(fact: Fact) -> str:
+    return RESULT_TYPES[fact.status] if isinstance(fact, RunResult) else _TYPE_OF[type(fact)]
+
+
+def fact_of(event: Event[Raw]) -> Fact:
+    """Decode an event's data. Readers that skip most events decode only those they want."""
+    fact: Fact = _DECODERS[event.type].decode(event.data)
+    return fact
+
+
+def opened(event: Event[Raw]) -> Event[Fact]:
+    whole: Event[Any] = event
+    return structs.replace(whole, data=fact_of(event))

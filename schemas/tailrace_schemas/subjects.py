@@ -1,0 +1,86 @@
+"""Every NATS subject and stream name. Pass "*" for a token to get a subscription pattern."""
+
+# As a tenant sees them, in its own account.
+TASKS = "tailrace.tasks"
+RESULTS = "tailrace.results.{agent}"
+PROGRESS = "tailrace.progress.{run}"
+ALERTS = "tailrace.alerts"
+TENANT_PREFIX = "tailrace"
+
+# The rest live in the services' account.
+WORK_STREAM = "WORK"
+AGENTS_BUCKET = "AGENTS"
+KEYS_BUCKET = "KEYS"
+SWITCHES_BUCKET = "SWITCHES"
+PAYLOADS_BUCKET = "PAYLOADS"
+TRANSIT_BUCKET = "TRANSIT"
+INTAKE_CONSUMER = "gateway"
+
+
+def intake_stream(tenant: str) -> str:
+    return f"INTAKE_{tenant}"
+
+
+def intake(tenant: str) -> str:
+    """Where the server puts what the tenant publishes on TASKS."""
+    return f"in.{tenant}.tasks"
+
+
+def intake_delivery(tenant: str) -> str:
+    return f"deliver.{tenant}"
+
+
+def results_stream(tenant: str) -> str:
+    return f"RESULTS_{tenant}"
+
+
+def outbox(tenant: str, topic: str) -> str:
+    """Stored in the tenant's results stream, which then repeats it once on `live`."""
+    return f"outbox.{tenant}.{topic}"
+
+
+def outbox_result(tenant: str, agent: str) -> str:
+    return outbox(tenant, f"results.{agent}")
+
+
+def outbox_alerts(tenant: str) -> str:
+    return outbox(tenant, "alerts")
+
+
+def live(tenant: str, topic: str) -> str:
+    """Reaches the tenant's subscribers as `tailrace.<topic>`."""
+    return f"out.{tenant}.{topic}"
+
+
+def progress(tenant: str, run: str) -> str:
+    return live(tenant, f"progress.{run}")
+
+
+def journal_stream(partition: int) -> str:
+    return f"JOURNAL_{partition}"
+
+
+def journal(partition: int, tenant: str, run: str) -> str:
+    return f"journal.{partition}.{tenant}.{run}"
+
+
+def partition_of(run: str, partitions: int) -> int:
+    return int(run[-4:], 16) % partitions
+
+
+def work(pool: str) -> str:
+    return f"work.{pool}"
+
+
+def halted(tenant: str, run: str) -> str:
+    """A hint for whoever awaits the run: it has ended, or needs a person."""
+    return f"halted.{tenant}.{run}"
+
+
+def evict(pool: str) -> str:
+    """A hint for the pool's runners: the gateway has written to a run that one of them holds."""
+    return f"evict.{pool}"
+
+
+def call(service: str, method: str) -> str:
+    return f"call.{service}.{method}"

@@ -1,0 +1,131 @@
+"""The shape of the configuration. `tailrace.config_loader` reads it from its sources."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, SecretStr
+
+from tailrace.budget import Dollars
+from tailrace_schemas import names
+
+DEFAULT_POOL = "default"
+
+TenantName = Annotated[str, Field(pattern=f"^{names.TENANT.pattern}$")]
+PoolName = Annotated[str, Field(pattern=f"^{names.POOL.pattern}$")]
+Count = Annotated[int, Field(gt=0)]
+Seconds = Annotated[float, Field(gt=0)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+class Price(Section):
+    """US dollars per million tokens."""
+
+    input: Dollars
+    output: Dollars
+    cache_read: Dollars | None = None
+    cache_write: Dollars | None = None
+
+
+class ModelConfig(Section):
+    api: Literal["anthropic", "openai-chat", "scripted"]
+    model: str
+    """The provider's model id; for `scripted`, the `module:name` of the script."""
+    base_url: str | None = None
+    api_key_env: str | None = None
+    max_output_tokens: Count = 8192
+    price: Price | None = None
+    timeout: Seconds = 600
+
+
+class PeriodBudget(Section):
+    usd: Dollars
+    per: Literal["day", "month"] = "month"
+    alerts: tuple[Annotated[int, Field(gt=0, le=100)], ...] = (50, 80, 100)
+    """Percentages of the budget at which an alert is published."""
+
+
+class Rate(Section):
+    tasks: Count
+    per: Literal["second", "minute", "hour"] = "second"
+
+
+class TenantConfig(Section):
+    token: SecretStr | None = None
+    """The product's bearer token. Give it by environment; `tailrace dev` makes one."""
+    budget: PeriodBudget | None = None
+    user_budget: PeriodBudget | None = None
+    """Applies to each user separately."""
+    agent_budgets: dict[str, PeriodBudget] = {}
+    max_running: Count = 256
+    """The tenant's share of each pool."""
+    max_queued: Count = 100_000
+    rate: Rate | None = None
+
+
+class PoolConfig(Section):
+    app: str
+    tenants: tuple[TenantName, ...] | None = None
+    """Who may use the pool's agents; every tenant if absent."""
+
+
+class GatewayConfig(Section):
+    host: str = "127.0.0.1"
+    port: Annotated[int, Field(ge=0, le=65535)] = 8080
+    url: str | None = None
+    """Where clients and the CLI reach it, if not at host and port."""
+    stall_grace: Seconds = 60
+    """How long past its slowest step a run may be silent before another runner gets it."""
+
+
+class RunnerConfig(Section):
+    slots: Count = 1024
+    """Runs that one runner holds at once."""
+    ack_wait: Seconds = 6
+    """How long a dead runner's runs wait for another."""
+    drain: Seconds = 25
+    """How long steps in flight may take to finish after SIGTERM."""
+    frozen_after: Seconds = 120
+    """A runner whose event loop is blocked for this long exits."""
+
+
+class GuardConfig(Section):
+    max_input_bytes: Count = 1 << 20
+    max_context_bytes: Count = 64 << 10
+    max_tool_result_bytes: Count = 8 << 20
+    max_output_bytes: Count = 512 << 10
+
+
+class StorageConfig(Section):
+    replicas: Literal[1, 3, 5] = 1
+    partitions: Annotated[int, Field(gt=0, le=256)] = 4
+    """Journal streams. Fixed once a deployment has started."""
+    retention_days: Seconds = 30
+    journal_bytes: Count = 16 << 30
+    payload_bytes: Count = 16 << 30
+    intake_bytes: Count = 256 << 20
+    """For each tenant."""
+    results_bytes: Count = 1 << 30
+    """For each tenant."""
+
+
+class Settings(Section):
+    app: str | None = None
+    """The module that holds the agents: short for one pool, named `default`."""
+    pools: dict[PoolName, PoolConfig] = {}
+    models: dict[str, ModelConfig] = {}
+    tenants: dict[TenantName, TenantConfig] = {}
+    nats_url: SecretStr | None = None
+    """The services' own NATS account; several servers are separated by commas."""
+    postgres_url: SecretStr | None = None
+    operator_token: SecretStr | None = None
+    """The bearer token that may act for any tenant, change budgets and use the stop switch."""
+    gateway: GatewayConfig = Field(default_factory=GatewayConfig)
+    runner: RunnerConfig = Field(default_factory=RunnerConfig)
+    guards: GuardConfig = Field(default_factory=GuardConfig)
+    storage: StorageConfig = Field(default_factory=StorageConfig)
+
+    @property
+    def all_pools(self) -> dict[str, PoolConfig]:
+        return {DEFAULT_POOL: PoolConfig(app=self.app)} if self.app else self.pools

@@ -1,0 +1,144 @@
+"""The boundaries of the engine. Library mode and a deployment differ only in what stands here."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import TYPE_CHECKING, Any, Protocol
+
+from tailrace.errors import ModelError, TailraceError
+from tailrace_schemas.checks import Check, Verdict
+from tailrace_schemas.conversation import JsonSchema, Message, Reply, ToolSpec, Usage
+from tailrace_schemas.errors import ErrorCode
+from tailrace_schemas.events import Event
+from tailrace_schemas.facts import Fact
+from tailrace_schemas.spending import Charge, Grant, Hold
+
+if TYPE_CHECKING:
+    from tailrace.tools import Tool
+
+
+@dataclass(frozen=True, slots=True)
+class ModelRequest:
+    tenant: str
+    instructions: str
+    messages: Sequence[Message]
+    tools: Sequence[ToolSpec] = ()
+    output_schema: JsonSchema | None = None
+    memo: dict[str, Any] = field(default_factory=dict)
+    """The model's scratch space. While it is the same dict, only `messages` changes, by growing."""
+
+
+@dataclass(frozen=True, slots=True)
+class Completion:
+    reply: Reply
+    usage: Usage | None
+    """None if the provider reported none; the call is then charged at its bound."""
+    cost: int
+    """Nanodollars."""
+
+
+class CallFailed(ModelError):
+    """One attempt at a model call failed. Only `model_unavailable` is tried again."""
+
+    def __init__(
+        self, message: str, *, code: ErrorCode, maybe_billed: bool, retry_after: float = 0.0
+    ) -> None:
+        super().__init__(message, code=code)
+        self.maybe_billed = maybe_billed
+        self.retry_after = retry_after
+
+
+class ModelCall(Protocol):
+    """A request that is ready to send."""
+
+    @property
+    def bound(self) -> int:
+        """The most that it can cost, in nanodollars."""
+
+    async def send(self) -> Completion:
+        """Make exactly one request, or raise CallFailed. The driver times it out and retries."""
+
+
+class Model(Protocol):
+    @property
+    def name(self) -> str:
+        """The provider's id of the model, as the ledger records it."""
+
+    @property
+    def timeout(self) -> float:
+        """Seconds allowed for one call."""
+
+    def prepare(self, request: ModelRequest) -> ModelCall: ...
+
+    async def aclose(self) -> None: ...
+
+
+class ToolRegistry(Protocol):
+    """An agent's allowlist: a call of any other name is denied."""
+
+    def specs(self) -> Sequence[ToolSpec]: ...
+
+    def get(self, name: str) -> "Tool[..., Any] | None": ...
+
+
+@dataclass(frozen=True, slots=True)
+class Versioned:
+    value: bytes
+    revision: int
+
+
+class KeyValueStore(Protocol):
+    """Keys are letters, digits, `-`, `_` and `.`. Either call may raise Unavailable."""
+
+    async def get(self, key: str) -> Versioned | None: ...
+
+    async def swap(self, key: str, value: bytes, revision: int) -> int | None:
+        """Write if the key is at `revision` (0: absent). Return the new revision, else None."""
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """Events that were appended together, and their position in the journal."""
+
+    position: int
+    events: Sequence[Event[Fact]]
+
+
+class Fenced(TailraceError):
+    """Someone else has written to the run since the position that this writer last saw."""
+
+    code = ErrorCode.CONFLICT
+
+
+class Journal(Protocol):
+    async def append(self, events: Sequence[Event[Fact]], after: int) -> int:
+        """Store one run's events atomically if its journal is still at `after` (0: a new run).
+
+        Return the new position, or raise Fenced. After Unavailable the events may or may not be
+        stored, and repeating the same call settles it.
+        """
+
+    async def read(self, tenant: str, run: str, after: int = 0) -> list[Entry]:
+        """The run's entries past `after`, oldest first."""
+
+
+class BudgetPolicy(Protocol):
+    async def reserve(self, hold: Hold) -> Grant:
+        """Idempotent for one hold id. After Unavailable the run waits and asks again."""
+
+    def settle(self, charge: Charge) -> None:
+        """Told of each charge once it is journaled."""
+
+
+class Guardrail(Protocol):
+    async def check(self, check: Check) -> Verdict:
+        """After Unavailable the run waits and asks again; any other exception blocks."""
+
+
+class Tracer(Protocol):
+    def record(self, event: Event[Fact]) -> None:
+        """Told of each event once it is journaled. It must not block."""
+
+
+class Clock(Protocol):
+    def now(self) -> datetime: ...

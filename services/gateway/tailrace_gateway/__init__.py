@@ -1,0 +1,1 @@
+"""The gateway: identity, intake, admission, the HTTP API and the run index."""

@@ -1,0 +1,1 @@
+"""The guardrail: verdicts on what enters and leaves a run."""

@@ -1,0 +1,1 @@
+"""The ledger: budgets, holds, entries and reports."""

@@ -1,0 +1,1 @@
+"""The runner: claims runs and hosts a pool's agents."""
