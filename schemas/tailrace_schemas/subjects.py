@@ -9,9 +9,8 @@ TENANT_PREFIX = "tailrace"
 
 # The rest live in the services' account.
 WORK_STREAM = "WORK"
-AGENTS_BUCKET = "AGENTS"
+CONTROL_BUCKET = "CONTROL"
 KEYS_BUCKET = "KEYS"
-SWITCHES_BUCKET = "SWITCHES"
 PAYLOADS_BUCKET = "PAYLOADS"
 TRANSIT_BUCKET = "TRANSIT"
 INTAKE_CONSUMER = "gateway"
@@ -80,6 +79,11 @@ def halted(tenant: str, run: str) -> str:
 def evict(pool: str) -> str:
     """A hint for the pool's runners: the gateway has written to a run that one of them holds."""
     return f"evict.{pool}"
+
+
+def changed(key: str) -> str:
+    """A hint that a key of the control bucket has a new value."""
+    return f"changed.{key}"
 
 
 def call(service: str, method: str) -> str:

@@ -1,0 +1,160 @@
+"""Calls between services. Those made in one turn of the event loop travel as one message."""
+
+import asyncio
+import logging
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+import msgspec
+from nats.aio.msg import Msg
+
+from tailrace.bus.connection import INLINE_BYTES, REQUEST_SECONDS, Bus, translated
+from tailrace.bus.objects import Objects
+from tailrace.errors import TailraceError, Unavailable, error_from
+from tailrace.tasks import Spawned
+from tailrace_schemas import subjects
+from tailrace_schemas.errors import ErrorInfo
+
+log = logging.getLogger("tailrace.bus")
+
+type Handler[Question, Answer] = Callable[
+    [list[Question]], Awaitable[Sequence[Answer | TailraceError]]
+]
+
+_BY_REFERENCE = b"@"
+_LARGE_CALL_SECONDS = 30.0
+_encode = msgspec.json.Encoder().encode
+
+
+@dataclass(frozen=True)
+class Method[Question, Answer]:
+    service: str
+    name: str
+    question: type[Question]
+    answer: type[Answer]
+    timeout: float = REQUEST_SECONDS
+
+    @property
+    def subject(self) -> str:
+        return subjects.call(self.service, self.name)
+
+
+class _Outcome[Answer](msgspec.Struct, array_like=True):
+    answer: Answer | None
+    error: ErrorInfo | None = None
+
+
+class _Transit:
+    """Carries a message that is too large for the bus."""
+
+    def __init__(self, bus: Bus) -> None:
+        self._objects = Objects(bus, subjects.TRANSIT_BUCKET)
+
+    async def pack(self, payload: bytes) -> bytes:
+        if len(payload) <= INLINE_BYTES:
+            return payload
+        name = uuid.uuid4().hex
+        await self._objects.put(name, payload)
+        return _BY_REFERENCE + name.encode()
+
+    async def unpack(self, payload: bytes) -> bytes:
+        if not payload.startswith(_BY_REFERENCE):
+            return payload
+        name = payload[1:].decode()
+        payload = await self._objects.get(name)
+        await self._objects.delete(name)
+        return payload
+
+
+class Caller[Question, Answer]:
+    def __init__(self, bus: Bus, method: Method[Question, Answer]) -> None:
+        self._bus = bus
+        self._method = method
+        self._transit = _Transit(bus)
+        self._decode = msgspec.json.Decoder(list[_Outcome[method.answer]]).decode  # type: ignore[name-defined]
+        self._batch: list[tuple[bytes, asyncio.Future[Answer]]] | None = None
+        self._batch_bytes = 0
+        self._sending = Spawned()
+
+    async def __call__(self, question: Question) -> Answer:
+        """Raises Unavailable if no replica answers; the question may have been acted on."""
+        encoded = _encode(question)
+        self._batch_bytes += len(encoded) + 1
+        if self._batch is None or self._batch_bytes > INLINE_BYTES:
+            self._batch, self._batch_bytes = [], len(encoded) + 2
+            self._sending.start(self._send(self._batch))
+        answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
+        self._batch.append((encoded, answer))
+        return await answer
+
+    async def _send(self, batch: list[tuple[bytes, asyncio.Future[Answer]]]) -> None:
+        if self._batch is batch:
+            self._batch = None
+        try:
+            outcomes = await self._exchange(b"[%b]" % b",".join([asked for asked, _ in batch]))
+        except (Unavailable, msgspec.DecodeError) as error:
+            away = Unavailable(f"The {self._method.service} service is not answering. {error}")
+            outcomes = [_Outcome(None, away.info)] * len(batch)
+        for (_, answer), outcome in zip(batch, outcomes, strict=True):
+            if answer.done():
+                continue
+            if outcome.error is None:
+                answer.set_result(outcome.answer)  # type: ignore[arg-type]
+            else:
+                answer.set_exception(error_from(outcome.error))
+
+    async def _exchange(self, payload: bytes) -> list[_Outcome[Answer]]:
+        timeout = _LARGE_CALL_SECONDS if len(payload) > INLINE_BYTES else self._method.timeout
+        packed = await self._transit.pack(payload)
+        reply = await self._bus.request(self._method.subject, packed, timeout=timeout)
+        return self._decode(await self._transit.unpack(reply))
+
+
+def each[Question, Answer](
+    answer_one: Callable[[Question], Awaitable[Answer]],
+) -> Handler[Question, Answer]:
+    """A handler for questions that gain nothing from being answered together."""
+
+    async def guarded(question: Question) -> Answer | TailraceError:
+        try:
+            return await answer_one(question)
+        except TailraceError as error:
+            return error
+
+    async def handle(questions: list[Question]) -> list[Answer | TailraceError]:
+        return await asyncio.gather(*map(guarded, questions))
+
+    return handle
+
+
+@asynccontextmanager
+async def serve[Question, Answer](
+    bus: Bus, method: Method[Question, Answer], handle: Handler[Question, Answer]
+) -> AsyncIterator[None]:
+    """Answer the method's calls, as one of any number of replicas, until exit."""
+    decode = msgspec.json.Decoder(list[method.question]).decode  # type: ignore[name-defined]
+    transit = _Transit(bus)
+    answering = Spawned()
+
+    async def answer(message: Msg) -> None:
+        questions = decode(await transit.unpack(message.data))
+        answers: Sequence[Answer | TailraceError]
+        try:
+            answers = await handle(questions)
+        except TailraceError as error:
+            answers = [error] * len(questions)
+        outcomes = [(None, a.info) if isinstance(a, TailraceError) else (a,) for a in answers]
+        await bus.publish(message.reply, await transit.pack(_encode(outcomes)))
+
+    async def receive(message: Msg) -> None:
+        answering.start(answer(message))
+
+    try:
+        async with bus.subscribed(method.subject, receive, queue=method.service):
+            with translated():
+                await bus.nc.flush()
+            yield
+    finally:
+        await answering.finish(grace=REQUEST_SECONDS)

@@ -1,0 +1,196 @@
+"""One connection to the services' account, with requests cheap enough for the run path."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from itertools import count
+from typing import Any
+
+import msgspec
+import nats.errors
+from nats.aio.client import Client
+from nats.aio.msg import Msg
+
+from tailrace.config import Settings
+from tailrace.errors import ConfigError, Unavailable
+
+log = logging.getLogger("tailrace.bus")
+
+INLINE_BYTES = 768 << 10
+"""Larger payloads go by reference. NATS allows 1 MiB by default, headers included."""
+
+REQUEST_SECONDS = 3.0
+
+type Handler = Callable[[Msg], Awaitable[None]]
+
+
+class Refused(Unavailable):
+    """JetStream answered with an error."""
+
+    def __init__(self, err_code: int, description: str) -> None:
+        super().__init__(f"JetStream refused: {description} ({err_code})")
+        self.err_code = err_code
+
+
+class _ApiError(msgspec.Struct):
+    err_code: int = 0
+    description: str = ""
+
+
+class _Answer(msgspec.Struct):
+    seq: int = 0
+    error: _ApiError | None = None
+
+
+class StoredMessage(msgspec.Struct):
+    seq: int
+    data: bytes = b""
+
+
+class _Got(msgspec.Struct):
+    message: StoredMessage
+
+
+_NO_MESSAGE = 10037
+_decode_answer = msgspec.json.Decoder(_Answer).decode
+_decode_got = msgspec.json.Decoder(_Got).decode
+
+
+@contextmanager
+def translated() -> Iterator[None]:
+    try:
+        yield
+    except (nats.errors.Error, OSError) as error:
+        raise Unavailable(f"NATS is not answering: {error or type(error).__name__}") from error
+
+
+class Bus:
+    def __init__(self, settings: Settings, name: str) -> None:
+        self.settings = settings
+        self.name = name
+        self.nc = Client()
+        self._inbox = self.nc.new_inbox()
+        self._tokens = count()
+        self._waiting: dict[str, asyncio.Future[Msg | None]] = {}
+
+    async def open(self) -> None:
+        if self.settings.nats_url is None:
+            raise ConfigError(
+                "No NATS server is configured. Start `tailrace dev` in this folder, "
+                "or set TAILRACE_NATS_URL."
+            )
+        await self.nc.connect(
+            self.settings.nats_url.get_secret_value().split(","),
+            name=f"tailrace-{self.name}",
+            max_reconnect_attempts=-1,
+            reconnect_time_wait=0.25,  # type: ignore[arg-type]
+            ping_interval=5,
+            skip_subject_validation=True,  # Subjects hold only names checked at the door.
+            error_cb=self._report,
+            reconnected_cb=self._give_up_waiting,
+        )
+        await self.nc.subscribe(f"{self._inbox}.*", cb=self._answered)
+
+    async def close(self) -> None:
+        with suppress(nats.errors.Error, OSError):
+            await self.nc.close()
+
+    async def _report(self, error: Exception) -> None:
+        log.warning("NATS: %s", error or type(error).__name__)
+
+    async def _give_up_waiting(self) -> None:
+        for answer in self._waiting.values():
+            _expire(answer)
+
+    async def _answered(self, message: Msg) -> None:
+        answer = self._waiting.get(message.subject)
+        if answer is not None and not answer.done():
+            answer.set_result(message)
+
+    async def publish(
+        self, subject: str, payload: bytes = b"", headers: dict[str, str] | None = None
+    ) -> None:
+        """At most once: for hints and acknowledgements, whose loss something else makes good."""
+        try:  # noqa: SIM105  (a `with` would cost more than the publish)
+            await self.nc.publish(subject, payload, headers=headers)
+        except (nats.errors.Error, OSError):
+            pass
+
+    @asynccontextmanager
+    async def subscribed(
+        self, subject: str, handle: Handler, queue: str = ""
+    ) -> AsyncIterator[None]:
+        with translated():
+            subscription = await self.nc.subscribe(subject, queue=queue, cb=handle)
+        try:
+            yield
+        finally:
+            with suppress(nats.errors.Error, OSError):
+                await subscription.unsubscribe()
+
+    async def request(
+        self,
+        subject: str,
+        payload: bytes,
+        headers: dict[str, str] | None = None,
+        timeout: float = REQUEST_SECONDS,
+    ) -> bytes:
+        if not self.nc.is_connected:
+            # The client would queue it and send it much later, after the caller gave up.
+            raise Unavailable("NATS is not connected.")
+        loop = asyncio.get_running_loop()
+        reply = f"{self._inbox}.{next(self._tokens)}"
+        answer = self._waiting[reply] = loop.create_future()
+        timer = loop.call_later(timeout, _expire, answer)
+        try:
+            await self.nc.publish(subject, payload, reply, headers)
+            message = await answer
+        except (nats.errors.Error, OSError) as error:
+            raise Unavailable(f"NATS is not answering: {error}") from error
+        finally:
+            timer.cancel()
+            del self._waiting[reply]
+        if message is None or not message.data:
+            raise Unavailable(f"Nothing answers on {subject}.")
+        return message.data
+
+    async def store(
+        self, subject: str, payload: bytes, headers: dict[str, str] | None = None
+    ) -> int:
+        """Publish to a stream and return the sequence that it was stored at."""
+        return _checked(await self.request(subject, payload, headers)).seq
+
+    async def api(self, operation: str, body: object = None, timeout: float = 10) -> dict[str, Any]:
+        """Call the JetStream API. Raw JSON sends only what every supported server knows."""
+        payload = b"" if body is None else msgspec.json.encode(body)
+        answer = await self.request(f"$JS.API.{operation}", payload, timeout=timeout)
+        _checked(answer)
+        return msgspec.json.decode(answer, type=dict[str, Any])
+
+    async def stored(self, stream: str, **which: int | str) -> StoredMessage | None:
+        """One message, by `seq` or `last_by_subj`, from the stream's leader."""
+        answer = await self.request(f"$JS.API.STREAM.MSG.GET.{stream}", msgspec.json.encode(which))
+        try:
+            _checked(answer)
+        except Refused as error:
+            if error.err_code == _NO_MESSAGE:
+                return None
+            raise
+        return _decode_got(answer).message
+
+    async def stream_state(self, stream: str) -> dict[str, Any]:
+        state: dict[str, Any] = (await self.api(f"STREAM.INFO.{stream}", timeout=3))["state"]
+        return state
+
+
+def _checked(payload: bytes) -> _Answer:
+    answer = _decode_answer(payload)
+    if answer.error is not None:
+        raise Refused(answer.error.err_code, answer.error.description)
+    return answer
+
+
+def _expire(answer: asyncio.Future[Msg | None]) -> None:
+    if not answer.done():
+        answer.set_result(None)

@@ -1,0 +1,125 @@
+"""Following the whole journal in order, from cursors that the reader keeps with its own data."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from msgspec import Raw
+
+from tailrace.bus.connection import Bus
+from tailrace.bus.journal import JetStreamJournal, decode_event
+from tailrace.bus.pull import Puller, delivery_of
+from tailrace.bus.streams import SECOND
+from tailrace.errors import Unavailable
+from tailrace.tasks import background
+from tailrace_schemas import subjects
+from tailrace_schemas.events import Event
+
+log = logging.getLogger("tailrace.bus")
+
+_BATCH = 512
+
+
+@dataclass(slots=True)
+class Appended:
+    """One append. Decode an event's data with `fact_of`; `encoded` is each event's own JSON."""
+
+    partition: int
+    position: int
+    events: list[Event[Raw]]
+    encoded: list[Raw]
+
+
+class JournalFeed:
+    def __init__(self, bus: Bus, cursors: Mapping[int, int]) -> None:
+        self._bus = bus
+        self._journal = JetStreamJournal(bus)
+        partitions = range(bus.settings.storage.partitions)
+        self.cursors = {partition: cursors.get(partition, 0) for partition in partitions}
+        """The last position of each partition that `take` has returned."""
+        self._read = dict(self.cursors)
+        self._ready: list[Appended] = []
+        self._arrived = asyncio.Event()
+        self._room = asyncio.Event()
+
+    @asynccontextmanager
+    async def following(self) -> AsyncIterator["JournalFeed"]:
+        async with background(*(self._follow(partition) for partition in self.cursors)):
+            yield self
+
+    async def take(self, timeout: float) -> list[Appended]:
+        """What has arrived since the last call, each run's in order; empty after `timeout`."""
+        if not self._ready:
+            self._arrived.clear()
+            timer = asyncio.get_running_loop().call_later(timeout, self._arrived.set)
+            try:
+                await self._arrived.wait()
+            finally:
+                timer.cancel()
+        batch, self._ready = self._ready, []
+        self._room.set()
+        for appended in batch:
+            self.cursors[appended.partition] = appended.position
+        return batch
+
+    async def _follow(self, partition: int) -> None:
+        while True:
+            try:
+                await self._read_until_broken(partition)
+            except Unavailable as error:
+                log.info("Reading journal partition %d again: %s", partition, error)
+                await asyncio.sleep(0.2)
+
+    async def _read_until_broken(self, partition: int) -> None:
+        # Nothing is acknowledged, so the server keeps no state worth having: on any doubt,
+        # make a new consumer at the last position read.
+        stream = subjects.journal_stream(partition)
+        config = {
+            "deliver_policy": "by_start_sequence",
+            "opt_start_seq": self._read[partition] + 1,
+            "ack_policy": "none",
+            "mem_storage": True,
+            "num_replicas": 1,
+            "inactive_threshold": 30 * SECOND,
+        }
+        request = {"stream_name": stream, "config": config}
+        name = (await self._bus.api(f"CONSUMER.CREATE.{stream}", request, timeout=2))["name"]
+        received = 0
+        async with Puller(self._bus, stream, name).listening() as puller:
+            while True:
+                messages = await puller.fetch(_BATCH)
+                if not messages:
+                    await self._require_nothing_missed(stream, name, received)
+                for message in messages:
+                    _, position, number = delivery_of(message)
+                    received += 1
+                    if number != received:
+                        raise Unavailable("a delivery was lost")
+                    if position > self._read[partition]:
+                        await self._offer(partition, position, message.data)
+
+    async def _require_nothing_missed(self, stream: str, consumer: str, received: int) -> None:
+        info = await self._bus.api(f"CONSUMER.INFO.{stream}.{consumer}", timeout=2)
+        if info["delivered"]["consumer_seq"] != received:
+            raise Unavailable("the last delivery was lost")
+
+    async def _offer(self, partition: int, position: int, body: bytes) -> None:
+        while len(self._ready) >= 2 * _BATCH:
+            self._room.clear()
+            await self._room.wait()
+        encoded = await self._journal.events_in(body)
+        events = [decode_event(raw) for raw in encoded]
+        self._ready.append(Appended(partition, position, events, encoded))
+        self._read[partition] = position
+        self._arrived.set()
+
+
+async def journal_ends(bus: Bus) -> dict[int, int]:
+    """Each partition's last position. A reader whose cursors are there has seen all up to now."""
+    partitions = range(bus.settings.storage.partitions)
+    states = await asyncio.gather(
+        *(bus.stream_state(subjects.journal_stream(p)) for p in partitions)
+    )
+    return {partition: state["last_seq"] for partition, state in enumerate(states)}

@@ -1,0 +1,89 @@
+"""Pulling from a consumer with one standing request, so that a message arrives without a poll."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from itertools import count
+
+import msgspec
+from nats.aio.msg import Msg
+
+from tailrace.bus.connection import Bus, translated
+from tailrace.bus.streams import SECOND
+from tailrace.errors import Unavailable
+
+_EXPIRES_SECONDS = 2
+_SILENCE_SECONDS = _EXPIRES_SECONDS + 1
+_MAX_BYTES = 16 << 20  # Well under what makes the server drop a slow client.
+
+
+def delivery_of(message: Msg) -> tuple[int, int, int]:
+    """How often it was delivered, its stream sequence and its consumer sequence."""
+    tokens = message.reply.split(".")
+    at = 4 if len(tokens) == 9 else 6  # Newer servers may add a domain and an account.
+    return int(tokens[at]), int(tokens[at + 1]), int(tokens[at + 2])
+
+
+class Puller:
+    def __init__(self, bus: Bus, stream: str, consumer: str) -> None:
+        self._bus = bus
+        self._next = f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer}"
+        self._inbox = bus.nc.new_inbox()
+        self._requests = count()
+        self._reply = ""
+        self._owed = 0
+        self._trouble = ""
+        self._arrived: list[Msg] = []
+        self._news: asyncio.Future[None] | None = None
+
+    @asynccontextmanager
+    async def listening(self) -> AsyncIterator["Puller"]:
+        async with self._bus.subscribed(f"{self._inbox}.*", self._receive):
+            yield self
+
+    async def fetch(self, room: int) -> list[Msg]:
+        """Whatever has arrived, waiting for the first; empty when the request ran out idle."""
+        if not self._owed and not self._arrived:
+            await self._ask(room)
+        if not self._arrived and self._owed:
+            loop = asyncio.get_running_loop()
+            self._news = loop.create_future()
+            timer = loop.call_later(_SILENCE_SECONDS, self._end, "no answer")
+            try:
+                await self._news
+            finally:
+                timer.cancel()
+        if self._trouble and not self._arrived:
+            trouble, self._trouble = self._trouble, ""
+            raise Unavailable(f"Pulling from {self._next}: {trouble}")
+        return self.leftovers()
+
+    def leftovers(self) -> list[Msg]:
+        arrived, self._arrived = self._arrived, []
+        return arrived
+
+    async def _ask(self, room: int) -> None:
+        self._reply = f"{self._inbox}.{next(self._requests)}"
+        self._owed, self._trouble = room, ""
+        request = {"batch": room, "max_bytes": _MAX_BYTES, "expires": _EXPIRES_SECONDS * SECOND}
+        with translated():
+            await self._bus.nc.publish(self._next, msgspec.json.encode(request), self._reply)
+
+    async def _receive(self, message: Msg) -> None:
+        if message.reply:
+            self._arrived.append(message)
+            self._owed = max(0, self._owed - 1)
+            self._wake()
+        elif message.subject == self._reply:
+            headers = message.headers or {}
+            status = f"{headers.get('Status')} {headers.get('Description', '')}"
+            ordinary = status.startswith("408") or "MaxBytes" in status or "Completed" in status
+            self._end("" if ordinary else status)
+
+    def _end(self, trouble: str) -> None:
+        self._owed, self._trouble = 0, trouble
+        self._wake()
+
+    def _wake(self) -> None:
+        if self._news is not None and not self._news.done():
+            self._news.set_result(None)

@@ -1,0 +1,28 @@
+"""The guardrail and the ledger, as ports that reach their services over the bus."""
+
+from tailrace.bus.calls import Caller, Method
+from tailrace.bus.connection import Bus
+from tailrace_schemas.checks import Check, Verdict
+from tailrace_schemas.spending import Charge, Grant, Hold
+
+CHECK = Method("guardrail", "check", Check, Verdict)
+RESERVE = Method("ledger", "reserve", Hold, Grant)
+
+
+class RemoteGuardrail:
+    def __init__(self, bus: Bus) -> None:
+        self._check = Caller(bus, CHECK)
+
+    async def check(self, check: Check) -> Verdict:
+        return await self._check(check)
+
+
+class RemoteBudget:
+    def __init__(self, bus: Bus) -> None:
+        self._reserve = Caller(bus, RESERVE)
+
+    async def reserve(self, hold: Hold) -> Grant:
+        return await self._reserve(hold)
+
+    def settle(self, charge: Charge) -> None:
+        """Nothing to send: the ledger reads the charge from the journal."""

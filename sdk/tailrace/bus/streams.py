@@ -1,0 +1,142 @@
+"""The streams that all services share, declared by whichever starts first."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from tailrace.bus.connection import Bus, Refused
+from tailrace.config import Settings
+from tailrace.errors import ConfigError, Unavailable
+from tailrace.tasks import until_available
+from tailrace_schemas import subjects
+
+SECOND = 10**9
+"""JetStream counts time in nanoseconds."""
+
+_CONNECT_SECONDS = 30
+_FIRST_FENCING_CLUSTER = (2, 10, 23)
+_NO_STREAM = 10059
+_HOPELESS = {
+    10028: "raise the server's max_memory_store",
+    10047: "raise the server's max_file_store, or lower the sizes under [storage]",
+    10074: "set storage.replicas to 1, or connect to a cluster",
+    10039: "enable JetStream for the account",
+}
+
+
+@asynccontextmanager
+async def connect(settings: Settings, name: str) -> AsyncIterator[Bus]:
+    bus = Bus(settings, name)
+    try:
+        try:
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                await bus.open()
+        except TimeoutError:
+            raise Unavailable(
+                f"No NATS server accepted nats_url within {_CONNECT_SECONDS} s. "
+                "Check that it is running, and the address and password."
+            ) from None
+        require_fencing(settings.storage.replicas, bus.nc.connected_server_version)
+        await _declare_shared(bus)
+        yield bus
+    finally:
+        await bus.close()
+
+
+def require_fencing(replicas: int, server: Any) -> None:
+    version = (server.major, server.minor, server.patch)
+    if replicas > 1 and version < _FIRST_FENCING_CLUSTER:
+        raise ConfigError(
+            f"nats-server {'.'.join(map(str, version))} is too old for replicated streams: "
+            "it can let two runners write one run. Upgrade the cluster to 2.10.23 or later."
+        )
+
+
+async def _declare_shared(bus: Bus) -> None:
+    storage = bus.settings.storage
+    await until_available(lambda: _require_same_partitions(bus))
+    await asyncio.gather(
+        *(
+            declare_stream(
+                bus,
+                subjects.journal_stream(partition),
+                [subjects.journal(partition, "*", "*")],
+                description=f"Partition {partition} of {storage.partitions}",
+                max_bytes=storage.journal_bytes // storage.partitions,
+            )
+            for partition in range(storage.partitions)
+        ),
+        declare_stream(bus, subjects.WORK_STREAM, [subjects.work("*")], retention="workqueue"),
+        _declare_bucket(bus, subjects.CONTROL_BUCKET),
+        _declare_bucket(bus, subjects.KEYS_BUCKET),
+        _declare_objects(bus, subjects.PAYLOADS_BUCKET, max_bytes=storage.payload_bytes),
+        # Text on its way to the guardrail still holds its secrets, so it never touches a disk.
+        _declare_objects(
+            bus, subjects.TRANSIT_BUCKET, storage="memory", max_bytes=256 << 20, max_age=60 * SECOND
+        ),
+    )
+
+
+async def _require_same_partitions(bus: Bus) -> None:
+    try:
+        info = await bus.api(f"STREAM.INFO.{subjects.journal_stream(0)}", timeout=3)
+    except Refused as error:
+        if error.err_code == _NO_STREAM or error.err_code in _HOPELESS:
+            return
+        raise
+    existing = int(re.findall(r"\d+", info["config"]["description"])[-1])
+    if existing != bus.settings.storage.partitions:
+        raise ConfigError(
+            f"storage.partitions is {bus.settings.storage.partitions}, but this deployment's "
+            f"journal has {existing}. A run's id decides its partition, so set it to {existing}."
+        )
+
+
+async def _declare_bucket(bus: Bus, bucket: str) -> None:
+    await declare_stream(bus, f"KV_{bucket}", [f"$KV.{bucket}.>"], max_msgs_per_subject=1)
+
+
+async def _declare_objects(bus: Bus, bucket: str, **config: object) -> None:
+    captured = [f"$O.{bucket}.C.>", f"$O.{bucket}.M.>"]
+    await declare_stream(bus, f"OBJ_{bucket}", captured, allow_rollup_hdrs=True, **config)
+
+
+async def declare_stream(bus: Bus, name: str, captured: list[str], **config: object) -> None:
+    """Create the stream, or bring it to this configuration. When full it refuses new messages."""
+    wanted = {
+        "name": name,
+        "subjects": captured,
+        "discard": "new",
+        "num_replicas": bus.settings.storage.replicas,
+        **config,
+    }
+
+    async def attempt() -> None:
+        try:
+            existing = (await bus.api(f"STREAM.INFO.{name}", timeout=3))["config"]
+        except Refused:
+            existing = None
+        try:
+            if existing is None:
+                await bus.api(f"STREAM.CREATE.{name}", wanted)
+            elif existing | wanted != existing:
+                await bus.api(f"STREAM.UPDATE.{name}", existing | wanted)
+        except Refused as error:
+            if error.err_code in _HOPELESS:
+                fix = _HOPELESS[error.err_code]
+                raise ConfigError(
+                    f"Cannot set up stream {name}: {error}. To fix it, {fix}."
+                ) from None
+            raise
+
+    await until_available(attempt)
+
+
+async def declare_consumer(bus: Bus, stream: str, name: str, **config: object) -> dict[str, Any]:
+    """Create or update a durable consumer whose messages are acknowledged one by one."""
+    wanted = {"durable_name": name, "ack_policy": "explicit", "deliver_policy": "all", **config}
+    return await bus.api(
+        f"CONSUMER.DURABLE.CREATE.{stream}.{name}", {"stream_name": stream, "config": wanted}
+    )

@@ -1,0 +1,32 @@
+"""The work queue: one wake for each time that a run is admitted to its pool."""
+
+import msgspec
+
+from tailrace.bus.connection import Bus
+from tailrace.bus.streams import SECOND, declare_consumer
+from tailrace.tasks import until_available
+from tailrace_schemas import subjects
+
+
+class Wake(msgspec.Struct, frozen=True, omit_defaults=True):
+    tenant: str
+    run: str
+    ordinal: int
+    """The event that made the run runnable. A wake for any other is stale."""
+    position: int = 0
+    events: tuple[msgspec.Raw, ...] = ()
+    """A new run's whole journal, up to `position`, which spares the runner a read."""
+
+
+async def declare_pool(bus: Bus, pool: str) -> None:
+    """Make the consumer that the pool's runners share, and whose lag scales them."""
+    await until_available(
+        lambda: declare_consumer(
+            bus,
+            subjects.WORK_STREAM,
+            pool,
+            filter_subject=subjects.work(pool),
+            ack_wait=int(bus.settings.runner.ack_wait * SECOND),
+            max_ack_pending=-1,
+        )
+    )

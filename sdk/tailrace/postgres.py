@@ -1,0 +1,147 @@
+"""What every service with a Postgres schema needs: a pool, migrations, and one leader."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
+from importlib.resources import files
+from typing import TYPE_CHECKING, NoReturn
+
+import asyncpg
+
+from tailrace.config import Settings
+from tailrace.errors import ConfigError, Unavailable
+from tailrace.tasks import until_available
+
+if TYPE_CHECKING:
+    Connection = asyncpg.Connection[asyncpg.Record]
+    Pool = asyncpg.Pool[asyncpg.Record]
+else:
+    Connection, Pool = asyncpg.Connection, asyncpg.Pool
+
+log = logging.getLogger("tailrace.postgres")
+
+LEASE_SECONDS = 10
+"""A leader that sends Postgres nothing for this long (it froze, say) loses its place."""
+
+_COMMAND_SECONDS = 30
+_OUTAGES = (
+    OSError,
+    asyncpg.InterfaceError,
+    asyncpg.InternalClientError,
+    asyncpg.PostgresConnectionError,
+    asyncpg.OperatorInterventionError,
+    asyncpg.InsufficientResourcesError,
+    asyncpg.TransactionRollbackError,
+    asyncpg.IdleInTransactionSessionTimeoutError,
+    asyncpg.ReadOnlySQLTransactionError,
+)
+
+
+@contextmanager
+def reachable() -> Iterator[None]:
+    """Report an outage as Unavailable. A mistake in a query still comes out as it is."""
+    try:
+        yield
+    except _OUTAGES as error:
+        raise Unavailable(f"Postgres is not answering: {error or type(error).__name__}") from error
+
+
+def _url(settings: Settings) -> str:
+    if settings.postgres_url is None:
+        raise ConfigError(
+            "No Postgres is configured. Start `tailrace dev` in this folder, "
+            "or set TAILRACE_POSTGRES_URL."
+        )
+    return settings.postgres_url.get_secret_value()
+
+
+def _session(schema: str) -> dict[str, str]:
+    return {
+        "search_path": schema,
+        "application_name": f"tailrace-{schema}",
+        "timezone": "UTC",
+        "jit": "off",
+        "idle_in_transaction_session_timeout": f"{LEASE_SECONDS}s",
+    }
+
+
+async def _keep_session(_: object) -> None:
+    """No service leaves state on a pooled session, so the usual reset would waste a round trip."""
+
+
+@asynccontextmanager
+async def open_schema(settings: Settings, schema: str, package: str) -> AsyncIterator[Pool]:
+    """A pool on `schema`, once the SQL files in the package's `migrations` folder are applied."""
+    async with asyncpg.create_pool(
+        _url(settings),
+        min_size=0,
+        max_size=8,
+        timeout=5,
+        command_timeout=_COMMAND_SECONDS,
+        server_settings=_session(schema),
+        reset=_keep_session,
+    ) as pool:
+        try:
+            await until_available(lambda: _migrate(pool, schema, package))
+        except (
+            asyncpg.InvalidAuthorizationSpecificationError,
+            asyncpg.InvalidCatalogNameError,
+        ) as e:
+            raise ConfigError(f"Postgres refused postgres_url: {e}") from e
+        yield pool
+
+
+async def _migrate(pool: Pool, schema: str, package: str) -> None:
+    scripts = sorted(files(package).joinpath("migrations").iterdir(), key=lambda file: file.name)
+    with reachable():
+        async with pool.acquire() as db, db.transaction():
+            await db.execute("SELECT pg_advisory_xact_lock(hashtext($1))", f"migrate {schema}")
+            await db.execute(
+                f"CREATE SCHEMA IF NOT EXISTS {schema};"
+                "CREATE TABLE IF NOT EXISTS migrations"
+                " (name text PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now())"
+            )
+            applied = {row["name"] for row in await db.fetch("SELECT name FROM migrations")}
+            for script in scripts:
+                if script.name not in applied:
+                    await db.execute(script.read_text(encoding="utf-8"))
+                    await db.execute("INSERT INTO migrations (name) VALUES ($1)", script.name)
+
+
+async def lead(
+    settings: Settings, schema: str, work: Callable[[Connection], Awaitable[object]]
+) -> NoReturn:
+    """Run `work` in one replica at a time, and again from the start after any outage.
+
+    The lock lives on the connection that `work` is given, so a deposed leader can commit nothing.
+    `work` must use that connection at least every few seconds.
+    """
+    session = _session(schema) | {"idle_session_timeout": f"{LEASE_SECONDS}s"}
+    while True:
+        try:
+            with reachable():
+                db = await asyncpg.connect(_url(settings), timeout=5, server_settings=session)
+                try:
+                    await db.execute("SELECT pg_advisory_lock(hashtext($1))", f"lead {schema}")
+                    await work(db)
+                finally:
+                    db.terminate()
+        except Unavailable as error:
+            log.warning("The %s stops leading for now: %s", schema, error)
+        await asyncio.sleep(0.25)
+
+
+async def load_cursors(db: Connection | Pool) -> dict[int, int]:
+    """How far this schema has followed each journal partition."""
+    rows = await db.fetch("SELECT partition, position FROM cursors")
+    return {row["partition"]: row["position"] for row in rows}
+
+
+async def save_cursors(db: Connection, cursors: Mapping[int, int]) -> None:
+    await db.execute(
+        "INSERT INTO cursors SELECT * FROM unnest($1::int[], $2::bigint[])"
+        " ON CONFLICT (partition) DO UPDATE SET position = excluded.position",
+        list(cursors),
+        list(cursors.values()),
+    )

@@ -1,0 +1,75 @@
+"""Small asyncio patterns that the driver and the services share."""
+
+import asyncio
+import logging
+import random
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import asynccontextmanager
+from typing import Any
+
+from tailrace.errors import Unavailable
+
+log = logging.getLogger("tailrace")
+
+
+def backoff(attempt: int, *, first: float, cap: float, rng: random.Random | None = None) -> float:
+    """Seconds before retry number `attempt` (from 1): doubling, with jitter in the upper half."""
+    longest = min(cap, first * 2.0 ** min(attempt - 1, 32))
+    return (rng or random).uniform(longest / 2, longest)
+
+
+async def until_available[T](
+    attempt: Callable[[], Awaitable[T]], rng: random.Random | None = None
+) -> T:
+    """Repeat an idempotent call for as long as the other side is away."""
+    failures = 0
+    while True:
+        try:
+            return await attempt()
+        except Unavailable as error:
+            failures += 1
+            if failures % 30 == 5:
+                log.warning("Still waiting: %s", error)
+        await asyncio.sleep(backoff(failures, first=0.05, cap=1.0, rng=rng))
+
+
+@asynccontextmanager
+async def background(*loops: Coroutine[Any, Any, object]) -> AsyncIterator[None]:
+    """Run these beside the body. If one raises, the body is cancelled and the error comes out."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(loop) for loop in loops]
+            yield
+            for task in tasks:
+                task.cancel()
+    except BaseExceptionGroup as failures:
+        # The first is the cause; a caller that catches Fenced or ConfigError must see it bare.
+        first = failures.exceptions[0]
+        raise first from first.__cause__
+
+
+class Spawned:
+    """Tasks that nobody awaits: kept alive, logged if they fail, and ended together."""
+
+    def __init__(self) -> None:
+        self._tasks: set[asyncio.Task[Any]] = set()
+
+    def start[T](self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._forget)
+        return task
+
+    def _forget(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            log.error("A background task failed", exc_info=error)
+
+    async def finish(self, grace: float = 0) -> None:
+        """Give the tasks `grace` seconds, then cancel what is left."""
+        if self._tasks and grace:
+            await asyncio.wait(self._tasks, timeout=grace)
+        for task in self._tasks:
+            task.cancel()
+        if self._tasks:
+            await asyncio.wait(self._tasks)
