@@ -1,0 +1,1 @@
+"""`tailrace dev`: a whole deployment on one machine, with servers of its own."""

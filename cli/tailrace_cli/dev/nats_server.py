@@ -1,0 +1,96 @@
+"""A private nats-server."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+
+from tailrace.errors import ConfigError
+from tailrace_cli.dev.files import write_private
+from tailrace_cli.dev.nats_config import CORE, Cluster, nats_config
+from tailrace_cli.dev.ports import LOOPBACK
+from tailrace_cli.dev.process import Process
+from tailrace_cli.dev.server import Server
+
+# Debian's is off an ordinary user's PATH.
+_USUAL_PLACES = ("/usr/sbin", "/opt/homebrew/bin", "/usr/local/bin")
+_OLDEST = (2, 9)
+
+
+class NatsServer(Server):
+    ready_line = "Server is ready"
+
+    def __init__(
+        self,
+        folder: Path,
+        *,
+        port: int,
+        passwords: Mapping[str, str],
+        cluster: Cluster | None = None,
+        log: Path | None = None,
+    ) -> None:
+        """`passwords` has one for CORE, the services' account, and one for each tenant."""
+        super().__init__(folder, port, log)
+        self.binary = find_nats_server()
+        self.version = _version(self.binary)
+        self.config = nats_config(
+            version=self.version,
+            listen=f"{LOOPBACK}:{port}",
+            store_dir=".",
+            passwords=passwords,
+            cluster=cluster,
+        )
+        self._passwords = passwords
+
+    @property
+    def url(self) -> str:
+        """For the services."""
+        return self.tenant_url(CORE)
+
+    def tenant_url(self, tenant: str) -> str:
+        return f"nats://{tenant}:{self._passwords[tenant]}@{LOOPBACK}:{self.port}"
+
+    def launch(self) -> Process:
+        config = self.folder / "nats.json"
+        write_private(config, json.dumps(self.config, indent=2))
+        self.process = Process(
+            "nats",
+            [self.binary, "--config", config],
+            log=self.log,
+            stop_signal=signal.SIGINT,
+            orphan_signal=signal.SIGINT,
+            cwd=self.folder,
+        )
+        return self.process
+
+
+def find_nats_server() -> Path:
+    if named := os.environ.get("TAILRACE_NATS_SERVER"):
+        found = shutil.which(named)
+        problem = f"TAILRACE_NATS_SERVER is {named!r}, which is not a program. Correct or unset it."
+    else:
+        found = shutil.which("nats-server", path=":".join([*os.get_exec_path(), *_USUAL_PLACES]))
+        problem = (
+            "nats-server is not installed. Run `sudo apt-get install nats-server` or "
+            "`brew install nats-server`, or name a binary in TAILRACE_NATS_SERVER."
+        )
+    if not found:
+        raise ConfigError(problem)
+    return Path(found).absolute()
+
+
+@cache
+def _version(binary: Path) -> tuple[int, ...]:
+    said = subprocess.run([binary, "--version"], capture_output=True, text=True).stdout
+    match = re.search(r"nats-server: v(\d+)\.(\d+)\.(\d+)", said)
+    version = tuple(map(int, match.groups())) if match else ()
+    if version < _OLDEST:
+        raise ConfigError(
+            f"{binary} is not nats-server 2.9 or later. Name one in TAILRACE_NATS_SERVER."
+        )
+    return version

@@ -1,0 +1,121 @@
+"""A project folder run by the real `tailrace` command, as separate processes."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tailrace_cli.dev.process import Process
+
+TAILRACE = Path(sys.executable).with_name("tailrace")
+REPOSITORY = Path(__file__).parents[2]
+READY = "Ready:"
+
+
+class Deployment:
+    """
+    deployment.write(config=TOML, agents=SOURCE)
+    deployment.dev(without=["runner"])
+    runner = deployment.serve("runner")
+    runner.kill()    # or .signal(SIGSTOP), .stop(), .output(), .exit_code
+    """
+
+    def __init__(self, folder, *, command=TAILRACE):
+        self.folder = folder
+        self.state = folder / ".tailrace"
+        self.command = command
+        # With the repository on its path, an agents module can import `tests.support`.
+        self.env = {**os.environ, "PYTHONPATH": str(REPOSITORY)}
+        self.processes = []
+        folder.mkdir(parents=True, exist_ok=True)
+
+    def write(self, config=None, **modules):
+        """Write tailrace.toml, and a Python module for each other argument."""
+        if config is not None:
+            (self.folder / "tailrace.toml").write_text(config)
+        for name, source in modules.items():
+            (self.folder / f"{name}.py").write_text(source)
+        return self
+
+    def spawn(self, *arguments, env=None):
+        """Start `tailrace ARGUMENTS` without waiting for it."""
+        process = Process(
+            f"tailrace {' '.join(arguments)}",
+            [self.command, *arguments],
+            log=self.folder / f"{len(self.processes)}-{arguments[0]}.log",
+            cwd=self.folder,
+            env=self.env | (env or {}),
+        )
+        self.processes.append(process)
+        return process
+
+    def dev(self, *, without=(), env=None):
+        """Start `tailrace dev`, and return its process once it is ready."""
+        process = self.spawn("dev", *(f"--without={service}" for service in without), env=env)
+        process.wait_for(READY)
+        return process
+
+    def serve(self, *services, pool=None, env=None):
+        """Start `tailrace serve`, and return its process once it is ready."""
+        process = self.spawn("serve", *services, *(["--pool", pool] if pool else []), env=env)
+        process.wait_for(READY)
+        return process
+
+    def cli(self, *arguments, check=True, env=None, **options):
+        """Run `tailrace ARGUMENTS` to its end, and return the CompletedProcess."""
+        done = subprocess.run(
+            [self.command, *arguments],
+            cwd=self.folder,
+            env=self.env | (env or {}),
+            capture_output=True,
+            text=True,
+            timeout=90,
+            **options,
+        )
+        assert not check or done.returncode == 0, done.stdout + done.stderr
+        return done
+
+    @property
+    def connection(self):
+        return json.loads((self.state / "connection.json").read_text())
+
+    @property
+    def gateway(self):
+        return self.connection["gateway"]
+
+    def token(self, tenant="acme"):
+        return self.connection["tenants"][tenant]["token"]
+
+    def headers(self, tenant="acme"):
+        return {"Authorization": f"Bearer {self.token(tenant)}"}
+
+    def nats_url(self, tenant="acme"):
+        return self.connection["tenants"][tenant]["nats_url"]
+
+    @property
+    def pids(self):
+        """Of what `tailrace dev` runs: dev, nats, postgres, services, runner-<pool>."""
+        recorded = json.loads((self.state / "pids.json").read_text())
+        return {name: process["pid"] for name, process in recorded.items()}
+
+    def close(self):
+        """End every process, and print its log: pytest shows that if the test failed."""
+        for process in reversed(self.processes):
+            process.stop(grace=10)
+        for process in self.processes:
+            print(f"--- {process.name} (exit code {process.exit_code})\n{process.output()}")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+
+@pytest.fixture
+def deployment(tmp_path):
+    with Deployment(tmp_path / "project") as deployment:
+        yield deployment

@@ -1,0 +1,91 @@
+"""Fixtures for real NATS and Postgres servers, and settings that point at them."""
+
+import secrets
+
+import asyncpg
+import pytest
+
+from tailrace.config import Settings
+from tailrace_cli.dev.nats_config import CORE
+from tailrace_cli.dev.nats_server import NatsServer
+from tailrace_cli.dev.ports import free_port
+from tailrace_cli.dev.postgres_server import PostgresServer
+
+TENANTS = ("acme", "globex")
+TOKENS = {tenant: f"{tenant}-token-for-tests-0123456789" for tenant in TENANTS}
+OPERATOR_TOKEN = "operator-token-for-tests-0123456789"
+
+
+def new_nats_server(folder, tenants=TENANTS, **options):
+    passwords = {account: f"password-of-{account}" for account in (CORE, *tenants)}
+    return NatsServer(folder, port=free_port(), passwords=passwords, **options)
+
+
+def merged(base, overrides):
+    result = dict(base)
+    for key, value in overrides.items():
+        both_tables = isinstance(value, dict) and isinstance(base.get(key), dict)
+        result[key] = merged(base[key], value) if both_tables else value
+    return result
+
+
+@pytest.fixture(scope="session")
+def postgres_server(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("postgres")
+    password = secrets.token_hex()
+    with PostgresServer(folder, port=free_port(), password=password, durable=False) as server:
+        yield server
+
+
+@pytest.fixture
+async def postgres_url(postgres_server):
+    """An empty database."""
+    name = f"test_{secrets.token_hex(8)}"
+    admin = await asyncpg.connect(postgres_server.url)
+    await admin.execute(f"CREATE DATABASE {name}")
+    yield postgres_server.database_url(name)
+    await admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
+    await admin.close()
+
+
+@pytest.fixture
+def nats_server(tmp_path_factory):
+    """An empty server: `.url`, `.tenant_url("acme")`, `.stop()`, `.start()`, `.process.kill()`."""
+    with new_nats_server(tmp_path_factory.mktemp("nats")) as server:
+        yield server
+
+
+@pytest.fixture
+def settings_overrides():
+    """Redefine or parametrize this to change `settings`. Tables are merged key by key."""
+    return {}
+
+
+@pytest.fixture
+def make_settings(nats_server, postgres_url, settings_overrides, request):
+    """`make_settings(runner={"ack_wait": 1})`: the test's settings, with further changes."""
+    values = {
+        "nats_url": nats_server.url,
+        "postgres_url": postgres_url,
+        "operator_token": OPERATOR_TOKEN,
+        "tenants": {tenant: {"token": token} for tenant, token in TOKENS.items()},
+        "gateway": {"port": free_port()},
+    }
+    values = merged(values, settings_overrides)
+    for marker in reversed(list(request.node.iter_markers("settings"))):
+        values = merged(values, marker.kwargs)
+    return lambda **overrides: Settings.model_validate(merged(values, overrides))
+
+
+@pytest.fixture
+def settings(make_settings):
+    """Change them with `@pytest.mark.settings(runner={"ack_wait": 1})` or `settings_overrides`."""
+    return make_settings()
+
+
+@pytest.fixture
+async def bus(settings):
+    from tailrace.bus import connect
+
+    async with connect(settings, "test") as bus:
+        yield bus

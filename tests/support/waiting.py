@@ -1,0 +1,32 @@
+"""Waiting on a condition, instead of for a time."""
+
+import asyncio
+import inspect
+import time
+
+
+async def eventually(condition, *, timeout=30, interval=0.02):
+    """Call `condition` (sync or async) until it returns something true, and return that.
+
+    An AssertionError from it means "not yet", and is raised if it is the last word.
+    """
+    deadline = time.monotonic() + timeout
+    while True:
+        expired = time.monotonic() > deadline
+        try:
+            value = condition()
+            if inspect.isawaitable(value):
+                value = await value
+        except AssertionError:
+            if expired:
+                raise
+        else:
+            if value:
+                return value
+            if expired:
+                raise AssertionError(f"Still {value!r} after {timeout} s: {_describe(condition)}")
+        await asyncio.sleep(interval)
+
+
+def _describe(condition):
+    return inspect.getsource(condition).strip() if inspect.isfunction(condition) else condition
