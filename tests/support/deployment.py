@@ -8,11 +8,12 @@ from pathlib import Path
 
 import pytest
 
+from tailrace_cli.dev.command import DEV_READY
 from tailrace_cli.dev.process import Process
+from tailrace_cli.services import READY
 
 TAILRACE = Path(sys.executable).with_name("tailrace")
 REPOSITORY = Path(__file__).parents[2]
-READY = "Ready:"
 
 
 class Deployment:
@@ -55,7 +56,7 @@ class Deployment:
     def dev(self, *, without=(), env=None):
         """Start `tailrace dev`, and return its process once it is ready."""
         process = self.spawn("dev", *(f"--without={service}" for service in without), env=env)
-        process.wait_for(READY)
+        process.wait_for(DEV_READY)
         return process
 
     def serve(self, *services, pool=None, env=None):

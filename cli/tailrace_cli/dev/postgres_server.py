@@ -57,6 +57,9 @@ class PostgresServer(Server):
     def launch(self) -> Process:
         if not self._data.exists():
             self._create()
+        # After a `kill -9` this names a process id that may be another's by now, which would stop
+        # the start. Postgres still refuses while any process holds the old shared memory.
+        (self._data / "postmaster.pid").unlink(missing_ok=True)
         options: Mapping[str, object] = {
             "listen_addresses": LOOPBACK,
             "port": self.port,

@@ -37,7 +37,7 @@ class Process:
         self._stop_signal = stop_signal
         self._reaped = False
         with log.open("ab") as output:
-            self._log_start = output.tell()
+            self._log_start = self._log_seen = output.tell()
             try:
                 self._child = subprocess.Popen(
                     command,
@@ -62,19 +62,34 @@ class Process:
         return self._child.poll()
 
     def output(self) -> str:
-        with self.log.open("rb") as log:
-            log.seek(self._log_start)
-            return log.read().decode(errors="replace")
+        return self._read_log(self._log_start).decode(errors="replace")
+
+    def new_lines(self) -> list[str]:
+        """The whole lines that it has logged since the last call."""
+        text, newline, _ = self._read_log(self._log_seen).rpartition(b"\n")
+        self._log_seen += len(text + newline)
+        return text.decode(errors="replace").split("\n") if newline else []
+
+    def _read_log(self, start: int) -> bytes:
+        try:
+            with self.log.open("rb") as log:
+                log.seek(start)
+                return log.read()
+        except FileNotFoundError:
+            return b""
+
+    def has_logged(self, text: str) -> bool:
+        """Raise, quoting its log, if it has ended without doing so."""
+        ended = self.exit_code is not None
+        if text in self.output():
+            return True
+        if ended:
+            raise self.failure("could not start")
+        return False
 
     def wait_for(self, text: str, timeout: float = 120) -> None:
-        """Return once it has logged `text`. Raise, quoting its log, if it ends or is too slow."""
         deadline = time.monotonic() + timeout
-        while True:
-            ended = self.exit_code is not None
-            if text in self.output():
-                return
-            if ended:
-                raise self.failure("could not start")
+        while not self.has_logged(text):
             if time.monotonic() > deadline:
                 raise self.failure(f"was not ready after {timeout:g} s")
             time.sleep(0.01)

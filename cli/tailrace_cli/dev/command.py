@@ -1,0 +1,168 @@
+"""`tailrace dev`."""
+
+import os
+import sys
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Annotated, get_args
+
+from cyclopts import Parameter
+from pydantic import SecretStr
+
+from tailrace.config import Settings
+from tailrace.config_loader import FILE_NAME, configured_settings, find_config, load_settings
+from tailrace.errors import ConfigError
+from tailrace_cli.dev.nats_server import NatsServer
+from tailrace_cli.dev.pids import end_leftovers
+from tailrace_cli.dev.ports import LOOPBACK
+from tailrace_cli.dev.postgres_server import PostgresServer
+from tailrace_cli.dev.process import Process
+from tailrace_cli.dev.state import State, write_json
+from tailrace_cli.dev.supervisor import Interrupted, Job, Supervisor, say
+from tailrace_cli.services import READY, Service
+
+DEV_READY = "Tailrace is ready"
+
+_EXIT_SECONDS = 10
+
+
+def dev(
+    *, without: Annotated[tuple[Service, ...], Parameter(negative="", show_default=False)] = ()
+) -> None:
+    """Run the whole stack in this folder, with a private NATS and Postgres, until Ctrl-C.
+
+    Data and credentials are kept in .tailrace/ and outlive restarts.
+
+    Args:
+        without: A service to leave out, so that you can run it with `tailrace serve`. Repeatable.
+    """
+    config = find_config()
+    if config is None:
+        raise ConfigError(
+            f"There is no {FILE_NAME} in {Path.cwd()} or above it. `tailrace init` makes a project."
+        )
+    configured = configured_settings(config)
+    _require_runnable(config, configured, without)
+    state = State(config.parent)
+    with state.held():
+        end_leftovers(state.pids)
+        nats, postgres = _prepare_servers(state, configured)
+        settings = load_settings(config)
+        with Supervisor(state.pids) as supervisor:
+            try:
+                supervisor.start(
+                    [
+                        Job(name, server.launch, server.ready_line, is_server=True)
+                        for name, server in (("nats", nats), ("postgres", postgres))
+                    ]
+                )
+                supervisor.start(_service_jobs(config, state, settings, without))
+                _announce(state, settings, nats, without)
+                supervisor.watch()
+            except Interrupted:
+                state.connection.unlink(missing_ok=True)
+                say("Stopping. Press Ctrl-C again to skip waiting for steps in flight.")
+
+
+def _require_runnable(config: Path, settings: Settings, without: Sequence[Service]) -> None:
+    if not settings.tenants:
+        raise ConfigError(
+            f"{config}: there are no tenants, so nobody could send a task. "
+            "Add a line such as [tenants.acme]."
+        )
+    if not settings.all_pools and "runner" not in without:
+        raise ConfigError(
+            f'{config}: app is missing. Name the module that holds the agents: app = "agents".'
+        )
+    for key in ("nats_url", "postgres_url"):
+        if getattr(settings, key) is not None:
+            raise ConfigError(
+                f"`tailrace dev` runs its own servers, but {key} is set, by TAILRACE_{key.upper()} "
+                f"or in {config}. Unset it, or use `tailrace serve` with that server."
+            )
+    if settings.gateway.port == 0:
+        raise ConfigError(f"{config}: gateway.port is 0. Remove it, and a free port is chosen.")
+
+
+def _prepare_servers(state: State, configured: Settings) -> tuple[NatsServer, PostgresServer]:
+    """Describe the servers, and record them where `load_settings` finds them."""
+    identity = state.identity(configured.tenants)
+    nats = NatsServer(
+        state.folder / "nats",
+        port=identity.ports["nats"],
+        passwords=identity.nats_passwords,
+        log=state.new_log("nats"),
+    )
+    postgres = PostgresServer(
+        state.folder / "postgres",
+        port=identity.ports["postgres"],
+        password=identity.postgres_password,
+        log=state.new_log("postgres"),
+    )
+    recorded = {
+        "nats_url": nats.url,
+        "postgres_url": postgres.url,
+        "operator_token": identity.operator_token,
+        "gateway": {"port": identity.ports["gateway"]},
+        "tenants": {name: {"token": token} for name, token in identity.tokens.items()},
+    }
+    write_json(state.settings, recorded)
+    return nats, postgres
+
+
+def _service_jobs(
+    config: Path, state: State, settings: Settings, without: Sequence[Service]
+) -> list[Job]:
+    def job(name: str, *arguments: str, ready_line: str | None = READY) -> Job:
+        launch = partial(
+            Process,
+            name,
+            # -P, or a file in the project named like a library would replace it in every service.
+            [sys.executable, "-P", "-u", "-m", "tailrace_cli", *arguments],
+            log=state.new_log(name),
+            cwd=config.parent,
+            env={**os.environ, "TAILRACE_CONFIG": str(config)},
+        )
+        return Job(name, launch, ready_line, stop_seconds=settings.runner.drain + _EXIT_SECONDS)
+
+    shared = [service for service in get_args(Service) if service not in (*without, "runner")]
+    jobs = [job("services", "serve", *shared)] if shared else []
+    for pool in settings.all_pools:
+        if "runner" in without:
+            jobs.append(job(f"register-{pool}", "register", "--pool", pool, ready_line=None))
+        else:
+            jobs.append(job(f"runner-{pool}", "serve", "runner", "--pool", pool))
+    return jobs
+
+
+def _announce(
+    state: State, settings: Settings, nats: NatsServer, without: Sequence[Service]
+) -> None:
+    gateway = _gateway_url(settings)
+    connection = {
+        "gateway": gateway,
+        "operator_token": _revealed(settings.operator_token),
+        "tenants": {
+            name: {"token": _revealed(tenant.token), "nats_url": nats.tenant_url(name)}
+            for name, tenant in settings.tenants.items()
+        },
+    }
+    write_json(state.connection, connection)
+    say(
+        f"{DEV_READY}{', without: ' + ', '.join(without) if without else ''}. Ctrl-C stops it.\n"
+        f"  Gateway      {gateway}\n"
+        f"  Tenants      {', '.join(settings.tenants)}\n"
+        f"  Credentials  {state.connection}"
+    )
+
+
+def _gateway_url(settings: Settings) -> str:
+    gateway = settings.gateway
+    host = {"0.0.0.0": LOOPBACK, "::": "::1"}.get(gateway.host, gateway.host)
+    return gateway.url or f"http://{f'[{host}]' if ':' in host else host}:{gateway.port}"
+
+
+def _revealed(secret: SecretStr | None) -> str:
+    assert secret is not None  # The dev folder supplies whatever the user does not.
+    return secret.get_secret_value()

@@ -1,0 +1,62 @@
+"""The `tailrace` command."""
+
+import json
+import sys
+from typing import TYPE_CHECKING, NoReturn
+
+from cyclopts import App
+
+if TYPE_CHECKING:
+    from tailrace.errors import TailraceError
+
+# A command's module is imported only when it runs, which keeps `--help` quick.
+COMMANDS = {
+    "dev": ("dev.command:dev", "Run the whole stack here, with a private NATS and Postgres."),
+    "serve": ("serve:serve", "Run one or more services in this process."),
+    "register": ("serve:register", "Publish the agents' schemas without starting a runner."),
+}
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("tailrace")
+
+
+app = App(
+    name="tailrace",
+    help="A durable, guarded, budgeted runtime for AI agents.",
+    help_format="plaintext",
+    version=_version,
+)
+for position, (name, (target, summary)) in enumerate(COMMANDS.items()):
+    app.command(f"tailrace_cli.{target}", name=name, help=summary, sort_key=position)
+
+
+def main() -> None:
+    try:
+        app()
+    except Exception as error:
+        if (expected := _expected(error)) is None:
+            raise
+        _fail(expected)
+
+
+def _expected(error: BaseException) -> "TailraceError | None":
+    """The error to report in a line, or None for a fault, which deserves its traceback."""
+    from tailrace.errors import TailraceError
+
+    if isinstance(error, BaseExceptionGroup):
+        causes = [_expected(inner) for inner in error.exceptions]
+        return causes[0] if all(causes) else None
+    return error if isinstance(error, TailraceError) else None
+
+
+def _fail(error: "TailraceError") -> NoReturn:
+    if "--json" in sys.argv:
+        print(json.dumps({"error": {"code": error.code, "message": error.message}}))
+    else:
+        # A message may quote a user or a model, who must not get to drive the terminal.
+        shown = (c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in error.message)
+        print(f"error: {''.join(shown)}", file=sys.stderr)
+    sys.exit(1)

@@ -1,0 +1,138 @@
+"""`tailrace serve` and `tailrace register`: the services, as processes."""
+
+import asyncio
+import gc
+import logging
+import resource
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
+from functools import partial
+from importlib import import_module
+from typing import Annotated, Literal, get_args
+
+import msgspec
+import uvloop
+from cyclopts import Parameter
+
+from tailrace.bus import Bus, connect
+from tailrace.config import Settings
+from tailrace.config_loader import load_settings, project_root
+from tailrace.errors import ConfigError
+from tailrace_cli.services import READY, Service
+from tailrace_schemas.catalogue import AgentSpec
+
+type Running = Callable[[Settings, Bus], AbstractAsyncContextManager[object]]
+
+_OPEN_FILES = 65_536
+
+
+def serve(
+    services: Annotated[list[Service], Parameter(name="SERVICE")],
+    /,
+    *,
+    pool: str | None = None,
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"], Parameter(env_var="TAILRACE_LOG_LEVEL")
+    ] = "info",
+) -> None:
+    """Run one or more services in this process, until SIGTERM or Ctrl-C drains them.
+
+    Args:
+        services: The services to run.
+        pool: The runner's pool; needed when there are several.
+        log_level: The least severe messages to log.
+    """
+    logging.basicConfig(
+        level=log_level.upper(), format="%(asctime)s %(levelname)s %(name)s: %(message)s"
+    )
+    settings = load_settings()
+    if pool is not None and "runner" not in services:
+        raise ConfigError("--pool is for the runner. Remove it, or add `runner` to the services.")
+    chosen: dict[str, Running] = {
+        name: _running(name, settings, pool) for name in get_args(Service) if name in services
+    }
+    _allow_many_connections()
+    with suppress(asyncio.CancelledError):
+        uvloop.run(_serve(settings, chosen))
+
+
+def register(
+    *, pool: str | None = None, json: Annotated[bool, Parameter(negative="")] = False
+) -> None:
+    """Publish the agents' schemas, so that their tasks are accepted while no runner is up.
+
+    Args:
+        pool: The pool whose agents to publish; needed when there are several.
+        json: Print JSON.
+    """
+    settings = load_settings()
+    name = _enter_pool(settings, pool)
+    agents = uvloop.run(_register(settings, name))
+    if json:
+        print(msgspec.json.encode({"pool": name, "agents": agents}).decode())
+    else:
+        for agent in agents:
+            print(f"Registered {agent.name}, version {agent.version}, in pool {name}.")
+
+
+async def _register(settings: Settings, pool: str) -> list[AgentSpec]:
+    publish = import_module("tailrace_runner.server").register
+    async with connect(settings, "register") as bus:
+        return list(await publish(settings, bus, pool))
+
+
+def _running(service: str, settings: Settings, pool: str | None) -> Running:
+    options = {"pool": _enter_pool(settings, pool)} if service == "runner" else {}
+    return partial(import_module(f"tailrace_{service}.server").running, **options)
+
+
+def _enter_pool(settings: Settings, name: str | None) -> str:
+    """Choose the pool, and let its module be imported."""
+    pools = list(settings.all_pools)
+    if not pools:
+        raise ConfigError(
+            'No agents are configured. Set app = "MODULE" in tailrace.toml, or run `tailrace init`.'
+        )
+    if name is None and len(pools) == 1:
+        name = pools[0]
+    if name is None or name not in pools:
+        problem = "There are several pools" if name is None else f"There is no pool {name!r}"
+        raise ConfigError(f"{problem}. Give --pool one of: {', '.join(pools)}.")
+    sys.path.insert(0, str(project_root()))
+    return name
+
+
+async def _serve(settings: Settings, services: dict[str, Running]) -> None:
+    task = asyncio.current_task()
+    assert task is not None
+    _on_stop_signal(task.cancel)  # Until all is ready there is nothing to drain.
+    async with connect(settings, "+".join(services)) as bus, AsyncExitStack() as stack:
+        for running in services.values():
+            await stack.enter_async_context(running(settings, bus))
+        stop = asyncio.Event()
+        _on_stop_signal(stop.set)
+        _quieten_collector()
+        print(f"{READY} {', '.join(services)}", file=sys.stderr, flush=True)
+        await stop.wait()
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # Another Ctrl-C skips the drain.
+
+
+def _on_stop_signal(action: Callable[[], object]) -> None:
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, action)
+
+
+def _quieten_collector() -> None:
+    """What start-up built lives for ever, and a run's objects mostly die by reference count."""
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 20)
+
+
+def _allow_many_connections() -> None:
+    """Every waiting client and every model call holds a socket; the usual limit is 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else hard
+    if soft != resource.RLIM_INFINITY and soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

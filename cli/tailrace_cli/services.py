@@ -1,0 +1,9 @@
+"""What `tailrace serve` and its supervisors agree on."""
+
+from typing import Literal
+
+Service = Literal["ledger", "guardrail", "gateway", "runner"]
+"""In the order that they start in one process: each may call those before it while it drains."""
+
+READY = "Ready:"
+"""Begins the line that `tailrace serve` prints once its services are running."""
