@@ -1,0 +1,111 @@
+"""Secrets that are known by their place: in a URL, a header or an assignment.
+
+The same places hold variables, types and placeholders in code and documentation, and those stay.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+
+from tailrace.guards.redaction import MARKER_START
+from tailrace.guards.scanner import WORD_START, Rule, Span, regex
+
+_QUOTE = rb"""\\*["'\x00]"""
+_ASSIGN = rb"(?:%b\]?)?[ \t]*(?:[:=]|:=|=>)[ \t]*" % _QUOTE
+_VALUE = (
+    rb"(\x00[^\x00\s]{6,}\x00"
+    rb'|\\*"[^"\x00\s]{6,}"'
+    rb"|'[^'\x00\s]{6,}'"
+    rb"""|[^\x00-\x20"'`,;&=<>()\[\]{}\\][^\x00-\x20"'`,;&<>()\[\]{}\\]{5,}[(\[{<]?)"""
+)
+_PASSWORD = rb"pass(?:word|wd|phrase)|[_;]pwd|_pass"
+_SECRET = (
+    rb"secret|(?:api|secret|access|private|account|signing|encryption)[_-]?key"
+    rb"|(?:access|auth|refresh|api|session|bearer|bot)[_-]?token"
+)
+
+_TEMPLATE = regex(
+    rb"(?i)^(?:\$[a-z_]+|\$\w*_\w*|\$\(.*|%\(\w+\)s|%s|%\w+%|<.*>|\[.*\]|[*x._-]+)$"
+    rb"|\{[\w{].*\}|\$\{|\*\*\*|\.\.\.|^(?:your|my)[_-][a-z_-]+$"
+)
+_REFERENCE = regex(
+    rb"^(?:[A-Z][A-Z0-9]*(?:_[A-Z]+\d*)+$|~?\.{0,2}/[\w.-]+/|[a-z]+://|arn:|\d{4}-\d\d-\d\d(?:T|$))"
+)
+_NAMES_ITSELF = regex(
+    rb"(?i)(?:^|[_.:/-])(?:pass(?:word|wd|phrase)?|secret|key|token)(?:$|[_.:/-])"
+)
+_CODE = regex(
+    rb"[(\[{<]$|^[*@$!-]*[A-Za-z_]\w*(?:(?:\??\.|::|->)[A-Za-z_]\w*)+[:)!?]?$"
+    rb"|^_*[a-z]+\d*(?:_[a-z]+\d*)+$|^(?:bytes|u?int|float|base|sha|utf|argon)-?\d+[a-z]*$"
+    rb"|^(?i:\w*(?:pass(?:word|wd)?|secret|key|token|str|bytes)[a-z_]*\d?)$"
+)
+_WORD = regex(rb"^[A-Z]?[a-z_-]+\.?$|^[A-Z_]+$")
+_PORT_THEN_FIELD = regex(rb"^\d+[,;|&]")
+_DIGIT = regex(rb"\d")
+_LETTER = regex(rb"[A-Za-z]")
+
+
+def _is_stand_in(value: bytes) -> bool:
+    return MARKER_START in value or _TEMPLATE.search(value) is not None
+
+
+def _in_url(text: bytes, start: int, end: int) -> Iterator[Span]:
+    value = text[start:end]
+    spelt_out = value.lower() in (b"pass", b"passwd", b"password", b"pwd")
+    if not (spelt_out or _is_stand_in(value) or _PORT_THEN_FIELD.search(value)):
+        yield start, end
+
+
+def _in_header(text: bytes, start: int, end: int) -> Iterator[Span]:
+    value = text[start:end]
+    if not (_is_stand_in(value) or _WORD.search(value) or _REFERENCE.search(value)):
+        yield start, end
+
+
+def _after_bearer(text: bytes, start: int, end: int) -> Iterator[Span]:
+    if _DIGIT.search(text[start:end]):
+        yield from _in_header(text, start, end)
+
+
+def _assigned(text: bytes, start: int, end: int, *, may_be_words: bool) -> Iterator[Span]:
+    given = text[start:end]
+    quoted = given.lstrip(b"\\")[:1] in (b'"', b"'", b"\0")
+    if quoted:
+        escapes = len(given) - len(given.lstrip(b"\\"))
+        start, end = start + escapes + 1, end - escapes - 1
+    else:
+        end = start + len(given.rstrip(b".:"))  # The sentence's, not the secret's.
+    value = text[start:end]
+    if len(value) < 6 or _is_stand_in(value) or _REFERENCE.search(value):
+        return
+    if not quoted:
+        secret = _DIGIT.search(value) and _LETTER.search(value) and not _CODE.search(value)
+    elif _DIGIT.search(value):
+        secret = True
+    else:
+        # Without a digit, a short value is more often a label, and a long one may be a name.
+        long = len(value) >= (12 if may_be_words else 24)
+        secret = long and value.isascii() and not _NAMES_ITSELF.search(value)
+    if secret:
+        yield start, end
+
+
+RULES = (
+    Rule("password", rb"""://[^\x00-\x20"'/:@?#<>\[\]]*:([^\x00-\x20"/?#<>\\]+)@[\w\[]""", _in_url),
+    Rule(
+        "authorization",
+        rb"(?i:authorization)%b(?:%b)?(?i:bearer|basic|token|bot|api-?key) +([\w.~+/:|-]{8,}=*)"
+        % (_ASSIGN, _QUOTE),
+        _in_header,
+    ),
+    Rule("authorization", WORD_START + rb"Bearer +(\w[\w.~+/-]{19,}=*)", _after_bearer),
+    Rule(
+        "password",
+        rb"(?i:%b)%b%b" % (_PASSWORD, _ASSIGN, _VALUE),
+        partial(_assigned, may_be_words=True),
+    ),
+    Rule(
+        "secret",
+        rb"(?i:%b)%b%b" % (_SECRET, _ASSIGN, _VALUE),
+        partial(_assigned, may_be_words=False),
+    ),
+)
