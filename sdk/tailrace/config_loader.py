@@ -15,7 +15,14 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from tailrace.config import Settings
-from tailrace.config_mistakes import Key, contradictions, dotted, explain, is_compound
+from tailrace.config_mistakes import (
+    Key,
+    contradictions,
+    dotted,
+    explain,
+    false_numbers,
+    is_compound,
+)
 from tailrace.errors import ConfigError
 
 FILE_NAME = "tailrace.toml"
@@ -163,12 +170,13 @@ def _merged(sources: Sequence[_Source]) -> Table:
 
 
 def _validated(sources: Sequence[_Source]) -> Settings:
+    values = _merged(sources)
     try:
-        settings = Settings.model_validate(_merged(sources))
+        settings = Settings.model_validate(values)
     except ValidationError as error:
         mistakes = [explain(detail) for detail in error.errors()]
     else:
-        mistakes = list(contradictions(settings))
+        mistakes = [*false_numbers(values), *contradictions(settings)]
         if not mistakes:
             return settings
     # Raised outside the `except`, whose exception would carry the values, secrets included.
@@ -188,6 +196,4 @@ def _origin(key: Key, sources: Sequence[_Source]) -> str:
             value = value[part]
         return len(key)
 
-    deepest = max(map(depth, sources))
-    holders = [source for source in sources if depth(source) == deepest]
-    return holders[-1].name
+    return max(reversed(sources), key=depth).name

@@ -1,6 +1,7 @@
 """Says what is wrong with a configuration, and how to fix it. No message quotes a secret."""
 
 import json
+import math
 import re
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
@@ -55,6 +56,17 @@ def explain(error: ErrorDetails) -> Mistake:
     if error["type"] == "value_error":
         return key, f"is wrong: {error['ctx']['error']}."
     return key, _FIXES.get(error["type"]) or error["msg"].replace("Input should", "must") + "."
+
+
+def false_numbers(value: object, key: Key = ()) -> Iterator[Mistake]:
+    """Values that validation would let pass as numbers: `true` for 1, and `inf`."""
+    if isinstance(value, dict):
+        for name, item in value.items():
+            yield from false_numbers(item, (*key, name))
+    elif isinstance(value, bool) and _type_at(key) is not bool:
+        yield key, "must be a number, not true or false."
+    elif isinstance(value, float) and not math.isfinite(value):
+        yield key, "must be a finite number."
 
 
 def contradictions(settings: Settings) -> Iterator[Mistake]:
