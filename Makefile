@@ -1,0 +1,32 @@
+BIN := .venv/bin
+
+.PHONY: help setup demo test lint test-slow bench lock
+.NOTPARALLEL:
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
+
+setup: ## Install what is missing: uv, the Python packages, nats-server and Postgres
+	@scripts/setup
+
+demo: setup ## Run the support example on the whole stack
+	@$(BIN)/python examples/support/demo.py
+
+test: lint ## Run the linters and the tests
+	$(BIN)/pytest
+
+lint: setup ## Check style, types and the direction of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-slow: setup ## Run the tests that need a large download or many minutes
+	$(BIN)/pytest -m slow
+
+bench: setup ## Measure the whole path
+	$(BIN)/python -m bench
+
+lock: ## Pin the dependencies in constraints.txt; ARGS=--upgrade moves them on
+	@scripts/uv pip compile pyproject.toml --group dev --universal --python-version 3.12 \
+		--no-header --no-annotate --quiet --output-file constraints.txt $(ARGS)
