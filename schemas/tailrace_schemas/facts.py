@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from tailrace_schemas.conversation import JsonSchema, Reply, ToolSpec, Usage
+from tailrace_schemas.conversation import Effect, JsonSchema, Reply, ToolSpec, Usage
 from tailrace_schemas.errors import ErrorInfo
 from tailrace_schemas.money import Usd
 from tailrace_schemas.spending import Charge, Held
@@ -65,7 +65,7 @@ class Limits(Struct, frozen=True):
 
 
 class RunStarted(Struct, frozen=True):
-    """The prompt and the tools, frozen for the run. Only an operator's move writes a second."""
+    """The prompt and the tools, frozen for the run. Only a move leads to a second."""
 
     model: str
     instructions: str
@@ -112,6 +112,7 @@ class ToolStarted(Struct, frozen=True, omit_defaults=True):
     call: int
     """The call's place in the latest reply."""
     tool: str
+    effect: Effect
     idempotency_key: str
     deadline: datetime
     business_key: str | None = None
@@ -128,9 +129,11 @@ class ToolFinished(Struct, frozen=True, omit_defaults=True):
     trusted: bool
     latency_ms: int = 0
     retry_at: datetime | None = None
-    """If present the model is not told: the call is tried again, or reconciled, from then on."""
+    """If present the model is not told, and the call is made again from then on."""
     by: Literal["call", "reconcile", "person", "earlier_call"] = "call"
     """How the outcome was learnt."""
+    lost: bool = False
+    """The runner went away during the call, so it does not count as one of the tool's tries."""
     charge: Charge | None = None
     redacted: tuple[str, ...] = ()
     detail: str = ""
@@ -156,7 +159,7 @@ class RunReleased(Struct, frozen=True, omit_defaults=True):
 
 
 class RunMoved(Struct, frozen=True):
-    """An operator lets the run go on with the agent as it is now defined."""
+    """The run goes on with the agent as it is now defined, and with fresh caps."""
 
     by: str
 

@@ -141,7 +141,8 @@ class Bus:
             raise Unavailable("NATS is not connected.")
         loop = asyncio.get_running_loop()
         reply = f"{self._inbox}.{next(self._tokens)}"
-        answer = self._waiting[reply] = loop.create_future()
+        answer: asyncio.Future[Msg | None] = loop.create_future()
+        self._waiting[reply] = answer
         timer = loop.call_later(timeout, _expire, answer)
         try:
             await self.nc.publish(subject, payload, reply, headers)
