@@ -7,7 +7,7 @@ import resource
 import signal
 import sys
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from functools import partial
 from importlib import import_module
 from typing import Annotated, Literal, get_args
@@ -25,6 +25,7 @@ from tailrace_schemas.catalogue import AgentSpec
 
 type Running = Callable[[Settings, Bus], AbstractAsyncContextManager[object]]
 
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _OPEN_FILES = 65_536
 
 
@@ -44,6 +45,9 @@ def serve(
         pool: The runner's pool; needed when there are several.
         log_level: The least severe messages to log.
     """
+    # Until all is ready, not through the event loop: importing the agents may be blocking it.
+    for number in _STOP_SIGNALS:
+        signal.signal(number, lambda *_: sys.exit())
     logging.basicConfig(
         level=log_level.upper(), format="%(asctime)s %(levelname)s %(name)s: %(message)s"
     )
@@ -54,8 +58,7 @@ def serve(
         name: _running(name, settings, pool) for name in get_args(Service) if name in services
     }
     _allow_many_connections()
-    with suppress(asyncio.CancelledError):
-        uvloop.run(_serve(settings, chosen))
+    uvloop.run(_serve(settings, chosen))
 
 
 def register(
@@ -105,23 +108,16 @@ def _enter_pool(settings: Settings, name: str | None) -> str:
 
 
 async def _serve(settings: Settings, services: dict[str, Running]) -> None:
-    task = asyncio.current_task()
-    assert task is not None
-    _on_stop_signal(task.cancel)  # Until all is ready there is nothing to drain.
     async with connect(settings, "+".join(services)) as bus, AsyncExitStack() as stack:
         for running in services.values():
             await stack.enter_async_context(running(settings, bus))
         stop = asyncio.Event()
-        _on_stop_signal(stop.set)
+        for number in _STOP_SIGNALS:
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
         _quieten_collector()
         print(f"{READY} {', '.join(services)}", file=sys.stderr, flush=True)
         await stop.wait()
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # Another Ctrl-C skips the drain.
-
-
-def _on_stop_signal(action: Callable[[], object]) -> None:
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, action)
 
 
 def _quieten_collector() -> None:

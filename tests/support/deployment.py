@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tailrace_cli.dev.command import DEV_READY
@@ -101,6 +102,14 @@ class Deployment:
         """Of what `tailrace dev` runs: dev, nats, postgres, services, runner-<pool>."""
         recorded = json.loads((self.state / "pids.json").read_text())
         return {name: process["pid"] for name, process in recorded.items()}
+
+    def survivors(self):
+        """Every live process that works in the folder, whoever its parent now is."""
+        return [
+            process
+            for process in psutil.process_iter(["cwd"])
+            if process.info["cwd"] and Path(process.info["cwd"]).is_relative_to(self.folder)
+        ]
 
     def close(self):
         """End every process, and print its log: pytest shows that if the test failed."""
