@@ -1,0 +1,64 @@
+"""Printing that treats all text as text: never as markup, never as a terminal's control codes."""
+
+import re
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+# Controls, lone surrogates, and the characters that break or reorder a line.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_PIPE_WIDTH = 10_000
+
+
+def _console(*, stderr: bool) -> Console:
+    console = Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = _PIPE_WIDTH  # One record a line, for grep.
+    return console
+
+
+out = _console(stderr=False)
+err = _console(stderr=True)
+
+
+def plain(text: str, style: str = "") -> Text:
+    """The text, with anything that a terminal would obey spelt out."""
+    return Text(_UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text), style)
+
+
+def one_line(text: str, style: str = "", *, limit: int = 2000) -> Text:
+    """Up to `limit` characters, on one line, so that it cannot pose as another line of ours."""
+    shown = text[:limit].replace("\n", "\\n").replace("\t", "\\t")
+    rest = f"… ({len(text):,} characters)" if len(text) > limit else ""
+    return plain(shown + rest, style)
+
+
+def table(
+    headings: Sequence[str], rows: Iterable[Sequence[str | Text]], *, empty: str
+) -> RenderableType:
+    """Columns of text. The first is never cut, as it holds what other commands are given."""
+    grid = Table(box=None, pad_edge=False, header_style="bold")
+    for position, heading in enumerate(headings):
+        grid.add_column(heading, no_wrap=position == 0, overflow="fold")
+    for row in rows:
+        grid.add_row(*(one_line(cell) if isinstance(cell, str) else cell for cell in row))
+    return grid if grid.row_count else Text(empty, "dim")
+
+
+def duration(seconds: float) -> str:
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms"
+    if seconds < 120:
+        return f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.0f} h"
+
+
+def local_time(moment: datetime) -> str:
+    return moment.astimezone().strftime("%Y-%m-%d %H:%M:%S")
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
