@@ -1,0 +1,82 @@
+"""Define agents, run them in process, or send them tasks in a deployment."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from tailrace.errors import (
+    AccessDenied,
+    BudgetExceeded,
+    ConfigError,
+    Conflict,
+    GuardBlocked,
+    InvalidInput,
+    InvalidOutput,
+    LimitReached,
+    ModelError,
+    NotFound,
+    OutcomeUnknown,
+    RateLimited,
+    RequestError,
+    RunCancelled,
+    RunError,
+    TailraceError,
+    ToolFailed,
+    ToolRetry,
+    Unavailable,
+)
+
+if TYPE_CHECKING:
+    from tailrace.agent import Agent
+    from tailrace.budget import Budget
+    from tailrace.client import Client
+    from tailrace.context import Ask, ToolContext
+    from tailrace.outcome import Result
+    from tailrace.tools import Tool, tool
+else:
+    # Loaded on first use: the CLI and a product that only sends tasks need no Pydantic.
+    _HOMES = {
+        "Agent": "agent",
+        "Ask": "context",
+        "Budget": "budget",
+        "Client": "client",
+        "Result": "outcome",
+        "Tool": "tools",
+        "ToolContext": "context",
+        "tool": "tools",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'tailrace' has no attribute {name!r}")
+        return getattr(import_module(f"tailrace.{_HOMES[name]}"), name)
+
+
+__all__ = [
+    "AccessDenied",
+    "Agent",
+    "Ask",
+    "Budget",
+    "BudgetExceeded",
+    "Client",
+    "ConfigError",
+    "Conflict",
+    "GuardBlocked",
+    "InvalidInput",
+    "InvalidOutput",
+    "LimitReached",
+    "ModelError",
+    "NotFound",
+    "OutcomeUnknown",
+    "RateLimited",
+    "RequestError",
+    "Result",
+    "RunCancelled",
+    "RunError",
+    "TailraceError",
+    "Tool",
+    "ToolContext",
+    "ToolFailed",
+    "ToolRetry",
+    "Unavailable",
+    "tool",
+]

@@ -65,11 +65,20 @@ def translated() -> Iterator[None]:
         raise Unavailable(f"NATS is not answering: {error or type(error).__name__}") from error
 
 
+class _Client(Client):
+    async def _process_headers(self, headers: bytes) -> dict[str, str] | None:
+        # A tenant writes its tasks' headers, and an exception here would end the read loop.
+        try:
+            return await super()._process_headers(headers)
+        except (ValueError, IndexError):
+            return None
+
+
 class Bus:
     def __init__(self, settings: Settings, name: str) -> None:
         self.settings = settings
         self.name = name
-        self.nc = Client()
+        self.nc: Client = _Client()
         self._inbox = self.nc.new_inbox()
         self._tokens = count()
         self._waiting: dict[str, asyncio.Future[Msg | None]] = {}

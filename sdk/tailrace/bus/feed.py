@@ -30,6 +30,7 @@ class Appended:
     position: int
     events: list[Event[Raw]]
     encoded: list[Raw]
+    by_reference: bool
 
 
 class JournalFeed:
@@ -111,7 +112,8 @@ class JournalFeed:
             await self._room.wait()
         encoded = await self._journal.events_in(body)
         events = [decode_event(raw) for raw in encoded]
-        self._ready.append(Appended(partition, position, events, encoded))
+        by_reference = sum(map(len, encoded)) > len(body)
+        self._ready.append(Appended(partition, position, events, encoded, by_reference))
         self._read[partition] = position
         self._arrived.set()
 

@@ -18,6 +18,13 @@ class Wake(msgspec.Struct, frozen=True, omit_defaults=True):
     """A new run's whole journal, up to `position`, which spares the runner a read."""
 
 
+class Eviction(msgspec.Struct, frozen=True):
+    """Whoever was woken for the run before this event has lost it. The fence would say so too."""
+
+    run: str
+    ordinal: int
+
+
 async def declare_pool(bus: Bus, pool: str) -> None:
     """Make the consumer that the pool's runners share, and whose lag scales them."""
     await until_available(

@@ -1,0 +1,76 @@
+"""What every task passes before its first append, in a deployment and in library mode alike."""
+
+from datetime import datetime, timedelta
+from typing import Any
+
+import msgspec
+
+from tailrace.errors import GuardBlocked, Unavailable
+from tailrace.ports import Guardrail
+from tailrace_schemas.catalogue import AgentSpec
+from tailrace_schemas.checks import Check, Stage, Verdict
+from tailrace_schemas.errors import ErrorCode
+from tailrace_schemas.facts import RunAccepted
+from tailrace_schemas.task import Task
+
+
+async def verdict_on(guardrail: Guardrail, check: Check) -> Verdict:
+    """A guard that raises has not allowed anything."""
+    try:
+        return await guardrail.check(check)
+    except Unavailable:
+        raise
+    except Exception as error:
+        return Verdict("block", reason=f"The guard failed with {type(error).__name__}.")
+
+
+def blocked(stage: Stage, verdict: Verdict) -> GuardBlocked:
+    return GuardBlocked(f"The {stage} was blocked. {verdict.reason}", code=ErrorCode(verdict.code))
+
+
+async def screen(
+    guardrail: Guardrail, tenant: str, agent: str, stage: Stage, value: Any
+) -> tuple[Any, tuple[str, ...]]:
+    """A JSON value without its secrets, and what was found. Raises GuardBlocked or Unavailable."""
+    if value is None:
+        return None, ()
+    is_json = not isinstance(value, str)
+    text = msgspec.json.encode(value).decode() if is_json else value
+    verdict = await verdict_on(guardrail, Check(tenant, agent, stage, text, is_json))
+    if verdict.action == "block":
+        raise blocked(stage, verdict)
+    if verdict.action == "redact":
+        value = msgspec.json.decode(verdict.text) if is_json else verdict.text
+    return value, verdict.findings
+
+
+async def acceptance(
+    guardrail: Guardrail,
+    tenant: str,
+    task: Task,
+    agent: AgentSpec,
+    *,
+    task_id: str,
+    task_source: str,
+    pool: str,
+    now: datetime,
+) -> RunAccepted:
+    given, in_input = await screen(guardrail, tenant, agent.name, "input", task.input)
+    context, in_context = await screen(guardrail, tenant, agent.name, "context", task.context)
+    return RunAccepted(
+        task_id=task_id,
+        task_source=task_source,
+        pool=pool,
+        input=given,
+        context=context,
+        session=task.session,
+        project=task.project,
+        budget_usd=task.budget and task.budget.usd,
+        deadline=deadline_after(now, task.timeout, agent.timeout),
+        redacted=tuple(dict.fromkeys(in_input + in_context)),
+    )
+
+
+def deadline_after(now: datetime, *timeouts: float | None) -> datetime | None:
+    soonest = min(filter(None, timeouts), default=None)
+    return None if soonest is None else now + timedelta(seconds=soonest)

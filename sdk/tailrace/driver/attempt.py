@@ -1,0 +1,101 @@
+"""What making a tool call and recovering one have in common: its keys, and its outcome's record."""
+
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from typing import Any, Literal
+
+import pydantic_core
+
+from tailrace.context import ToolContext
+from tailrace.driver.operations import Operation
+from tailrace.driver.session import Session, encodable
+from tailrace.engine import phrases
+from tailrace.engine.state import CallState
+from tailrace.tools import Tool
+from tailrace_schemas.facts import Outcome, ToolFinished
+from tailrace_schemas.spending import Charge
+
+CLOCK_SKEW = timedelta(seconds=1)
+"""How far a receiver's clock may lag: a deadline counts as past only this much later."""
+
+
+@dataclass(slots=True)
+class Attempt:
+    session: Session
+    call: CallState
+    tool: Tool[..., Any]
+    arguments: dict[str, Any] = field(default_factory=dict)
+    idempotency_key: str = ""
+    business_key: str | None = None
+    operation: Operation | None = None
+    latency_ms: int = 0
+    charge: Charge | None = None
+    redacted: tuple[str, ...] = ()
+
+    def report(
+        self,
+        outcome: Outcome,
+        content: str,
+        *,
+        trusted: bool = True,
+        retry_at: datetime | None = None,
+        by: Literal["call", "reconcile", "person", "earlier_call"] = "call",
+        detail: str = "",
+    ) -> None:
+        """`trusted` is for the kit's own words; a tool's get the tool's standing."""
+        self.session.finished(
+            ToolFinished(
+                self.call.index,
+                self.tool.name,
+                outcome,
+                content,
+                trusted,
+                self.latency_ms,
+                retry_at,
+                by,
+                charge=self.charge,
+                redacted=self.redacted,
+                detail=detail,
+            )
+        )
+
+    async def guarded(self, value: object, context: ToolContext[Any]) -> str:
+        """What the model may see of something that the tool produced."""
+        text = context.without_secrets(_as_text(value))
+        verdict = await self.session.check("tool_result", text, not isinstance(value, str))
+        self.redacted = verdict.findings
+        if verdict.action == "block":
+            return phrases.withheld(verdict.reason)
+        return verdict.text if verdict.action == "redact" else text
+
+    async def succeeded(
+        self,
+        value: object,
+        context: ToolContext[Any],
+        by: Literal["call", "reconcile", "person"] = "call",
+    ) -> None:
+        content = await self.guarded(value, context)
+        if self.operation is not None:
+            await self.operation.finish(content, self.tool.trusted)
+        self.report("ok", content, trusted=self.tool.trusted, by=by)
+
+    def done_already(self) -> bool:
+        """Report the stored result, if the operation's record says that it is done."""
+        if self.operation is None or (record := self.operation.record).state != "done":
+            return False
+        if self.call.in_doubt and record.run == self.session.state.run:
+            self.report("ok", record.content, trusted=record.trusted, by="reconcile")
+        else:
+            content = phrases.done_earlier(record.content)
+            self.report("ok", content, trusted=record.trusted, by="earlier_call")
+        return True
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, str):
+        return encodable(value)
+    try:
+        return pydantic_core.to_json(value, fallback=str, inf_nan_mode="strings").decode()
+    except ValueError:
+        # The call has happened, so a result that is not JSON must not make it look failed.
+        return encodable(repr(value))

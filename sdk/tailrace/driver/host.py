@@ -1,0 +1,60 @@
+"""What the runs in one event loop share."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from tailrace.agent import Agent
+from tailrace.engine.state import RunState
+from tailrace.ports import BudgetPolicy, Guardrail, KeyValueStore, Model, Tracer
+from tailrace.tools import Tool
+from tailrace_schemas.facts import RunReleased
+
+
+@dataclass(slots=True)
+class Gates:
+    """Limits on running tools."""
+
+    solitary: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Held by the one tool call, of all the runs suspected of killing runners, that may run."""
+    instant: set[Tool[..., Any]] = field(default_factory=set)
+    """Tools whose latest call returned without waiting for anything."""
+    _limits: dict[Tool[..., Any], asyncio.Semaphore] = field(default_factory=dict)
+
+    def limit_of(self, tool: Tool[..., Any]) -> asyncio.Semaphore | None:
+        if tool.concurrency is not None and tool not in self._limits:
+            self._limits[tool] = asyncio.Semaphore(tool.concurrency)
+        return self._limits.get(tool)
+
+
+@dataclass(slots=True)
+class Host:
+    guardrail: Guardrail
+    budget: BudgetPolicy
+    keys: KeyValueStore
+    gates: Gates = field(default_factory=Gates)
+    tracer: Tracer | None = None
+    can_park: bool = False
+    """Something will wake a released run. Otherwise a run waits where it is, or fails."""
+    interruption: Callable[[RunState], RunReleased | None] = lambda _: None
+    """Asked before each step: a reason to give the run up instead."""
+
+
+@dataclass
+class Hosted:
+    """An agent, ready to run."""
+
+    agent: Agent[Any, Any]
+    alias: str
+    """The model that new runs get."""
+    model: Callable[[str], Model]
+    """By alias, since a run keeps the one that it began with. Raises ConfigError."""
+    deps: Any = None
+
+    @cached_property
+    def step_seconds(self) -> float:
+        tools = (self.agent.tools.get(spec.name) for spec in self.agent.tools.specs())
+        # A call may take its timeout once to be authorized and once to run.
+        return max([self.model(self.alias).timeout, *(2 * tool.timeout for tool in tools if tool)])

@@ -1,0 +1,133 @@
+"""Taking a run, and running commands until it ends or has to wait."""
+
+import asyncio
+from datetime import datetime, timedelta
+
+from tailrace.driver.calling import run_calls
+from tailrace.driver.conversation import ask_model, check_answer, set_up
+from tailrace.driver.host import Host, Hosted
+from tailrace.driver.recovery import recover
+from tailrace.driver.session import Session
+from tailrace.engine import decide as engine
+from tailrace.engine.compatibility import incompatibility
+from tailrace.errors import ConfigError, InvalidInput, OutcomeUnknown, RunError
+from tailrace.ports import Fenced
+from tailrace.recorder import Recorder
+from tailrace.tasks import backoff
+from tailrace_schemas.facts import RunClaimed, RunReleased
+
+PARK_AFTER_SECONDS = 2.0
+"""A longer wait gives up the runner's slot."""
+
+
+def claim(recorder: Recorder, hosted: Hosted | None, runner: str, wake: int, delivery: int) -> None:
+    """Record the claim, and the end of whatever an earlier holder had in flight."""
+    version, seconds = (hosted.agent.spec.version, hosted.step_seconds) if hosted else ("", 0.0)
+    recorder.record(RunClaimed(runner, wake, delivery, version, seconds))
+    recorder.close_loose_ends()
+
+
+async def drive(host: Host, hosted: Hosted | None, recorder: Recorder) -> Exception | None:
+    """Advance a claimed run until it has a result or is released, and commit that.
+
+    Returns the exception, if any, from the agent's own code that failed the run. Raises Fenced.
+    """
+    cause = None
+    try:
+        if hosted is None:
+            _release_incompatible(recorder, "this runner has no agent of that name")
+        elif problem := _cannot_continue(hosted, recorder):
+            _release_incompatible(recorder, problem)
+        else:
+            cause = await _advance_to_deadline(Session(host, hosted, recorder))
+        await recorder.commit()
+    finally:
+        recorder.abandon()
+    return cause
+
+
+def _cannot_continue(hosted: Hosted, recorder: Recorder) -> str | None:
+    state, spec = recorder.state, hosted.agent.spec
+    if state.needs_setup:
+        return None
+    try:
+        hosted.model(state.started.model)
+    except ConfigError:
+        return f"the model alias {state.started.model} is not usable"
+    return incompatibility(state.started, spec.tools, spec.output_schema)
+
+
+def _release_incompatible(recorder: Recorder, problem: str) -> None:
+    """A runner of the old version may still be up, so the run is offered again, ever less often."""
+    state = recorder.state
+    pause = backoff(state.claims, first=0.25, cap=600, rng=recorder.rng)
+    message = (
+        f"The runner that was offered this run cannot continue it: {problem}. Start a runner of "
+        f"the version it began on, or use `tailrace runs move {state.run}` or `runs fail`."
+    )
+    until = recorder.clock.now() + timedelta(seconds=pause)
+    recorder.record(RunReleased("incompatible", until, message))
+
+
+async def _advance_to_deadline(session: Session) -> Exception | None:
+    recorder, deadline = session.recorder, session.state.accepted.deadline
+    limit = asyncio.timeout(deadline and (deadline - session.now()).total_seconds())
+    try:
+        async with limit:
+            await _advance(session)
+    except Fenced:
+        raise
+    except (RunError, InvalidInput) as error:
+        recorder.end(error=error.info)
+        return error.__cause__ if isinstance(error.__cause__, Exception) else None
+    except Exception as error:
+        if limit.expired():
+            recorder.end(error=engine.DEADLINE_PASSED)
+            return None
+        # A validator or a custom port raised. Trying again would only raise again.
+        detail = await session.explain(error, session.context(0), session.state.agent)
+        recorder.end(error=RunError(f"The run failed with {detail}").info)
+        return error
+    return None
+
+
+async def _advance(session: Session) -> None:
+    state = session.state
+    while state.claim is not None:
+        match engine.decide(state, session.now()):
+            case engine.CheckAnswer(text):
+                check_answer(session, text)
+            case engine.Fail(error):
+                session.recorder.end(error=error)
+            case engine.Deny(finished):
+                session.finished(finished)
+            case _ if interruption := session.host.interruption(state):
+                session.recorder.record(interruption)
+            case engine.AskModel():
+                await ask_model(session)
+            case engine.RunCalls(calls):
+                await run_calls(session, calls)
+            case engine.SetUp():
+                await set_up(session)
+            case engine.Wait(until):
+                await _wait(session, until, "Waiting to try again.")
+            case engine.Recover(call):
+                try:
+                    look_again = await recover(session, call)
+                except OutcomeUnknown as unknown:
+                    if not session.host.can_park:
+                        raise
+                    session.recorder.record(RunReleased("outcome_unknown", None, unknown.message))
+                else:
+                    if look_again is not None:
+                        await _wait(
+                            session, look_again, f"Waiting out {call.call.name}'s deadline."
+                        )
+
+
+async def _wait(session: Session, until: datetime, why: str) -> None:
+    seconds = (until - session.now()).total_seconds()
+    if seconds > PARK_AFTER_SECONDS and session.host.can_park:
+        session.recorder.record(RunReleased("timer", until, why))
+    else:
+        await asyncio.sleep(max(seconds, 0.001))

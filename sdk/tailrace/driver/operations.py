@@ -1,0 +1,80 @@
+"""Business keys: one record per operation, so that it happens once across a tenant's runs."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+
+from tailrace.driver.session import Session
+from tailrace.engine import phrases
+from tailrace.tasks import until_available
+
+_MAX_KEPT_BYTES = 512 << 10
+
+
+class Record(msgspec.Struct, frozen=True, omit_defaults=True):
+    state: Literal["free", "pending", "done"]
+    run: str = ""
+    deadline: datetime | None = None
+    """While pending: after this the call can no longer take effect."""
+    content: str = ""
+    trusted: bool = False
+
+
+_FREE = Record("free")
+
+
+@dataclass(slots=True)
+class Operation:
+    """The record as last read. Every change is conditional on nobody else having changed it."""
+
+    session: Session
+    key: str
+    record: Record = _FREE
+    before: Record = _FREE
+    revision: int = 0
+
+    async def read(self) -> Record:
+        found = await until_available(
+            lambda: self.session.host.keys.get(self._name), self.session.recorder.rng
+        )
+        if found is not None:
+            self.record = msgspec.json.decode(found.value, type=Record)
+            self.revision = found.revision
+        return self.record
+
+    async def begin(self, deadline: datetime) -> bool:
+        self.before = self.record
+        return await self._change(Record("pending", self.session.state.run, deadline))
+
+    async def take_back(self) -> None:
+        """This try did nothing, which leaves any doubt about an earlier one as it was."""
+        await self._change(self.before)
+
+    async def free(self) -> None:
+        await self._change(_FREE)
+
+    async def finish(self, content: str, trusted: bool) -> None:
+        done = Record("done", self.session.state.run, content=content, trusted=trusted)
+        if len(msgspec.json.encode(done)) > _MAX_KEPT_BYTES:
+            done = Record(
+                "done", done.run, None, phrases.withheld("It was too large to keep."), True
+            )
+        while self.record.state != "done":
+            await self._change(done)
+
+    async def _change(self, wanted: Record) -> bool:
+        value = msgspec.json.encode(wanted)
+        revision = await until_available(
+            lambda: self.session.host.keys.swap(self._name, value, self.revision),
+            self.session.recorder.rng,
+        )
+        if revision is None:
+            return await self.read() == wanted  # A try whose answer was lost may have written it.
+        self.record, self.revision = wanted, revision
+        return True
+
+    @property
+    def _name(self) -> str:
+        return f"{self.session.state.tenant}.{self.key}"

@@ -1,0 +1,135 @@
+"""One claim on one run: what each kind of step needs from the ports."""
+
+import asyncio
+import logging
+import traceback
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from itertools import count
+from typing import Any
+
+from tailrace.context import ToolContext
+from tailrace.door import verdict_on
+from tailrace.driver.host import Host, Hosted
+from tailrace.errors import BudgetExceeded
+from tailrace.recorder import Recorder
+from tailrace.tasks import backoff, until_available
+from tailrace_schemas.checks import Check, Stage, Verdict
+from tailrace_schemas.events import Event
+from tailrace_schemas.facts import Fact, charge_in
+from tailrace_schemas.money import to_nanos, to_usd
+from tailrace_schemas.spending import CostKind, Held, Hold
+
+log = logging.getLogger("tailrace")
+
+LINGER_SECONDS = 0.1
+"""The longest that a finished step waits to share an append with the next one's intent."""
+
+
+class Session:
+    def __init__(self, host: Host, hosted: Hosted, recorder: Recorder) -> None:
+        self.host = host
+        self.hosted = hosted
+        self.agent = hosted.agent
+        self.recorder = recorder
+        self.state = recorder.state
+        self.now = recorder.clock.now
+        self.memo: dict[str, Any] = {}
+        self._holds = count(1)
+        recorder.on_commit = self._committed
+
+    def _committed(self, events: Sequence[Event[Fact]]) -> None:
+        for event in events:
+            if charge := charge_in(event.data):
+                self.host.budget.settle(charge)
+            if self.host.tracer is not None:
+                try:
+                    self.host.tracer.record(event)
+                except Exception:
+                    log.exception("The tracer failed on %s", event.id)
+
+    def finished(self, fact: Fact) -> None:
+        self.recorder.record(fact)
+        self.recorder.commit_within(LINGER_SECONDS)
+
+    @property
+    def interrupted(self) -> bool:
+        return self.host.interruption(self.state) is not None
+
+    def context(self, seconds: float, idempotency_key: str = "") -> ToolContext[Any]:
+        state, task = self.state, self.state.accepted
+        deadline = self.now() + timedelta(seconds=seconds)
+        return ToolContext(
+            self.hosted.deps,
+            state.tenant,
+            state.user or None,
+            state.run,
+            deadline if task.deadline is None else min(deadline, task.deadline),
+            task.context,
+            task.session,
+            task.project,
+            idempotency_key,
+        )
+
+    def retry_time(self, failures: int, *, first: float, at_least: float = 0.0) -> datetime:
+        pause = backoff(failures, first=first, cap=300, rng=self.recorder.rng)
+        return self.now() + timedelta(seconds=max(pause, min(at_least, 86_400)))
+
+    async def pause(self, rounds: int) -> None:
+        await asyncio.sleep(backoff(rounds, first=0.02, cap=1.0, rng=self.recorder.rng))
+
+    async def check(self, stage: Stage, text: str, is_json: bool = False) -> Verdict:
+        check = Check(self.state.tenant, self.state.agent, stage, text, is_json)
+        guardrail = self.host.guardrail
+        return await until_available(lambda: verdict_on(guardrail, check), self.recorder.rng)
+
+    async def explain(self, error: BaseException, context: ToolContext[Any], where: str) -> str:
+        """Log an exception from the agent's code, and describe it. Neither holds a secret."""
+        text = context.without_secrets(encodable(f"{type(error).__name__}: {error}"))[:100_000]
+        verdict = await self.check("tool_result", text)
+        text = {"allow": text, "redact": verdict.text, "block": type(error).__name__}[
+            verdict.action
+        ]
+        frames = "".join(traceback.format_tb(error.__traceback__))
+        log.warning("%s raised in %s\n%s%s", where, self.state.run, frames, text[:2000])
+        return text[:2000]
+
+    async def reserve(self, amount: int, kind: CostKind, item: str) -> Held | None:
+        """Hold a call's worst case, waiting behind other holds. None if interrupted meanwhile."""
+        state, recorder = self.state, self.recorder
+        hold = Hold(
+            f"{state.run}.{recorder.writer}.{next(self._holds)}",
+            state.tenant,
+            state.user,
+            state.agent,
+            state.run,
+            amount,
+            state.spent + self._held_by_tools(),
+            to_nanos(state.started.ceiling_usd),
+            recorder.writer,
+            recorder.position,
+        )
+        for rounds in count(1):
+            grant = await until_available(lambda: self.host.budget.reserve(hold), recorder.rng)
+            if grant.decision == "refused":
+                raise BudgetExceeded(grant.reason)
+            if grant.decision == "granted":
+                break
+            await recorder.commit()  # This run's own last hold may be what is in the way.
+            await self.pause(rounds)
+            if self.interrupted:
+                return None
+        return Held(hold.id, to_usd(amount), kind, item)
+
+    def _held_by_tools(self) -> int:
+        running = (call.intent for call in self.state.calls if call.phase == "running")
+        return sum(to_nanos(intent.held.usd) for intent in running if intent and intent.held)
+
+
+def encodable(text: str) -> str:
+    """Python strings may hold lone surrogates, which JSON in UTF-8 cannot."""
+    return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def milliseconds(since: datetime, until: datetime) -> int:
+    return int((until - since).total_seconds() * 1000)

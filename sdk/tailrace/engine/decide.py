@@ -1,0 +1,129 @@
+"""What a run does next."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from tailrace.engine import phrases
+from tailrace.engine.state import CallState, RunState
+from tailrace_schemas.errors import ErrorCode, ErrorInfo
+from tailrace_schemas.facts import ToolFinished
+
+SUSPECT_AFTER_CRASHES = 2
+"""From then on the run's tools run one at a time with other suspects', to find the one at fault."""
+MAX_CRASHES_ALONE = 3
+MAX_CRASHES_OUTSIDE_MODEL = 20
+
+DEADLINE_PASSED = ErrorInfo(ErrorCode.DEADLINE_EXCEEDED, "The run passed its deadline.")
+
+
+@dataclass(slots=True)
+class SetUp:
+    """Validate the input, and freeze the prompt and the tools."""
+
+
+@dataclass(slots=True)
+class AskModel:
+    pass
+
+
+@dataclass(slots=True)
+class CheckAnswer:
+    text: str
+
+
+@dataclass(slots=True)
+class RunCalls:
+    """Several reads, or one call of any kind."""
+
+    calls: list[CallState]
+
+
+@dataclass(slots=True)
+class Recover:
+    """Find out whether a write happened."""
+
+    call: CallState
+
+
+@dataclass(slots=True)
+class Deny:
+    finished: ToolFinished
+
+
+@dataclass(slots=True)
+class Wait:
+    until: datetime
+
+
+@dataclass(slots=True)
+class Fail:
+    error: ErrorInfo
+
+
+type Command = SetUp | AskModel | CheckAnswer | RunCalls | Recover | Deny | Wait | Fail
+
+
+def decide(state: RunState, now: datetime) -> Command:
+    """The next command for a claimed run that has no call in flight."""
+    deadline = state.accepted.deadline
+    if deadline is not None and now >= deadline:
+        return Fail(DEADLINE_PASSED)
+    if (
+        state.crashes_alone >= MAX_CRASHES_ALONE
+        or state.crashes_outside_model >= MAX_CRASHES_OUTSIDE_MODEL
+    ):
+        return Fail(_kept_crashing(state))
+    if state.needs_setup:
+        return SetUp()
+    if state.fatal is not None:
+        return Fail(state.fatal)
+    if state.calls:
+        return _next_calls(state, now)
+    if state.answer is not None:
+        return CheckAnswer(state.answer)
+    if state.retry_at is not None and now < state.retry_at:
+        return Wait(state.retry_at)
+    cap = state.started.limits.max_steps
+    if state.steps - state.steps_before_setup >= cap:
+        message = f"The model had not answered after {cap} calls, the agent's max_steps."
+        return Fail(ErrorInfo(ErrorCode.STEP_LIMIT, message))
+    return AskModel()
+
+
+def is_suspect(state: RunState) -> bool:
+    return state.crashes >= SUSPECT_AFTER_CRASHES
+
+
+def _kept_crashing(state: RunState) -> ErrorInfo:
+    tools = [call.call.name for call in state.calls if call.intent and call.phase != "done"]
+    place = f" in {', '.join(tools)}" if tools else ""
+    return ErrorInfo(
+        ErrorCode.RUNNER_CRASHED, f"The runner died {state.crashes} times in a row{place}."
+    )
+
+
+def _next_calls(state: RunState, now: datetime) -> Command:
+    """Calls keep the model's order: neighbouring reads go together, and a write goes alone."""
+    setup = state.started
+    effects = {tool.name: tool.effect for tool in setup.tools}
+    group: list[CallState] = []
+    for call in state.calls:
+        if call.phase == "done":
+            continue
+        if call.phase == "unknown":
+            return Recover(call)
+        effect = effects.get(call.call.name)
+        if effect is None:
+            return _deny(call, phrases.no_such_tool(list(effects)))
+        if call.index >= setup.limits.max_calls_per_turn:
+            return _deny(call, phrases.too_many_calls(setup.limits.max_calls_per_turn))
+        if effect == "read" or not group:
+            group.append(call)
+        if effect != "read":
+            break
+    due = [call for call in group if call.retry_at is None or call.retry_at <= now]
+    return RunCalls(due) if due else Wait(min(call.retry_at or now for call in group))
+
+
+def _deny(call: CallState, why: str) -> Deny:
+    return Deny(ToolFinished(call.index, call.call.name, "denied", why, trusted=True))

@@ -1,0 +1,94 @@
+"""Facts that close what a vanished runner left open, end a run, or carry one on."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any
+
+from msgspec import structs
+
+from tailrace.engine.state import RunState
+from tailrace_schemas import facts
+from tailrace_schemas.errors import ErrorCode, ErrorInfo
+from tailrace_schemas.facts import Fact
+from tailrace_schemas.money import to_usd
+from tailrace_schemas.spending import Charge, Held
+
+_INTERRUPTED = "The call was interrupted before its outcome was recorded."
+
+
+def at_worst(held: Held) -> Charge:
+    """The charge for a call whose cost was never learnt."""
+    return Charge(held.id, held.usd, held.kind, held.item, estimated=True)
+
+
+def loose_ends(state: RunState, now: datetime) -> list[Fact]:
+    """An outcome for each call in flight, once whoever made it can no longer report."""
+    ends: list[Fact] = []
+    if state.request is not None:
+        error = ErrorInfo(ErrorCode.MODEL_UNAVAILABLE, _INTERRUPTED)
+        ends.append(facts.ModelFailed(error, at_worst(state.request.held), now, lost=True))
+    for call in state.calls:
+        if call.phase == "running" and (intent := call.intent) is not None:
+            ends.append(
+                facts.ToolFinished(
+                    call.index,
+                    intent.tool,
+                    "retryable" if intent.effect == "read" else "unknown",
+                    _INTERRUPTED,
+                    trusted=True,
+                    retry_at=now if intent.effect in ("read", "idempotent") else None,
+                    lost=True,
+                    charge=intent.held and at_worst(intent.held),
+                )
+            )
+    return ends
+
+
+def result_of(
+    state: RunState, output: Any = None, error: ErrorInfo | None = None
+) -> facts.RunResult:
+    status: facts.Ending = "completed"
+    if error is not None:
+        status = "cancelled" if error.code is ErrorCode.CANCELLED else "failed"
+    return facts.RunResult(
+        state.run,
+        state.accepted.task_id,
+        status,
+        output,
+        error,
+        tuple(state.effects.values()),
+        state.accepted.context,
+        state.usage,
+        to_usd(state.spent),
+    )
+
+
+def inheritance(past: Iterable[Fact]) -> list[Fact]:
+    """What a new run copies to carry on from here: all that happened, and none of its cost."""
+    copied: list[Fact] = []
+    for fact in past:
+        match fact:
+            case facts.ModelReplied() if fact.reply.stop in ("truncated", "refused"):
+                continue
+            case facts.ModelReplied() | facts.ToolFinished():
+                copied.append(structs.replace(fact, charge=None))
+            case facts.ToolStarted():
+                copied.append(structs.replace(fact, held=None))
+            case facts.RunStarted() | facts.OutputRejected() | facts.ToolResolved():
+                copied.append(fact)
+    return copied
+
+
+def status_after(fact: Fact) -> facts.Status:
+    """A run's status, given only its latest event."""
+    match fact:
+        case facts.RunResult():
+            return fact.status
+        case facts.RunReleased(reason="outcome_unknown"):
+            return "outcome_unknown"
+        case facts.RunReleased(reason="timer" | "stopped" | "incompatible"):
+            return "waiting"
+        case facts.RunAccepted() | facts.RunReleased() | facts.RunMoved() | facts.ToolResolved():
+            return "queued"
+        case _:
+            return "running"

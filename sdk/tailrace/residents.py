@@ -1,0 +1,121 @@
+"""What outlives a single run: lifespans' values and models' connections, per event loop."""
+
+import asyncio
+import atexit
+import functools
+import threading
+from collections.abc import Callable, Coroutine
+from contextlib import AbstractAsyncContextManager, aclosing
+from typing import Any
+
+from tailrace.config import ModelConfig, Settings
+from tailrace.driver.host import Gates
+from tailrace.errors import ConfigError
+from tailrace.models import build_model
+from tailrace.ports import Model
+
+
+class Residents:
+    """Each context is entered once, in a task of its own, and left when that task is cancelled.
+
+    `asyncio.run` cancels what is left when it returns, so a script needs no clean-up call.
+    """
+
+    def __init__(self) -> None:
+        self.gates = Gates()
+        self._values: dict[object, asyncio.Future[Any]] = {}
+        self._models: dict[ModelConfig, Model] = {}
+        self._keepers: list[asyncio.Task[None]] = []
+
+    async def entered[T](self, open_it: Callable[[], AbstractAsyncContextManager[T]]) -> T:
+        ready: asyncio.Future[T] = self._values.get(open_it) or self._enter(open_it, open_it)
+        return ready.result() if ready.done() else await asyncio.shield(ready)
+
+    def model(self, chosen: str | Model, settings: Settings) -> Model:
+        """The model behind an alias. One given as an object stays its owner's to close."""
+        if not isinstance(chosen, str):
+            return chosen
+        config = settings.models.get(chosen)
+        if config is None:
+            raise ConfigError(
+                f"No model has the alias {chosen!r} "
+                f"(configured: {', '.join(settings.models) or 'none'}). "
+                f"Add a [models.{chosen}] table to tailrace.toml."
+            )
+        if config not in self._models:
+            model = self._models[config] = build_model(chosen, config)
+            self._enter(config, lambda: aclosing(model))
+        return self._models[config]
+
+    def _enter[T](
+        self, key: object, open_it: Callable[[], AbstractAsyncContextManager[T]]
+    ) -> asyncio.Future[T]:
+        ready: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._values[key] = ready
+        self._keepers.append(asyncio.create_task(self._keep(key, open_it, ready)))
+        return ready
+
+    async def _keep[T](
+        self,
+        key: object,
+        open_it: Callable[[], AbstractAsyncContextManager[T]],
+        ready: asyncio.Future[T],
+    ) -> None:
+        try:
+            async with open_it() as value:
+                ready.set_result(value)
+                try:
+                    await asyncio.get_running_loop().create_future()
+                except asyncio.CancelledError:
+                    return  # Leave normally, so that the code after a lifespan's `yield` runs.
+        except Exception as error:
+            if ready.done():
+                raise
+            ready.set_exception(error)
+        finally:
+            del self._values[key]
+            ready.cancel()
+
+    async def aclose(self) -> None:
+        while self._keepers:
+            keeper = self._keepers.pop()
+            keeper.cancel()
+            await asyncio.wait([keeper])
+
+
+_by_loop: dict[asyncio.AbstractEventLoop, Residents] = {}
+
+
+def residents_here() -> Residents:
+    loop = asyncio.get_running_loop()
+    if loop not in _by_loop:
+        for closed in [other for other in list(_by_loop) if other.is_closed()]:
+            _by_loop.pop(closed, None)
+        _by_loop[loop] = Residents()
+    return _by_loop[loop]
+
+
+_starting = threading.Lock()
+
+
+def on_shared_loop[T](work: Coroutine[Any, Any, T]) -> T:
+    """Block until `work` is done. All calls share one loop, so a lifespan is entered once."""
+    with _starting:
+        loop = _shared_loop()
+    future = asyncio.run_coroutine_threadsafe(work, loop)
+    try:
+        return future.result()
+    finally:
+        future.cancel()
+
+
+@functools.cache
+def _shared_loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="tailrace", daemon=True).start()
+
+    async def leave() -> None:
+        await residents_here().aclose()
+
+    atexit.register(lambda: asyncio.run_coroutine_threadsafe(leave(), loop).result())
+    return loop

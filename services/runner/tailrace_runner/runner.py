@@ -1,0 +1,158 @@
+"""The pull loop: takes wakes while there are free slots, and hands runs over when it drains."""
+
+import asyncio
+import logging
+import os
+import socket
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+
+import msgspec
+from nats.aio.msg import Msg
+
+from tailrace.bus import Bus
+from tailrace.bus.control import stop_switches, switch_stopping
+from tailrace.bus.journal import JetStreamJournal, decode_event
+from tailrace.bus.keyvalue import JetStreamKeyValue
+from tailrace.bus.pull import Puller, delivery_of
+from tailrace.bus.remote import RemoteBudget, RemoteGuardrail
+from tailrace.bus.work import Eviction, Wake
+from tailrace.driver import Host, Hosted
+from tailrace.engine.state import RunState
+from tailrace.errors import Unavailable
+from tailrace.ports import Entry
+from tailrace.recorder import SYSTEM_CLOCK, Recorder
+from tailrace.tasks import Spawned, background, until_available
+from tailrace_runner.claims import Delivery, answer_wake
+from tailrace_runner.heartbeat import Heartbeat
+from tailrace_schemas import subjects
+from tailrace_schemas.events import opened
+from tailrace_schemas.facts import RunReleased
+
+log = logging.getLogger("tailrace.runner")
+
+_MOST_PER_PULL = 256
+_decode_wake = msgspec.json.Decoder(Wake).decode
+
+
+@dataclass(slots=True)
+class _Lease:
+    wake: Wake
+    delivery: Delivery
+    reply: str
+    task: asyncio.Task[None] | None = None
+    evicted: bool = False
+
+
+class Runner:
+    def __init__(self, bus: Bus, pool: str, agents: Mapping[str, Hosted]) -> None:
+        self._bus = bus
+        self._pool = pool
+        self._agents = agents
+        self._config = bus.settings.runner
+        self._name = f"{socket.gethostname()}:{os.getpid()}"
+        self._journal = JetStreamJournal(bus)
+        self._switches = stop_switches(bus)
+        self._host = Host(
+            RemoteGuardrail(bus),
+            RemoteBudget(bus),
+            JetStreamKeyValue(bus, subjects.KEYS_BUCKET),
+            can_park=True,
+            interruption=self._interruption,
+        )
+        self._leases: dict[int, _Lease] = {}
+        self._runs = Spawned()
+        self._slot_freed = asyncio.Event()
+        self._draining = False
+
+    @asynccontextmanager
+    async def working(self) -> AsyncIterator[None]:
+        puller = Puller(self._bus, subjects.WORK_STREAM, self._pool)
+        async with (
+            self._switches.mirroring(),
+            self._bus.subscribed(subjects.evict(self._pool), self._evict),
+            Heartbeat(self._bus.settings, self._held).beating(),
+        ):
+            try:
+                async with puller.listening(), background(self._pull(puller)):
+                    yield
+            finally:
+                self._draining = True
+                for message in puller.leftovers():
+                    await self._bus.publish(message.reply, b"-NAK")
+                await self._runs.finish(grace=self._config.drain)
+
+    def _held(self) -> set[str]:
+        return {lease.reply for lease in self._leases.copy().values()}  # Read from another thread.
+
+    def _interruption(self, state: RunState) -> RunReleased | None:
+        if self._draining:
+            return RunReleased("handover", SYSTEM_CLOCK.now())
+        if switch := switch_stopping(self._switches.items, state.tenant, state.agent):
+            # The pause keeps the run from bouncing while the gateway has yet to see the switch.
+            until = SYSTEM_CLOCK.now() + timedelta(seconds=1)
+            return RunReleased("stopped", until, f"The stop switch is on. {switch.reason}".strip())
+        return None
+
+    async def _pull(self, puller: Puller) -> None:
+        while True:
+            room = self._config.slots - len(self._leases)
+            if room <= 0:
+                self._slot_freed.clear()
+                await self._slot_freed.wait()
+                continue
+            try:
+                for message in await puller.fetch(min(room, _MOST_PER_PULL)):
+                    self._take(message)
+            except Unavailable as error:
+                log.info("%s", error)
+                await asyncio.sleep(0.2)
+
+    def _take(self, message: Msg) -> None:
+        count, sequence, _ = delivery_of(message)
+        if lease := self._leases.get(sequence):
+            lease.delivery.count, lease.reply = max(count, lease.delivery.count), message.reply
+            return
+        wake = _decode_wake(message.data)
+        lease = _Lease(wake, Delivery(wake.ordinal, sequence, count), message.reply)
+        self._leases[sequence] = lease
+        lease.task = self._runs.start(self._serve(lease))
+        lease.task.add_done_callback(lambda _: self._free(sequence))
+
+    def _free(self, sequence: int) -> None:
+        del self._leases[sequence]
+        self._slot_freed.set()
+
+    async def _serve(self, lease: _Lease) -> None:
+        wake = lease.wake
+        carried = wake.events if lease.delivery.count == 1 else ()
+
+        async def read_run() -> Recorder | None:
+            nonlocal carried
+            if carried:
+                entries = [Entry(wake.position, [opened(decode_event(raw)) for raw in carried])]
+                carried = ()
+            else:
+                entries = await until_available(lambda: self._journal.read(wake.tenant, wake.run))
+            return Recorder.over(self._journal, entries) if entries else None
+
+        try:
+            spent = await answer_wake(
+                self._host, self._agents, self._name, lease.delivery, read_run
+            )
+        except asyncio.CancelledError:
+            await self._bus.publish(lease.reply, b"+ACK" if lease.evicted else b"-NAK")
+            raise
+        if spent:
+            # Ack after the append: a crash in between only costs a redelivery.
+            await self._bus.publish(lease.reply, b"+ACK")
+
+    async def _evict(self, message: Msg) -> None:
+        eviction = msgspec.json.decode(message.data, type=Eviction)
+        for lease in self._leases.values():
+            if lease.wake.run == eviction.run and lease.wake.ordinal < eviction.ordinal:
+                lease.evicted = True
+                assert lease.task is not None
+                lease.task.cancel()
