@@ -11,7 +11,15 @@ if TYPE_CHECKING:
 
 # A command's module is imported only when it runs, which keeps `--help` quick.
 COMMANDS = {
+    "init": ("commands.init:init", "Write a small working project."),
     "dev": ("dev.command:dev", "Run the whole stack here, with a private NATS and Postgres."),
+    "run": ("commands.run:run", "Run an agent, and show its trace, output and cost."),
+    "runs": ("commands.runs:app", "List, inspect and steer runs."),
+    "agents": ("commands.run:agents", "List the agents that a tenant can use."),
+    "consumer": ("commands.consumer:app", "Add, list and remove durable consumers of results."),
+    "stop": ("commands.switches:stop", "Halt a tenant's runs, an agent's, or all of them."),
+    "resume": ("commands.switches:resume", "Let stopped runs go on."),
+    "switches": ("commands.switches:switches", "List what is stopped."),
     "serve": ("serve:serve", "Run one or more services in this process."),
     "register": ("serve:register", "Publish the agents' schemas without starting a runner."),
 }

@@ -5,13 +5,9 @@ async def agents(*, common: Common = DEFAULTS) -> None:
         common.show(await client.agents(), render)
 """
 
-import json
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated
 
-import msgspec
 from cyclopts import Parameter
 from pydantic import SecretStr
 from rich.console import RenderableType
@@ -19,9 +15,9 @@ from rich.console import RenderableType
 from tailrace.client import Client
 from tailrace.client.address import Credential, Directory, from_environment
 from tailrace.config_loader import configured_settings
-from tailrace_cli.commands.terminal import out
+from tailrace_cli.commands.terminal import Flag, out, print_json
 
-Flag = Annotated[bool, Parameter(negative="", show_default=False)]
+__all__ = ["DEFAULTS", "Common", "Flag", "print_json"]
 
 # Someone is waiting at a prompt. Only a command that follows a run sits out a restart.
 _RETRY_SECONDS = 3
@@ -55,12 +51,6 @@ class Common:
 
 
 DEFAULTS = Common()
-
-
-def print_json(answer: object) -> None:
-    # ASCII only, so that no control character reaches a terminal.
-    json.dump(msgspec.to_builtins(answer), sys.stdout, indent=2)
-    print(flush=True)
 
 
 def _client(tenant: str | None, *, operator: bool, needs_tenant: bool) -> Client:

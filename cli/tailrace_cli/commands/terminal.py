@@ -1,12 +1,19 @@
 """Printing that treats all text as text: never as markup, never as a terminal's control codes."""
 
+import json
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from typing import Annotated
 
+import msgspec
+from cyclopts import Parameter
 from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
+
+Flag = Annotated[bool, Parameter(negative="", show_default=False)]
 
 # Controls, lone surrogates, and the characters that break or reorder a line.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -22,6 +29,12 @@ def _console(*, stderr: bool) -> Console:
 
 out = _console(stderr=False)
 err = _console(stderr=True)
+
+
+def print_json(answer: object) -> None:
+    # ASCII only, so that no control character reaches a terminal.
+    json.dump(msgspec.to_builtins(answer), sys.stdout, indent=2)
+    print(flush=True)
 
 
 def plain(text: str, style: str = "") -> Text:

@@ -5,27 +5,24 @@ import math
 import time
 import uuid
 from collections.abc import AsyncGenerator, Callable
-from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, overload
+from typing import Any, Literal, Self, Unpack, overload
 
 import msgspec
-from pydantic import TypeAdapter, ValidationError
 
+from tailrace.agent import Agent
 from tailrace.client.address import locate
 from tailrace.client.sse import SseParser
 from tailrace.client.task import Amount, TaskOptions, encode, encode_task, run_budget
 from tailrace.client.transport import LONGEST_WAIT, Patience, Query, Transport
 from tailrace.errors import InvalidOutput, NotFound, TailraceError, Unavailable
 from tailrace.outcome import Result
+from tailrace.shapes import Misfit, Shape
 from tailrace.tasks import backoff
 from tailrace_schemas import names
 from tailrace_schemas.api import AgentList, Continuation, Resolution, RunList, RunPending, Submitted
 from tailrace_schemas.catalogue import AgentSpec
 from tailrace_schemas.events import CONTENT_TYPE, FACT_TYPES, RESULT_TYPES, Event, opened
 from tailrace_schemas.facts import Fact, RunResult, Status
-
-if TYPE_CHECKING:
-    from tailrace.agent import Agent
 
 
 class StillRunning(Unavailable):
@@ -68,7 +65,7 @@ class Client:
 
     @overload
     async def run[Input, Output](
-        self, agent: "Agent[Input, Output]", input: Input, **options: Unpack[TaskOptions]
+        self, agent: Agent[Input, Output], input: Input, **options: Unpack[TaskOptions]
     ) -> Result[Output]: ...
     @overload
     async def run[Output](
@@ -80,7 +77,7 @@ class Client:
     ) -> Result[Any]: ...
     async def run(
         self,
-        agent: "Agent[Any, Any] | str",
+        agent: Agent[Any, Any] | str,
         input: object,
         *,
         output: type[Any] | None = None,
@@ -96,7 +93,7 @@ class Client:
             raise
 
     async def submit(
-        self, agent: "Agent[Any, Any] | str", input: object, **options: Unpack[TaskOptions]
+        self, agent: Agent[Any, Any] | str, input: object, **options: Unpack[TaskOptions]
     ) -> str:
         """Return the run's id once the task is stored."""
         task_id = options.get("id")
@@ -122,7 +119,7 @@ class Client:
     async def result[Output](
         self,
         run_id: str,
-        output: "Agent[Any, Output] | type[Output]",
+        output: Agent[Any, Output] | type[Output],
         *,
         timeout: float | None = None,
     ) -> Result[Output]: ...
@@ -131,7 +128,7 @@ class Client:
     async def result(
         self,
         run_id: str,
-        output: "Agent[Any, Any] | type[Any] | None" = None,
+        output: Agent[Any, Any] | type[Any] | None = None,
         *,
         timeout: float | None = None,
     ) -> Result[Any]:
@@ -283,18 +280,15 @@ def _decode[Answer](answer: bytes, kind: type[Answer]) -> Answer:
         raise TailraceError(f"The gateway's answer is not what was expected: {error}") from error
 
 
-def _parser(output: "Agent[Any, Any] | type[Any] | None") -> Callable[[Any], Any]:
-    from tailrace.agent import Agent
-
+def _parser(output: Agent[Any, Any] | type[Any] | None) -> Callable[[Any], Any]:
     if output is None:
         return lambda value: value
-    return (
-        output.output.parse if isinstance(output, Agent) else partial(_parse, TypeAdapter(output))
-    )
+    shape = output.output if isinstance(output, Agent) else Shape(output, "The output")
 
+    def parse(value: object) -> Any:
+        try:
+            return shape.parse(value)
+        except Misfit as misfit:
+            raise InvalidOutput(f"The output does not fit the type asked for: {misfit}") from None
 
-def _parse(adapter: TypeAdapter[Any], value: object) -> Any:
-    try:
-        return adapter.validate_json(msgspec.json.encode(value))
-    except ValidationError as error:
-        raise InvalidOutput(f"The run's output does not fit the type asked for: {error}") from error
+    return parse

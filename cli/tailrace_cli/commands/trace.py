@@ -1,0 +1,187 @@
+"""A run's events as lines for people to read."""
+
+import json
+import sys
+from dataclasses import dataclass
+from datetime import datetime
+
+from rich.console import RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from tailrace_cli.commands.terminal import count, duration, one_line
+from tailrace_schemas import facts
+from tailrace_schemas.conversation import ToolCall, Usage
+from tailrace_schemas.events import Event
+from tailrace_schemas.facts import Fact
+from tailrace_schemas.spending import Charge
+
+_EXCERPT = 160
+_DOT = " · "
+
+_OUTCOME_STYLES = {"ok": "green", "unknown": "bold red", "retryable": "yellow"}
+_LEARNT = {
+    "reconcile": "learnt by reconcile",
+    "person": "said by a person",
+    "earlier_call": "done by an earlier call, not repeated",
+}
+_WAITS = {
+    "handover": "for another runner, as this one is shutting down",
+    "timer": "for a timer",
+    "stopped": "for the stop switch to be turned off",
+    "stalled": "for another runner, as this one went silent",
+    "incompatible": "for a runner whose agent fits this run",
+    "outcome_unknown": "for a person, as a write may or may not have happened",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class _Step:
+    label: str
+    style: str
+    lines: list[Text]
+
+
+class Trace:
+    """Takes a run's events in order, and remembers what later ones refer to."""
+
+    def __init__(self, *, full: bool = False) -> None:
+        self._limit = sys.maxsize if full else _EXCERPT
+        self._began: datetime | None = None
+        self._calls: tuple[ToolCall, ...] = ()
+        self._claimed = False
+        self.model_calls = 0
+        self.seconds = 0.0
+        self.activity = "waiting for a runner"
+        """What the run is doing after the latest event."""
+
+    def add(self, event: Event[Fact]) -> RenderableType | None:
+        self._began = self._began or event.time
+        self.seconds = max(self.seconds, (event.time - self._began).total_seconds())
+        self.activity = "running"
+        step = self._step(event)
+        if step is None:
+            return None
+        if redacted := getattr(event.data, "redacted", ()):
+            step.lines.append(one_line(f"redacted: {', '.join(redacted)}", "magenta"))
+        row = Table.grid(padding=(0, 2, 0, 0))
+        row.add_column(width=7, justify="right", style="dim")
+        row.add_column(width=8, style=step.style)
+        row.add_column(overflow="fold")
+        clock = f"{self.seconds:.2f}s" if self.seconds < 1000 else duration(self.seconds)
+        row.add_row(clock, step.label, Text("\n").join(step.lines))
+        return row
+
+    def _step(self, event: Event[Fact]) -> _Step | None:
+        match fact := event.data:
+            case facts.RunAccepted():
+                self.activity = "waiting for a runner"
+                about = _facts(
+                    event.agent,
+                    f"tenant {event.tenant}",
+                    event.user and f"user {event.user}",
+                    fact.origin and f"continues {fact.origin}",
+                )
+                return _Step("task", "bold", [about, self._excerpt(fact.input)])
+            case facts.RunClaimed():
+                return self._claim(event, fact)
+            case facts.RunStarted():
+                about = _facts(
+                    f"version {event.agentversion}",
+                    f"model {fact.model}",
+                    f"ceiling ${fact.ceiling_usd}",
+                )
+                return _Step("start", "bold", [about])
+            case facts.ModelRequested():
+                self.activity = f"waiting for {fact.held.item}"
+            case facts.ModelReplied():
+                return self._reply(fact)
+            case facts.ModelFailed():
+                what = "lost with its runner" if fact.lost else fact.error.code
+                about = _facts(
+                    fact.charge.item, what, _cost(fact.charge), _retry(event, fact.retry_at)
+                )
+                label = "retry" if fact.retry_at else "model"
+                return _Step(label, "yellow", [about, one_line(fact.error.message, "dim")])
+            case facts.OutputRejected():
+                about = Text("the answer did not fit the schema")
+                return _Step("repair", "yellow", [about, self._excerpt(fact.feedback)])
+            case facts.ToolStarted():
+                self.activity = f"running {fact.tool}"
+            case facts.ToolFinished():
+                return self._tool(event, fact)
+            case facts.ToolResolved():
+                verdict = "happened" if fact.happened else "did not happen"
+                return _Step(
+                    "resolved", "bold", [one_line(f"{fact.tool} {verdict}, says {fact.by}")]
+                )
+            case facts.RunReleased():
+                self._claimed = False
+                self.activity = f"waiting {_WAITS[fact.reason]}"
+                why = [one_line(fact.message, "dim")] if fact.message else []
+                return _Step("wait", "yellow", [Text(_WAITS[fact.reason]), *why])
+            case facts.RunMoved():
+                return _Step("moved", "bold", [one_line(f"to the current agent, by {fact.by}")])
+        return None
+
+    def _claim(self, event: Event[Fact], fact: facts.RunClaimed) -> _Step | None:
+        held_by_another, self._claimed = self._claimed, True
+        if held_by_another:
+            about = one_line(f"by runner {fact.runner}, as the last one went away")
+            return _Step("takeover", "yellow", [about])
+        if event.claim > 1:
+            return _Step("resumed", "bold", [one_line(f"by runner {fact.runner}")])
+        return None
+
+    def _reply(self, fact: facts.ModelReplied) -> _Step:
+        self._calls = fact.reply.calls
+        charge = fact.charge
+        self.model_calls += charge is not None
+        about = _facts(
+            charge.item if charge else "from the earlier run",
+            tokens(charge.usage) if charge and charge.usage else None,
+            duration(fact.latency_ms / 1000),
+            _cost(charge),
+            None if fact.reply.stop in ("end", "tool_calls") else fact.reply.stop,
+        )
+        said = [self._excerpt(fact.reply.text)] if fact.reply.text and self._calls else []
+        return _Step("model", "cyan", [about, *said])
+
+    def _tool(self, event: Event[Fact], fact: facts.ToolFinished) -> _Step:
+        arguments = self._calls[fact.call].arguments if fact.call < len(self._calls) else ""
+        head = Text.assemble(
+            one_line(fact.tool, "bold", limit=_EXCERPT),
+            " ",
+            one_line(arguments, limit=self._limit),
+            _DOT,
+            (fact.outcome, _OUTCOME_STYLES.get(fact.outcome, "red")),
+            _DOT,
+            _facts(
+                _LEARNT.get(fact.by) or duration(fact.latency_ms / 1000),
+                _cost(fact.charge),
+                _retry(event, fact.retry_at),
+            ),
+        )
+        said = [self._excerpt(text) for text in (fact.content, fact.detail) if text]
+        return _Step("tool", "blue", [head, *said])
+
+    def _excerpt(self, value: object) -> Text:
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        return one_line(text, "dim", limit=self._limit)
+
+
+def tokens(usage: Usage) -> str:
+    cached = f" ({usage.cache_read_tokens:,} cached)" if usage.cache_read_tokens else ""
+    return f"{count(usage.input_tokens, 'token')} in{cached}, {usage.output_tokens:,} out"
+
+
+def _facts(*parts: str | None) -> Text:
+    return one_line(_DOT.join(filter(None, parts)))
+
+
+def _cost(charge: Charge | None) -> str | None:
+    return f"${charge.usd}{' (estimated)' if charge.estimated else ''}" if charge else None
+
+
+def _retry(event: Event[Fact], at: datetime | None) -> str | None:
+    return f"again in {duration(max(0.0, (at - event.time).total_seconds()))}" if at else None

@@ -1,0 +1,144 @@
+"""Shows a run: its trace as it happens, then how it ended."""
+
+import asyncio
+import json
+from contextlib import aclosing, nullcontext
+
+from rich.console import Group, RenderableType
+from rich.padding import Padding
+from rich.text import Text
+
+from tailrace.client import Client
+from tailrace.errors import Unavailable
+from tailrace_cli.commands.shared import Common, print_json
+from tailrace_cli.commands.terminal import count, duration, err, one_line, out, plain
+from tailrace_cli.commands.trace import Trace, tokens
+from tailrace_schemas.api import RunPending
+from tailrace_schemas.errors import ErrorCode
+from tailrace_schemas.facts import RunReleased, RunResult, SideEffect
+
+STATUS_STYLES = {
+    "completed": "green",
+    "failed": "red",
+    "cancelled": "yellow",
+    "waiting": "yellow",
+    "outcome_unknown": "bold red",
+}
+
+_RESTART_SECONDS = 60
+_EFFECT_STYLES = {"done": "green", "undone": "yellow", "unknown": "bold red"}
+
+# What a person can do about a run that waits for one.
+_REMEDIES = {
+    "outcome_unknown": (
+        "Find out whether it happened, then say so:",
+        "runs resolve {run} happened --result JSON",
+        "runs resolve {run} not-happened",
+    ),
+    "incompatible": (
+        "Start a runner of its version, or else:",
+        "runs move {run}",
+        "runs fail {run}",
+    ),
+}
+_REATTACH = (
+    "The run goes on. To watch it, or to end it:",
+    "runs show {run} --follow",
+    "runs cancel {run}",
+)
+_OUT_OF_BUDGET = ("To carry on where it stopped:", "runs continue {run} --budget USD")
+
+
+async def follow(client: Client, common: Common, run_id: str, *, full: bool = False) -> None:
+    """Show the run to its end, and exit with 1 unless it completed."""
+    client.retry_for = _RESTART_SECONDS
+    trace = Trace(full=full)
+    live = out.is_terminal and not common.json
+    try:
+        with out.status(Text(trace.activity, "dim")) if live else nullcontext() as spinner:
+            async with aclosing(client.events(run_id)) as events:
+                async for event in events:
+                    if not common.json:
+                        _print(trace.add(event), run_id, first=event.ordinal == 1)
+                    if spinner:
+                        spinner.update(one_line(trace.activity, "dim"))
+                    if isinstance(event.data, RunReleased) and event.data.reason in _REMEDIES:
+                        _advise(common, run_id, _REMEDIES[event.data.reason])
+    except (asyncio.CancelledError, Unavailable):
+        _advise(common, run_id, _REATTACH)
+        raise
+    result = event.data
+    assert isinstance(result, RunResult)  # Nothing else ends a followed stream.
+    report(common, result, trace)
+    if result.status != "completed":
+        raise SystemExit(1)
+
+
+async def replay(client: Client, common: Common, run_id: str, *, full: bool) -> None:
+    """Show the run as far as it has come."""
+    if common.json:
+        print_json(await client.status(run_id))
+        return
+    trace = Trace(full=full)
+    async for event in client.events(run_id, follow=False):
+        _print(trace.add(event), run_id, first=event.ordinal == 1)
+        last = event.data
+    report(common, await client.status(run_id), trace)
+    if isinstance(last, RunReleased) and last.reason in _REMEDIES:
+        _advise(common, run_id, _REMEDIES[last.reason])
+
+
+def report(common: Common, state: RunResult | RunPending, trace: Trace | None = None) -> None:
+    if common.json:
+        print_json(state)
+        return
+    if trace:
+        out.print()
+    status = Text(state.status, f"bold {STATUS_STYLES.get(state.status, '')}")
+    if isinstance(state, RunPending):
+        out.print(status + one_line(f": {state.reason}" if state.reason else ""))
+        return
+    out.print(status + Text(f" in {duration(trace.seconds)}" if trace else ""))
+    if state.error:
+        _section("Error", one_line(f"{state.error.code}: {state.error.message}"))
+    else:
+        out.print(Text("Output", "bold"))
+        out.print(plain(_pretty(state.output)), soft_wrap=True)  # Unwrapped, to be copied.
+    if state.effects:
+        _section("Effects", Group(*map(_effect, state.effects)))
+    calls = f" · {count(trace.model_calls, 'model call')}" if trace else ""
+    _section("Cost", Text(f"${state.cost_usd}{calls} · {tokens(state.usage)}"))
+    if state.error and state.error.code is ErrorCode.BUDGET_EXCEEDED:
+        _advise(common, state.run_id, _OUT_OF_BUDGET)
+
+
+def _print(step: RenderableType | None, run_id: str, *, first: bool) -> None:
+    if first:
+        out.print(Text(run_id, "bold"))
+    if step:
+        out.print(step)
+
+
+def _section(title: str, body: RenderableType) -> None:
+    out.print(Text(title, "bold"))
+    out.print(Padding(body, (0, 0, 0, 2), expand=False))
+
+
+def _pretty(output: object) -> str:
+    return output if isinstance(output, str) else json.dumps(output, indent=2, ensure_ascii=False)
+
+
+def _effect(effect: SideEffect) -> Text:
+    return Text.assemble(
+        one_line(effect.tool),
+        one_line(f" {effect.key}" if effect.key else ""),
+        ": ",
+        (effect.status, _EFFECT_STYLES[effect.status]),
+        " by an earlier call, not repeated" if effect.reused else "",
+    )
+
+
+def _advise(common: Common, run_id: str, advice: tuple[str, ...]) -> None:
+    lead, *commands = advice
+    lines = (f"  {common.command(words.format(run=run_id))}" for words in commands)
+    (err if common.json else out).print("\n".join(["", lead, *lines]), soft_wrap=True)
