@@ -15,6 +15,10 @@ class Submitted(Struct, frozen=True):
     run_id: str
 
 
+class SubmittedBatch(Struct, frozen=True):
+    run_ids: list[str]
+
+
 class RunPending(Struct, frozen=True, omit_defaults=True):
     """A run that has no result yet."""
 

@@ -65,7 +65,7 @@ async def acceptance(
         context=context,
         session=task.session,
         project=task.project,
-        budget_usd=task.budget and task.budget.usd,
+        budget_usd=task.budget.usd if task.budget else None,
         deadline=deadline_after(now, task.timeout, agent.timeout),
         redacted=tuple(dict.fromkeys(in_input + in_context)),
     )

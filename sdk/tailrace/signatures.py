@@ -76,7 +76,7 @@ class UserFunction:
         for position, parameter in enumerate(self.parameters):
             described = descriptions.get(parameter.name)
             notes = [Field(description=described)] if described else []
-            hint = Annotated[self._hint(parameter), *notes, Field(alias=parameter.name)]  # type: ignore[valid-type,misc]
+            hint = Annotated[self._hint(parameter), *notes, Field(alias=parameter.name)]  # type: ignore[valid-type]
             default = ... if parameter.default is parameter.empty else parameter.default
             fields[f"argument_{position}"] = (hint, default)
         try:
@@ -116,6 +116,7 @@ def _in_thread(work: Callable[[], Any], name: str) -> asyncio.Future[tuple[Any, 
     done: asyncio.Future[tuple[Any, Any]] = loop.create_future()
 
     def run() -> None:
+        outcome: tuple[Any, BaseException | None]
         try:
             outcome = work(), None
         except BaseException as error:

@@ -7,6 +7,8 @@ from tailrace_schemas.spending import Charge, Grant, Hold
 
 CHECK = Method("guardrail", "check", Check, Verdict)
 RESERVE = Method("ledger", "reserve", Hold, Grant)
+SETTLED = Method("ledger", "settled", int, dict[int, int])
+"""How far the ledger has settled each journal partition. The question is ignored."""
 
 
 class RemoteGuardrail:

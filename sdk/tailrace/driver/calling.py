@@ -184,7 +184,8 @@ class Call(Attempt):
         session = self.session
         began = session.now()
         limit = asyncio.timeout((context.deadline - began).total_seconds())
-        value, error = None, None
+        value: object = None
+        error: BaseException | None = None
         try:
             async with limit:
                 value = await self._invoke(context)
@@ -196,7 +197,7 @@ class Call(Attempt):
             error = raised
         self.latency_ms = milliseconds(began, session.now())
         if error is None:
-            self._charge(held, context.reported_cost or (held and held.usd))
+            self._charge(held, context.reported_cost or (held.usd if held else None))
             await self.succeeded(value, context)
         elif isinstance(error, ToolFailed | ToolRetry):
             self._charge(held, context.reported_cost or "0")

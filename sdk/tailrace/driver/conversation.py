@@ -33,7 +33,7 @@ async def set_up(session: Session) -> None:
     parts = [await _instructions(session)]
     if agent.output.schema is not None:
         parts.append(phrases.answer_format(msgspec.json.encode(agent.output.schema).decode()))
-    ceilings = filter(None, [task.budget_usd, agent.budget and agent.budget.usd])
+    ceilings = filter(None, [task.budget_usd, agent.budget.usd if agent.budget else None])
     session.memo = {}
     session.recorder.record(
         facts.RunStarted(
@@ -117,7 +117,8 @@ def _failed(session: Session, held: Held, failure: CallFailed) -> facts.ModelFai
 
 async def _record_reply(session: Session, held: Held, completion: Completion, latency: int) -> None:
     """The text is guarded before it is journaled, since the journal is streamed to clients."""
-    reply, found = completion.reply, ()
+    reply = completion.reply
+    found: tuple[str, ...] = ()
     charge = at_worst(held)
     if completion.usage is not None:
         charge = Charge(held.id, to_usd(completion.cost), held.kind, held.item, completion.usage)

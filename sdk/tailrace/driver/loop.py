@@ -71,7 +71,7 @@ def _release_incompatible(recorder: Recorder, problem: str) -> None:
 
 async def _advance_to_deadline(session: Session) -> Exception | None:
     recorder, deadline = session.recorder, session.state.accepted.deadline
-    limit = asyncio.timeout(deadline and (deadline - session.now()).total_seconds())
+    limit = asyncio.timeout((deadline - session.now()).total_seconds() if deadline else None)
     try:
         async with limit:
             await _advance(session)

@@ -38,7 +38,7 @@ def loose_ends(state: RunState, now: datetime) -> list[Fact]:
                     trusted=True,
                     retry_at=now if intent.effect in ("read", "idempotent") else None,
                     lost=True,
-                    charge=intent.held and at_worst(intent.held),
+                    charge=at_worst(intent.held) if intent.held else None,
                 )
             )
     return ends

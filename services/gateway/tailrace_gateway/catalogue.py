@@ -1,0 +1,95 @@
+"""The agents that each tenant may use, as their pools registered them."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import jsonschema_rs
+
+from tailrace.bus import Bus
+from tailrace.bus.control import agents_of
+from tailrace.errors import InvalidInput, NotFound
+from tailrace_schemas.catalogue import AgentSpec
+from tailrace_schemas.errors import ErrorCode
+
+# Pydantic names these formats but takes more than their RFCs do (a time without a zone, say).
+# The runner's own validation judges them.
+_LEFT_TO_THE_RUNNER = dict.fromkeys(
+    ["date-time", "time", "duration", "uri", "email", "regex"], lambda _: True
+)
+
+
+@dataclass
+class Registered:
+    pool: str
+    spec: AgentSpec
+
+    @cached_property
+    def _validator(self) -> jsonschema_rs.Validator:
+        return jsonschema_rs.Draft202012Validator(
+            {"type": "string"} if self.spec.input_schema is None else self.spec.input_schema,
+            formats=_LEFT_TO_THE_RUNNER,
+            validate_formats=True,
+            mask="the value",  # It has not passed the guardrail yet.
+        )
+
+    def require_fit(self, value: Any) -> None:
+        if self._validator.is_valid(value):
+            return
+        problems = (
+            f"{'.'.join(map(str, ['input', *error.instance_path]))[:200]}: {error.message[:300]}"
+            for error in islice(self._validator.iter_errors(value), 8)
+        )
+        raise InvalidInput(f"The input does not fit agent {self.spec.name}: {'; '.join(problems)}")
+
+
+class Catalogue:
+    def __init__(self, bus: Bus) -> None:
+        self._pools = bus.settings.all_pools
+        self._mirrors = {pool: agents_of(bus, pool) for pool in self._pools}
+        self._known: dict[str, tuple[int, dict[str, Registered]]] = {}
+
+    @asynccontextmanager
+    async def mirroring(self) -> AsyncIterator["Catalogue"]:
+        async with AsyncExitStack() as stack:
+            for mirror in self._mirrors.values():
+                await stack.enter_async_context(mirror.mirroring())
+            yield self
+
+    def usable_by(self, tenant: str) -> list[AgentSpec]:
+        return [spec for pool in self._pools_of(tenant) for spec in self._mirrors[pool].items]
+
+    def has(self, agent: str) -> bool:
+        return any(spec.name == agent for pool in self._mirrors.values() for spec in pool.items)
+
+    async def find(self, tenant: str, agent: str) -> Registered:
+        if found := self._look_up(tenant, agent):
+            return found
+        for pool in self._pools_of(tenant):  # It may have been registered a moment ago.
+            await self._mirrors[pool].refresh()
+        if found := self._look_up(tenant, agent):
+            return found
+        known = ", ".join(spec.name for spec in self.usable_by(tenant))
+        hint = (
+            f"The agents are: {known}." if known else "Start a runner, or run `tailrace register`."
+        )
+        raise NotFound(f"There is no agent named {agent!r}. {hint}", code=ErrorCode.UNKNOWN_AGENT)
+
+    def _look_up(self, tenant: str, agent: str) -> Registered | None:
+        for pool in self._pools_of(tenant):
+            mirror = self._mirrors[pool]
+            revision, agents = self._known.get(pool, (0, {}))
+            if revision != mirror.revision:
+                agents = {spec.name: Registered(pool, spec) for spec in mirror.items}
+                self._known[pool] = mirror.revision, agents
+            if agent in agents:
+                return agents[agent]
+        return None
+
+    def _pools_of(self, tenant: str) -> Iterator[str]:
+        for name, pool in self._pools.items():
+            if pool.tenants is None or tenant in pool.tenants:
+                yield name

@@ -1,0 +1,181 @@
+"""The run index in Postgres: what each event changes in it, and what is due."""
+
+from collections.abc import Collection, Mapping, Sequence
+from datetime import datetime
+from typing import Literal
+
+import msgspec
+from msgspec import Raw
+
+from tailrace.engine.endings import status_after
+from tailrace.postgres import Connection, Pool
+from tailrace_schemas import events, facts
+from tailrace_schemas.api import Switch
+from tailrace_schemas.events import Event
+from tailrace_schemas.money import to_nanos
+
+type Stage = Literal["ready", "admitted", "timer", "parked", "undelivered", "done"]
+"""ready: awaits its tenant's share. admitted: in the work queue or with a runner. timer: ready
+at due_at. parked: needs a person. undelivered: ended, its result not yet stored for consumers."""
+
+type Lane = tuple[str, str]
+"""A tenant and a pool."""
+
+INDEXED_TYPES = frozenset(
+    {
+        events.RUN_ACCEPTED,
+        events.RUN_CLAIMED,
+        events.RUN_RELEASED,
+        events.RUN_MOVED,
+        events.TOOL_RESOLVED,
+        *events.RESULT_TYPES.values(),
+    }
+)
+
+
+class Change(msgspec.Struct, omit_defaults=True):
+    """A row of `runs`, in which None leaves a column as it is."""
+
+    id: str
+    tenant: str
+    pool: str | None = None
+    agent: str | None = None
+    agent_version: str | None = None
+    user_id: str | None = None
+    task_id: str | None = None
+    accepted_at: datetime | None = None
+    deadline: datetime | None = None
+    status: facts.Status | None = None
+    stage: Stage | None = None
+    wake_ordinal: int | None = None
+    due_at: datetime | None = None
+    step_seconds: float | None = None
+    finished_at: datetime | None = None
+    cost: int | None = None
+    error_code: str | None = None
+    last_position: int | None = None
+    has_payloads: bool | None = None
+
+    def apply(self, event: Event[Raw], position: int, now: datetime) -> None:
+        fact = events.fact_of(event)
+        self.status = status_after(fact)
+        self.agent_version = event.agentversion
+        self.stage, self.wake_ordinal = "ready", event.ordinal
+        match fact:
+            case facts.RunAccepted():
+                self.pool, self.agent, self.user_id = fact.pool, event.agent, event.user
+                self.task_id, self.accepted_at = fact.task_id, event.time
+                self.deadline = fact.deadline
+            case facts.RunClaimed():
+                self.stage, self.wake_ordinal = "admitted", None
+                self.step_seconds = fact.step_seconds
+            case facts.RunReleased(until=None):
+                self.stage = "parked"
+            case facts.RunReleased(until=until) if until is not None and until > now:
+                self.stage, self.due_at = "timer", until
+            case facts.RunResult():
+                self.stage, self.finished_at, self.last_position = "done", event.time, position
+                self.cost = to_nanos(fact.cost_usd)
+                self.error_code = fact.error.code if fact.error else None
+
+
+_MERGED = ", ".join(
+    f"{column} = coalesce(excluded.{column}, runs.{column})"
+    for column in Change.__struct_fields__[2:]
+)
+_SAVE = f"""
+WITH moved AS (
+    INSERT INTO cursors SELECT * FROM unnest($2::int[], $3::bigint[])
+    ON CONFLICT (partition) DO UPDATE SET position = excluded.position
+), saved AS (
+    INSERT INTO runs SELECT * FROM json_populate_recordset(NULL::runs, $1)
+    ON CONFLICT (id) DO UPDATE SET {_MERGED}
+    RETURNING id, tenant, pool, stage, status, step_seconds
+)
+SELECT * FROM saved WHERE stage IN ('ready', 'admitted')
+"""
+
+_OLDEST_READY = """
+SELECT run.* FROM unnest($1::text[], $2::text[], $3::int[]) AS lane (tenant, pool, room),
+LATERAL (
+    SELECT id, tenant, pool, wake_ordinal FROM runs
+    WHERE stage = 'ready' AND tenant = lane.tenant AND pool = lane.pool AND NOT EXISTS (
+        SELECT FROM unnest($4::text[], $5::text[]) AS switch (tenant, agent)
+        WHERE coalesce(switch.tenant = runs.tenant, true)
+            AND coalesce(switch.agent = runs.agent, true)
+    )
+    ORDER BY accepted_at LIMIT lane.room
+) AS run
+"""
+
+_DUE = """
+WITH fired AS (
+    UPDATE runs SET stage = 'ready' WHERE stage = 'timer' AND due_at <= $1 RETURNING tenant, pool
+)
+SELECT DISTINCT 'timer' AS why, '' AS id, tenant, pool FROM fired
+UNION ALL (
+    SELECT 'deadline', id, tenant, pool FROM runs
+    WHERE deadline <= $1 AND stage IN ('ready', 'admitted', 'timer', 'parked')
+    ORDER BY deadline LIMIT 500
+) UNION ALL (
+    SELECT 'undelivered', id, tenant, pool FROM runs WHERE stage = 'undelivered'
+    ORDER BY random() LIMIT 200
+)
+"""
+
+
+class Open(msgspec.Struct):
+    """A run that is ready or admitted."""
+
+    id: str
+    tenant: str
+    pool: str
+    stage: Stage
+    status: facts.Status
+    step_seconds: float | None
+
+
+async def save(
+    db: Connection, changes: Collection[Change], cursors: Mapping[int, int]
+) -> list[Open]:
+    """Write the changes and the cursors in one transaction; return the runs that are left open."""
+    rows = msgspec.json.encode(list(changes)).decode()
+    return [
+        Open(*row) for row in await db.fetch(_SAVE, rows, list(cursors), list(cursors.values()))
+    ]
+
+
+async def admitted(db: Connection) -> list[Open]:
+    query = (
+        "SELECT id, tenant, pool, stage, status, step_seconds FROM runs WHERE stage = 'admitted'"
+    )
+    return [Open(*row) for row in await db.fetch(query)]
+
+
+async def lanes_with_backlog(db: Connection) -> set[Lane]:
+    rows = await db.fetch("SELECT DISTINCT tenant, pool FROM runs WHERE stage = 'ready'")
+    return {(row["tenant"], row["pool"]) for row in rows}
+
+
+async def oldest_ready(
+    db: Connection, room: Mapping[Lane, int], switches: Sequence[Switch]
+) -> list[Change]:
+    rows = await db.fetch(
+        _OLDEST_READY,
+        [tenant for tenant, _ in room],
+        [pool for _, pool in room],
+        list(room.values()),
+        [switch.tenant for switch in switches],
+        [switch.agent for switch in switches],
+    )
+    return [Change(**row) for row in rows]
+
+
+async def due(db: Connection, now: datetime) -> list[tuple[str, str, Lane]]:
+    """Fire the timers, and list them, the passed deadlines and the results still to deliver."""
+    return [(why, run, (tenant, pool)) for why, run, tenant, pool in await db.fetch(_DUE, now)]
+
+
+async def count_queued(pool: Pool, tenant: str) -> int:
+    query = "SELECT count(*) FROM runs WHERE stage = 'ready' AND tenant = $1"
+    return int(await pool.fetchval(query, tenant, timeout=2))

@@ -1,0 +1,107 @@
+"""Accepting a task, whichever door it came by. Acceptance is the first append of its journal."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+from msgspec import structs
+
+from tailrace.bus.journal import JetStreamJournal
+from tailrace.door import acceptance, screen
+from tailrace.engine.state import RunState
+from tailrace.errors import Conflict, GuardBlocked, TailraceError, Unavailable
+from tailrace.ports import Fenced, Guardrail
+from tailrace.recorder import SYSTEM_CLOCK, Recorder
+from tailrace_gateway.capacity import Capacity
+from tailrace_gateway.catalogue import Catalogue
+from tailrace_schemas import names
+from tailrace_schemas.cloudevent import Incoming, Salvaged, task_in
+from tailrace_schemas.errors import ErrorInfo
+from tailrace_schemas.facts import RunAccepted
+from tailrace_schemas.task import Task
+from tailrace_schemas.trace import traceparent_for
+
+_PATIENCE_SECONDS = 10
+
+
+@asynccontextmanager
+async def impatiently() -> AsyncIterator[None]:
+    """A runner waits out an outage; the gateway has a caller to tell."""
+    try:
+        async with asyncio.timeout(_PATIENCE_SECONDS):
+            yield
+    except TimeoutError:
+        raise Unavailable("The journal is not taking writes. Sending this again is safe.") from None
+
+
+class Intake:
+    def __init__(
+        self,
+        journal: JetStreamJournal,
+        catalogue: Catalogue,
+        guardrail: Guardrail,
+        capacity: Capacity,
+    ) -> None:
+        self._journal = journal
+        self._catalogue = catalogue
+        self._guardrail = guardrail
+        self._capacity = capacity
+
+    async def accept(self, tenant: str, event: Incoming, size: int) -> str:
+        """The id of the task's run, once that is durable. A repeated task gets its first run."""
+        task = task_in(event)
+        run = names.run_id(tenant, event.source, event.id)
+        try:
+            await self._begin(tenant, run, event, task, size)
+        except TailraceError as refusal:
+            # What was accepted once stays accepted, even if it would be refused today.
+            first = await self._journal.last(tenant, run)
+            if first is None:
+                raise Unavailable(refusal.message) if isinstance(refusal, Fenced) else refusal  # noqa: B904
+            if first.events[0].user != (task.user or ""):
+                raise Conflict(
+                    f"Another user's task has the source {event.source!r} and the id {event.id!r}. "
+                    "Give each task an id of its own."
+                ) from None
+        return run
+
+    async def _begin(self, tenant: str, run: str, event: Incoming, task: Task, size: int) -> None:
+        agent = await self._catalogue.find(tenant, task.agent)
+        agent.require_fit(task.input)
+        await self._capacity.make_room(tenant, run, size)
+        accepted = await acceptance(
+            self._guardrail,
+            tenant,
+            task,
+            agent.spec,
+            task_id=event.id,
+            task_source=event.source,
+            pool=agent.pool,
+            now=SYSTEM_CLOCK.now(),
+        )
+        traceparent = traceparent_for(run, event.traceparent)
+        state = RunState(tenant, task.user or "", run, task.agent, traceparent, agent.spec.version)
+        recorder = Recorder(self._journal, state)
+        recorder.record(structs.replace(accepted, principal=f"tenant:{tenant}"))
+        async with impatiently():
+            await recorder.commit()
+
+    async def refuse(self, tenant: str, delivery: str, task: Salvaged, error: ErrorInfo) -> None:
+        """Give a sender who gets no reply a failed run. Its id leaves the task's own id free."""
+        run = names.run_id("refused", tenant, delivery, "")
+        await self._capacity.make_room(tenant, run, 0)
+        context = None
+        with suppress(GuardBlocked):
+            context, _ = await screen(self._guardrail, tenant, task.agent, "context", task.context)
+        message, _ = await screen(self._guardrail, tenant, task.agent, "tool_result", error.message)
+        state = RunState(tenant, task.user, run, task.agent, traceparent_for(run, task.traceparent))
+        recorder = Recorder(self._journal, state)
+        recorder.record(
+            RunAccepted(
+                task_id=task.task_id, task_source=task.source, pool="", input=None, context=context
+            )
+        )
+        recorder.end(error=ErrorInfo(error.code, message))
+        with suppress(Fenced):  # Refused on an earlier delivery.
+            async with impatiently():
+                await recorder.commit()

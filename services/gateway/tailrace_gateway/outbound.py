@@ -1,0 +1,53 @@
+"""What the journal's events become on the bus: wakes, progress and results."""
+
+import msgspec
+from msgspec import Raw, structs
+
+from tailrace.bus import Bus
+from tailrace.bus.connection import INLINE_BYTES
+from tailrace.bus.work import Wake
+from tailrace.errors import Unavailable
+from tailrace_schemas import subjects
+from tailrace_schemas.events import CONTENT_TYPE, Event
+
+_STRUCTURED = {"Content-Type": CONTENT_TYPE}
+_encode = msgspec.json.Encoder().encode
+
+
+class Outbound:
+    def __init__(self, bus: Bus) -> None:
+        self._bus = bus
+
+    async def wake(self, pool: str, wake: Wake) -> bool:
+        """False if it may not have been stored. A second wake for the same event is harmless."""
+        try:
+            await self._bus.store(subjects.work(pool), _encode(wake))
+        except Unavailable:
+            return False
+        return True
+
+    async def progress(self, event: Event[Raw], encoded: Raw) -> None:
+        subject = subjects.progress(event.tenant, event.run)
+        await self._bus.publish(subject, _within_limit(event, encoded), _STRUCTURED)
+
+    async def halted(self, event: Event[Raw]) -> None:
+        await self._bus.publish(subjects.halted(event.tenant, event.run))
+
+    async def result(self, event: Event[Raw], encoded: Raw) -> bool:
+        subject = subjects.outbox_result(event.tenant, event.agent)
+        # With the time, since a task that is sent again after its run was removed is a new run.
+        headers = {**_STRUCTURED, "Nats-Msg-Id": f"{event.id}@{event.time.timestamp()}"}
+        try:
+            await self._bus.store(subject, _within_limit(event, encoded), headers)
+        except Unavailable:
+            return False
+        return True
+
+
+def _within_limit(event: Event[Raw], encoded: Raw) -> bytes:
+    """An event that is too large for a message says where its data is instead."""
+    if len(encoded) <= INLINE_BYTES:
+        return bytes(encoded)
+    envelope = structs.asdict(event)
+    del envelope["data"]
+    return _encode(envelope | {"dataref": f"/v1/runs/{event.run}/events"})

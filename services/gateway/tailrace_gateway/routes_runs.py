@@ -1,0 +1,142 @@
+"""HTTP: tasks and runs."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import aclosing, suppress
+from typing import Annotated
+
+from msgspec import Meta, Struct
+from starlette.responses import Response, StreamingResponse
+
+from tailrace.errors import RequestError, TailraceError, Unavailable
+from tailrace.postgres import reachable
+from tailrace_gateway.listing import RunFilter, list_runs
+from tailrace_gateway.routing import Call, Route
+from tailrace_gateway.watching import RunView
+from tailrace_schemas.api import (
+    Continuation,
+    Resolution,
+    RunList,
+    RunPending,
+    Submitted,
+    SubmittedBatch,
+)
+from tailrace_schemas.cloudevent import from_http
+from tailrace_schemas.errors import Invalid
+from tailrace_schemas.facts import RunResult
+
+MAX_WAIT_SECONDS = 60
+
+
+class Waiting(Struct):
+    wait: Annotated[float, Meta(ge=0, description="Seconds to wait; 60 at most are used.")] = 0
+
+
+class Following(Struct):
+    follow: Annotated[bool, Meta(description="False ends the stream at the latest event.")] = True
+
+
+async def submit(call: Call) -> Submitted | SubmittedBatch:
+    """Submit a task, as a CloudEvent in structured, binary or batch mode.
+
+    The same source and id is the same run. If a task in a batch is refused the others may have
+    been accepted, and the whole batch can safely be sent again.
+    """
+    body = await call.raw_body()
+    events = from_http(call.request.headers, body)
+    accept, tenant = call.gateway.intake.accept, call.tenant
+    if not isinstance(events, list):
+        return Submitted(await accept(tenant, events, len(body)))
+    outcomes = await asyncio.gather(
+        *(accept(tenant, event, len(body) // len(events)) for event in events),
+        return_exceptions=True,
+    )
+    for place, outcome in enumerate(outcomes, 1):
+        if isinstance(outcome, TailraceError | Invalid) and not isinstance(outcome, Unavailable):
+            message = f"Task {place} of the batch: {outcome.info.message}"
+            raise RequestError(message, code=outcome.info.code)
+        if isinstance(outcome, BaseException):
+            raise outcome
+    return SubmittedBatch([str(run) for run in outcomes])
+
+
+async def runs(call: Call) -> RunList:
+    """List runs, newest first."""
+    with reachable():
+        return await list_runs(call.gateway.pool, call.tenant, call.query)
+
+
+async def run(call: Call) -> RunView:
+    """A run's result, or its status if it has none yet."""
+    wait = min(call.query.wait, MAX_WAIT_SECONDS)
+    return await call.gateway.watcher.view(call.tenant, call.path("id"), wait)
+
+
+async def events(call: Call) -> Response:
+    """A run's events as server-sent events, from the start or from `Last-Event-ID`.
+
+    The stream ends after the result; a reader that already has the result gets 204.
+    """
+    watcher, tenant, run = call.gateway.watcher, call.tenant, call.path("id")
+    last = await watcher.last_event(tenant, run)
+    given = call.request.headers.get("last-event-id", "").strip() or "0"
+    if not (given.isascii() and given.isdigit() and len(given) < 10 and int(given) <= last.ordinal):
+        raise RequestError(
+            f"Last-Event-ID is not the id of one of the run's events: {given[:40]!r}"
+        )
+    if int(given) == last.ordinal and isinstance(last.data, RunResult):
+        return Response(status_code=204)
+
+    async def frames() -> AsyncIterator[bytes]:
+        # In an outage the stream just ends, and the reader resumes it.
+        with suppress(Unavailable):
+            async with aclosing(watcher.events(tenant, run, int(given), call.query.follow)) as seen:
+                async for event in seen:
+                    yield b": waiting\n\n" if event is None else b"id: %d\ndata: %b\n\n" % event
+
+    headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+    return StreamingResponse(frames(), headers=headers, media_type="text/event-stream")
+
+
+async def cancel(call: Call) -> RunView:
+    """End a run now, and return its result. A write in flight is listed as unknown."""
+    return await call.gateway.control.cancel(call.tenant, call.path("id"), call.caller.name)
+
+
+async def fail(call: Call) -> RunView:
+    """End a run as failed."""
+    return await call.gateway.control.fail(call.tenant, call.path("id"), call.caller.name)
+
+
+async def move(call: Call) -> RunView:
+    """Let a waiting run go on with the agent as it is now defined."""
+    return await call.gateway.control.move(call.tenant, call.path("id"), call.caller.name)
+
+
+async def resolve(call: Call) -> RunView:
+    """Say whether a write with an unknown outcome happened, or fail the run."""
+    control = call.gateway.control
+    return await control.resolve(call.tenant, call.path("id"), call.body, call.caller.name)
+
+
+async def continue_run(call: Call) -> Submitted:
+    """Carry on a failed or cancelled run as a new one, which repeats none of its effects."""
+    control = call.gateway.control
+    return Submitted(
+        await control.continue_run(call.tenant, call.path("id"), call.body, call.caller.name)
+    )
+
+
+_VIEW = RunResult, RunPending
+
+ROUTES = [
+    Route("POST", "/v1/tasks", submit, (Submitted, SubmittedBatch), 202),
+    Route("GET", "/v1/runs", runs, RunList, query=RunFilter),
+    Route("GET", "/v1/runs/{id}", run, _VIEW, query=Waiting),
+    Route("GET", "/v1/runs/{id}/events", events, query=Following),
+    Route("POST", "/v1/runs/{id}/cancel", cancel, RunResult),
+    Route("POST", "/v1/runs/{id}/fail", fail, RunResult),
+    Route("POST", "/v1/runs/{id}/move", move, RunPending),
+    Route("POST", "/v1/runs/{id}/resolve", resolve, _VIEW, body=Resolution),
+    Route("POST", "/v1/runs/{id}/continue", continue_run, Submitted, 202, body=Continuation),
+]

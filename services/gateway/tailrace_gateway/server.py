@@ -1,0 +1,41 @@
+"""The gateway as a service."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from itertools import batched
+
+from tailrace.bus import Bus
+from tailrace.bus.work import declare_pool
+from tailrace.config import Settings
+from tailrace.postgres import Connection, lead, open_schema
+from tailrace.tasks import background
+from tailrace_gateway.coordinator import Coordinator
+from tailrace_gateway.gateway import Gateway
+from tailrace_gateway.nats_door import NatsDoor
+from tailrace_gateway.tenants import declare_tenant
+from tailrace_gateway.web import application, serving
+
+_SCHEMA = "gateway"
+
+
+@asynccontextmanager
+async def running(settings: Settings, bus: Bus) -> AsyncIterator[None]:
+    for pool in settings.all_pools:
+        await declare_pool(bus, pool)
+    for tenants in batched(settings.tenants, 16):
+        await asyncio.gather(*(declare_tenant(bus, tenant) for tenant in tenants))
+    async with AsyncExitStack() as stack:
+        enter = stack.enter_async_context
+        gateway = Gateway(bus, await enter(open_schema(settings, _SCHEMA, "tailrace_gateway")))
+        stack.push_async_callback(gateway.spawned.finish)
+
+        async def coordinate(db: Connection) -> None:
+            await Coordinator(bus, db, gateway.control, gateway.switches).lead()
+
+        await enter(gateway.catalogue.mirroring())
+        await enter(gateway.switches.mirroring())
+        await enter(background(lead(settings, _SCHEMA, coordinate)))
+        await enter(NatsDoor(bus, gateway.intake).open())
+        await enter(serving(application(gateway), settings.gateway))
+        yield

@@ -1,0 +1,107 @@
+"""Each tenant's own streams: tasks in, results out, and its products' durable consumers."""
+
+from typing import Any
+
+from tailrace.bus import Bus
+from tailrace.bus.connection import Refused
+from tailrace.bus.streams import SECOND, declare_consumer, declare_stream
+from tailrace.errors import Conflict, NotFound, RequestError
+from tailrace.tasks import until_available
+from tailrace_schemas import names, subjects
+from tailrace_schemas.api import Consumer, NewConsumer
+
+MAX_CONSUMERS = 100
+_TASKS_IN_HAND = 128
+_RESULT_DEDUP_SECONDS = 600
+_NO_CONSUMER = 10014
+
+
+async def declare_tenant(bus: Bus, tenant: str) -> None:
+    storage = bus.settings.storage
+    retention = int(storage.retention_days * 86_400 * SECOND)
+    await declare_stream(
+        bus,
+        subjects.intake_stream(tenant),
+        [subjects.intake(tenant)],
+        retention="workqueue",
+        max_bytes=storage.intake_bytes,
+    )
+    await until_available(
+        lambda: declare_consumer(
+            bus,
+            subjects.intake_stream(tenant),
+            subjects.INTAKE_CONSUMER,
+            deliver_subject=subjects.intake_delivery(tenant),
+            deliver_group=subjects.INTAKE_CONSUMER,
+            ack_wait=5 * SECOND,
+            max_ack_pending=_TASKS_IN_HAND,  # So that one tenant's flood leaves room for others.
+        )
+    )
+    await declare_stream(
+        bus,
+        subjects.results_stream(tenant),
+        [subjects.outbox(tenant, ">")],
+        max_bytes=storage.results_bytes,
+        max_age=max(retention, _RESULT_DEDUP_SECONDS * SECOND),
+        duplicate_window=_RESULT_DEDUP_SECONDS * SECOND,
+        # Subscribers get what the stream stored, so a repeated publish reaches them only once.
+        republish={"src": subjects.outbox(tenant, ">"), "dest": subjects.live(tenant, ">")},
+    )
+
+
+class Consumers:
+    def __init__(self, bus: Bus) -> None:
+        self._bus = bus
+
+    async def add(self, tenant: str, name: str, wanted: NewConsumer) -> Consumer:
+        for given in filter(None, [name, wanted.agent]):
+            if not names.CONSUMER.fullmatch(given):
+                raise RequestError(f"{given[:80]!r} is not 1 to 64 letters, digits, - or _.")
+        subject = subjects.outbox_result(tenant, wanted.agent or "*")
+        if wanted.topic == "alerts":
+            subject = subjects.outbox_alerts(tenant)
+        existing = {info["name"]: info for info in await self._infos(tenant)}
+        if name in existing:
+            if existing[name]["config"]["filter_subject"] != subject:
+                raise Conflict(f"The consumer {name} exists with another topic or agent.")
+            return _described(existing[name])
+        if len(existing) >= MAX_CONSUMERS:
+            raise Conflict(f"A tenant has at most {MAX_CONSUMERS} consumers; remove one first.")
+        stream = subjects.results_stream(tenant)
+        return _described(await declare_consumer(self._bus, stream, name, filter_subject=subject))
+
+    async def all(self, tenant: str) -> list[Consumer]:
+        return [_described(info) for info in await self._infos(tenant)]
+
+    async def remove(self, tenant: str, name: str) -> None:
+        try:
+            if names.CONSUMER.fullmatch(name):
+                await self._bus.api(f"CONSUMER.DELETE.{subjects.results_stream(tenant)}.{name}")
+                return
+        except Refused as error:
+            if error.err_code != _NO_CONSUMER:
+                raise
+        raise NotFound(f"There is no consumer named {name[:80]!r}.")
+
+    async def drop_consumed(self, tenant: str, last: int) -> None:
+        """Make room by removing the results, up to `last`, that every consumer has acknowledged."""
+        floors = [
+            info["ack_floor"]["stream_seq"]
+            for info in await self._infos(tenant)
+            if info["num_pending"] or info["num_ack_pending"]
+        ]
+        if through := min([last, *floors]):
+            stream = subjects.results_stream(tenant)
+            await self._bus.api(f"STREAM.PURGE.{stream}", {"seq": through + 1})
+
+    async def _infos(self, tenant: str) -> list[dict[str, Any]]:
+        listing = await self._bus.api(f"CONSUMER.LIST.{subjects.results_stream(tenant)}")
+        if listing.get("missing"):
+            raise Refused(0, "some consumers did not answer")
+        return listing["consumers"] or []
+
+
+def _described(info: dict[str, Any]) -> Consumer:
+    return Consumer(
+        info["stream_name"], info["name"], info["num_pending"] + info["num_ack_pending"]
+    )
