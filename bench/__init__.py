@@ -1,0 +1,1 @@
+"""Benchmarks. `make bench` runs the reference workload beside the peers."""

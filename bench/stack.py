@@ -1,0 +1,63 @@
+"""A real `tailrace dev` in a scratch folder, with the reference agent and a budget."""
+
+import json
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from tailrace_cli.dev.command import DEV_READY
+from tailrace_cli.dev.process import Process
+
+ROOT = Path(__file__).parents[1]
+
+_CONFIG = """
+app = "bench.workload"
+
+[models.smart]
+api = "openai-chat"
+model = "{model}"
+base_url = "{model_url}"
+max_output_tokens = 1024
+price = {{ input = "3.00", output = "15.00" }}
+"""
+_TENANT = """
+[tenants.{name}]
+budget = {{ usd = "1000000", per = "month" }}
+"""
+
+
+@dataclass
+class Stack:
+    pid: int
+    folder: Path
+    gateway: str
+    tenants: dict[str, dict[str, str]]
+
+
+@contextmanager
+def dev_stack(
+    model_url: str, model: str, nats_server: str | None, tenants: Sequence[str] = ("acme",)
+) -> Iterator[Stack]:
+    with TemporaryDirectory(prefix="tailrace-bench-") as scratch:
+        folder = Path(scratch)
+        config = _CONFIG.format(model=model, model_url=model_url)
+        config += "".join(_TENANT.format(name=name) for name in tenants)
+        (folder / "tailrace.toml").write_text(config)
+        env = os.environ | {"PYTHONPATH": str(ROOT)}
+        if nats_server:
+            env["TAILRACE_NATS_SERVER"] = nats_server
+        command = [Path(sys.executable).with_name("tailrace"), "dev"]
+        dev = Process("tailrace dev", command, log=folder / "dev.log", cwd=folder, env=env)
+        try:
+            dev.wait_for(DEV_READY)
+            connection = json.loads((folder / ".tailrace/connection.json").read_text())
+            yield Stack(dev.pid, folder, connection["gateway"], connection["tenants"])
+        except BaseException:
+            print(dev.output(), file=sys.stderr)
+            raise
+        finally:
+            dev.stop()
