@@ -4,6 +4,9 @@ One number in ten passes the Luhn check by chance, so what surrounds the number 
 """
 
 from collections.abc import Iterator
+from functools import cache
+from itertools import takewhile
+from struct import Struct
 
 from stdnum import luhn
 
@@ -26,29 +29,45 @@ _RARE = (
     rb"|3[0689]\d{12,17}"  # Diners Club
 )
 _GROUPED = rb"3\d{3}[ -]\d{6}[ -]\d{4,5}|\d{4}(?:[ -]\d{4}){2,}(?:[ -]\d{1,3})?"
-_CUE = (
-    rb"(?i:(?:\b|_|\\[nrt])(?:(?:credit|debit|master)?cards?|cc|ccn|pan|visa|amex|maestro|jcb"
-    rb"|diners|unionpay)(?:\b|_|num|no\b))|[a-z]Card"
+_CUE_WORD = (
+    rb"(?:(?i:(?:\b|_|\\[nrt])(?:(?:credit|debit|master)?cards?|cc|ccn|pan|visa|amex|maestro|jcb"
+    rb"|diners|unionpay))|[a-z]Card)"
 )
+# Not before "]", or each marker would vouch for the next number.
+_CUE = _CUE_WORD + rb"(?:[^[:alnum:]\]]|$|(?i:num|no\b))"
 # Not the tail of a word, a decimal, a phone number or a longer id. Left to RE2, as text can be
 # full of these.
 _ALONE = rb"(?:^|[^\w.+-]|\D\.|\\[nrt])"
 _NO_DECIMAL = rb"(?:^|[^\w.]|\D[._]|\\[nrt])"
-_NEAR = 64
-_MOST_GROUPS = 6
-"""A card, with an expiry date or a code beside it. A longer run is a table, or another number."""
 
-_IS_COMMON = regex(_COMMON).fullmatch
-_IS_RARE = regex(_RARE).fullmatch
-_HAS_CUE = regex(_CUE).search
-_GOES_ON = regex(rb"\.\d|-[[:xdigit:]]{4}").match
-_OTHER_LABEL = regex(
+_NEAR = 64
+_GROUP = len("4111 ")
+_FOUR_GROUPS = 4 * _GROUP - 1
+_SHORT_RUN = 6 * _GROUP
+"""Room for a card beside a year or a code. A longer run is a table, or some other number."""
+
+_in_fours = Struct("4s" * 5).unpack
+_is_common = regex(_COMMON).fullmatch
+_is_rare = regex(_RARE).fullmatch
+_has_cue = regex(_CUE).search
+_goes_on = regex(rb"\.\d|-[[:xdigit:]]{4}").match
+_ends_in_other_label = regex(
     rb"(?:(?i:(?:\b|_)(?:order|invoice|tracking|shipment|parcel|ticket|booking|transaction|serial"
     rb"|reference|ref|sku|imei|ean|gtin|barcode|timestamp|phone|id)s?)|[a-z]I[dD])"
     rb"""(?i:[ _-]?(?:number|num|no\.?|id|code))?(?: is)?[ \t\x00"':=#/-]*$"""
 ).search
-_ID_OF_CARD = regex(rb"(?:%b)[ _-]?(?i:id|ref\w*)\W*$" % _CUE).search
-_IN_IBAN = regex(rb"\b[A-Z]{2}\d\d (?:[A-Z0-9]{4} )*$").search
+_ends_in_card_label = regex(_CUE_WORD + rb"[ _-]?(?i:id|ref\w*)\W*$").search
+_ends_in_iban = regex(rb"\b[A-Z]{2}\d\d (?:[A-Z0-9]{4} )*$").search
+
+
+@cache
+def _checksum(four_digits: bytes) -> int:
+    return luhn.checksum(four_digits.decode())
+
+
+def _passes_luhn(digits: bytes) -> bool:
+    """Checksums of even-length pieces add up, and looking them up is several times faster."""
+    return len(digits) <= 19 and sum(map(_checksum, _in_fours(digits.zfill(20)))) % 10 == 0
 
 
 def _before(text: bytes, start: int) -> bytes:
@@ -56,41 +75,51 @@ def _before(text: bytes, start: int) -> bytes:
 
 
 def _is_cued(text: bytes, start: int, end: int) -> bool:
-    return _HAS_CUE(text[max(0, start - _NEAR) : end + _NEAR]) is not None
+    return _has_cue(text, start - _NEAR, end + _NEAR) is not None
 
 
 def _unbroken(text: bytes, start: int, end: int) -> Iterator[Span]:
-    if luhn.checksum(text[start:end].decode()) == 0 and not _GOES_ON(text[end : end + 5]):
+    if _passes_luhn(text[start:end]) and not _goes_on(text, end):
         before = _before(text, start)
-        if not _OTHER_LABEL(before) or _ID_OF_CARD(before):
+        if not _ends_in_other_label(before) or _ends_in_card_label(before):
             yield start, end
 
 
 def _unbroken_if_cued(text: bytes, start: int, end: int) -> Iterator[Span]:
-    if _is_cued(text, start, end):
-        yield from _unbroken(text, start, end)
+    return (span for span in _unbroken(text, start, end) if _is_cued(text, start, end))
 
 
 def _grouped(text: bytes, start: int, end: int) -> Iterator[Span]:
-    def is_card(first: int, last: int) -> bool:
-        digits = text[first:last].translate(None, b" -")
-        known = _IS_COMMON(digits) or (
-            _IS_RARE(digits) and (len(digits) == 19 or _is_cued(text, first, last))
-        )
-        return bool(known) and luhn.checksum(digits.decode()) == 0
-
-    # A group and its separator take five bytes, so four groups take 19.
-    fours = [(at, min(at + 19, end)) for at in range(start, min(end, start + 11), 5)]
-    if end - start < 5 * _MOST_GROUPS:
-        whole = [(start, end)] if end - start > 19 else []
-        within = fours[:1] + [(first, last) for first, last in fours[1:] if last - first == 19]
-        spans = next(([span] for span in whole + within if is_card(*span)), [])
-    elif (end - start) % 20 == 19 and all(is_card(at, at + 19) for at in range(start, end, 20)):
-        spans = [(at, at + 19) for at in range(start, end, 20)]
-    else:
-        spans = [fours[0]] if _HAS_CUE(_before(text, start)) and is_card(*fours[0]) else []
-    if spans and not _IN_IBAN(_before(text, start)) and not _GOES_ON(text[end : end + 5]):
+    spans = _cards_in_run(text, start, end)
+    if spans and not _ends_in_iban(_before(text, start)) and not _goes_on(text, end):
         yield from spans
+
+
+def _cards_in_run(text: bytes, start: int, end: int) -> list[Span]:
+    if _is_card(text, start, end):
+        return [(start, end)]
+    if end - start <= _FOUR_GROUPS:
+        return []
+    fours = range(start, end - _FOUR_GROUPS + 1, _GROUP)
+    if end - start < _SHORT_RUN:
+        places = [at for at in fours if _is_card(text, at, at + _FOUR_GROUPS)][:1]
+    else:
+        places = list(takewhile(lambda at: _is_card(text, at, at + _FOUR_GROUPS), fours[::4]))
+        only_cards = len(places) * 4 * _GROUP > end - start
+        if not (only_cards or _is_cued(text, start, start)):
+            return []
+    return [(at, at + _FOUR_GROUPS) for at in places]
+
+
+def _is_card(text: bytes, start: int, end: int) -> bool:
+    digits = text[start:end].translate(None, b" -")
+    if not _passes_luhn(digits):
+        return False
+    # Nineteen digits in groups of four are no id or barcode, so they need no cue.
+    return bool(
+        _is_common(digits)
+        or (_is_rare(digits) and (len(digits) == 19 or _is_cued(text, start, end)))
+    )
 
 
 RULES = (

@@ -17,9 +17,9 @@ _VALUE = (
     rb"|'[^'\x00\s]{6,}'"
     rb"""|[^\x00-\x20"'`,;&=<>()\[\]{}\\][^\x00-\x20"'`,;&<>()\[\]{}\\]{5,}[(\[{<]?)"""
 )
-_PASSWORD = rb"pass(?:word|wd|phrase)|[_;]pwd|_pass"
+_PASSWORD = rb"pass(?:word|wd|phrase)|[_;]pwd|(?:db|pg|sql|redis|smtp|mail|ftp|admin|user)_?pass"
 _SECRET = (
-    rb"secret|(?:api|secret|access|private|account|signing|encryption)[_-]?key"
+    rb"secret|(?:api|secret|access|private|signing|encryption)[_-]?key"
     rb"|(?:access|auth|refresh|api|session|bearer|bot)[_-]?token"
 )
 
@@ -80,7 +80,7 @@ def _assigned(text: bytes, start: int, end: int, *, may_be_words: bool) -> Itera
     if not quoted:
         secret = _DIGIT.search(value) and _LETTER.search(value) and not _CODE.search(value)
     elif _DIGIT.search(value):
-        secret = True
+        secret = value.isascii() or _LETTER.search(value)  # Some scripts put no spaces in prose.
     else:
         # Without a digit, a short value is more often a label, and a long one may be a name.
         long = len(value) >= (12 if may_be_words else 24)
@@ -97,6 +97,7 @@ RULES = (
         % (_ASSIGN, _QUOTE),
         _in_header,
     ),
+    Rule("azure_key", rb"AccountKey=([[:alnum:]+/]{40,}=*)"),
     Rule("authorization", WORD_START + rb"Bearer +(\w[\w.~+/-]{19,}=*)", _after_bearer),
     Rule(
         "password",

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 _ALLOW = Verdict("allow")
 _INLINE_CHARACTERS = 32 << 10
 """Below this, a scan of ordinary text costs less than the hand-over to a thread."""
-_MOST_PASSES = 4
+_MOST_PASSES = 8
 
 
 class DefaultGuardrail:
