@@ -10,6 +10,7 @@ from tests.support.fake_provider import (
     Conversation,
     FakeProvider,
     Said,
+    rejecting_as,
     require,
     require_keys,
     subschemas,
@@ -54,7 +55,9 @@ class FakeAnthropic(FakeProvider):
         schema = None
         if "output_config" in body:
             require_keys(body["output_config"]["format"], ("type", "schema"))
-            _check_schema(schema := body["output_config"]["format"]["schema"])
+            require(self.structured_output, f"{body['model']!r} does not support output format.")
+            with rejecting_as("output_config.format.schema"):
+                _check_schema(schema := body["output_config"]["format"]["schema"])
         return Conversation(
             instructions=body.get("system", ""),
             messages=self._read_messages(body),

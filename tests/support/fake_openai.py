@@ -1,7 +1,6 @@
 """Chat Completions, as strict as OpenAI's, or as the compatible servers'."""
 
 import json
-from hashlib import sha256
 
 from tests.support.fake_provider import (
     TOOL_NAME,
@@ -9,6 +8,7 @@ from tests.support.fake_provider import (
     Conversation,
     FakeProvider,
     Said,
+    rejecting_as,
     require,
     require_keys,
     subschemas,
@@ -24,6 +24,8 @@ class FakeOpenAI(FakeProvider):
     - `both`: either, as vLLM does.
     - `max_tokens`: it silently ignores `max_completion_tokens`, as Ollama does.
     - `max_completion_tokens`: it rejects `max_tokens`, as OpenAI's reasoning models do.
+
+    For a model with `gemini` in its name, it signs calls and wants the signatures back.
     """
 
     api = "openai-chat"
@@ -33,7 +35,7 @@ class FakeOpenAI(FakeProvider):
     def __init__(self, script, *, caps="both", **options):
         super().__init__(script, **options)
         self.caps = caps
-        self._signatures = {}
+        self._signatures = {"skip_thought_signature_validator"}
 
     def read(self, received):
         body = received.body
@@ -53,14 +55,21 @@ class FakeOpenAI(FakeProvider):
                 body.get("reasoning_effort") == "none",
                 "Function tools with reasoning_effort are not supported in /v1/chat/completions.",
             )
-        messages = self._read_messages(body["messages"])
+        messages = self._read_messages(body["messages"], body["model"])
         return Conversation(
             instructions="".join(said.text for said in messages if said.role == "system"),
             messages=[said for said in messages if said.role != "system"],
             tools=[tool["function"]["name"] for tool in body.get("tools", ())],
-            output_schema=_read_format(body.get("response_format")),
+            output_schema=self._read_format(body.get("response_format")),
             cap=self._read_cap(body),
         )
+
+    def _read_format(self, response_format):
+        if response_format is None:
+            return None
+        require(self.structured_output, "This response_format type is unavailable now")
+        with rejecting_as("Invalid schema for response_format"):
+            return _read_schema(response_format)
 
     def _read_cap(self, body):
         if self.caps == "max_tokens":
@@ -72,7 +81,7 @@ class FakeOpenAI(FakeProvider):
         )
         return body.get("max_completion_tokens", body.get("max_tokens"))
 
-    def _read_messages(self, messages):
+    def _read_messages(self, messages, model):
         conversation, unanswered = [], set()
         for message in messages:
             role, text = message.get("role"), message.get("content")
@@ -93,6 +102,8 @@ class FakeOpenAI(FakeProvider):
                 require(message.get("tool_calls") != [], "'tool_calls' is empty.")
                 calls = [self._read_call(each) for each in message.get("tool_calls", ())]
                 require(calls or isinstance(text, str), "'content' is required without calls.")
+                if calls and "gemini" in model:
+                    self._check_signature(message["tool_calls"][0])
                 unanswered = {each.id for each in calls}
                 require(len(unanswered) == len(calls), "Duplicate tool call id.")
                 conversation.append(Said(role, text or "", calls))
@@ -104,15 +115,15 @@ class FakeOpenAI(FakeProvider):
         require(not unanswered, f"These tool_call_ids have no response: {sorted(unanswered)}")
         return conversation
 
+    def _check_signature(self, call):
+        signature = call.get("extra_content", {}).get("google", {}).get("thought_signature")
+        require(signature in self._signatures, "Function call is missing a thought_signature.")
+
     def _read_call(self, call):
         require_keys(call, ("id", "type", "function"), ("extra_content",))
         require_keys(call["function"], ("name", "arguments"))
         require(0 < len(call["id"]) <= 40, "A tool call id has 1 to 40 characters.")
         require(TOOL_NAME.fullmatch(call["function"]["name"]), "Invalid function name.")
-        require(
-            call.get("extra_content") == self._signatures.get(call["id"]),
-            "Function call is missing a valid thought_signature.",
-        )
         try:  # vLLM and Ollama parse the arguments of earlier calls, for the chat template.
             arguments = json.loads(call["function"]["arguments"])
         except (ValueError, TypeError):
@@ -127,7 +138,11 @@ class FakeOpenAI(FakeProvider):
         if answer.thinking is not None:
             message["reasoning_content"] = answer.thinking
         if answer.calls:
-            message["tool_calls"] = [self._write_call(each, answer) for each in answer.calls]
+            message["tool_calls"] = [self._write_call(each) for each in answer.calls]
+            if "gemini" in request["model"]:
+                self._signatures.add(signature := self.new_id("signature-"))
+                extra = {"google": {"thought_signature": signature}}
+                message["tool_calls"][0]["extra_content"] = extra
         natural = "length" if truncated else "tool_calls" if answer.calls else "stop"
         return {
             "id": self.new_id("chatcmpl-"),
@@ -146,19 +161,15 @@ class FakeOpenAI(FakeProvider):
             },
         }
 
-    def _write_call(self, call, answer):
+    def _write_call(self, call):
         arguments = (
             call.arguments if isinstance(call.arguments, str) else json.dumps(call.arguments)
         )
-        written = {
+        return {
             "id": self.new_id("call_") if call.id is None else call.id,
             "type": "function",
             "function": {"name": call.tool, "arguments": arguments},
         }
-        if answer.thinking is not None:  # As Gemini's compatible endpoint signs its calls.
-            extra = {"google": {"thought_signature": sha256(answer.thinking.encode()).hexdigest()}}
-            written["extra_content"] = self._signatures[written["id"]] = extra
-        return written
 
     def write_error(self, error):
         kind = "server_error" if error.status >= 500 else "invalid_request_error"
@@ -171,9 +182,7 @@ class FakeOpenAI(FakeProvider):
         return {"error": {"message": error.message, "type": kind, "param": param, "code": code}}
 
 
-def _read_format(response_format):
-    if response_format is None:
-        return None
+def _read_schema(response_format):
     require_keys(response_format, ("type", "json_schema"))
     described = response_format["json_schema"]
     require_keys(described, ("name", "schema"), ("strict", "description"))

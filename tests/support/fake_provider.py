@@ -16,6 +16,7 @@ import inspect
 import itertools
 import json
 import re
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from aiohttp import web
@@ -149,6 +150,14 @@ def require(condition, message, status=400):
         raise Rejected(message, status)
 
 
+@contextmanager
+def rejecting_as(field_name):
+    try:
+        yield
+    except Rejected as rejected:
+        raise Rejected(f"{field_name}: {rejected.error.message}") from None
+
+
 def require_keys(value, required, optional=()):
     require(isinstance(value, dict), f"Expected an object with {sorted(required)}.")
     require(not (missing := {*required} - {*value}), f"Field required: {sorted(missing)}")
@@ -170,10 +179,11 @@ def subschemas(schema):
 class FakeProvider:
     """A subclass gives `api`, `prefix`, `path`, and `read`, `write` and `write_error`."""
 
-    def __init__(self, script, *, api_key=None, port=0):
+    def __init__(self, script, *, api_key=None, port=0, structured_output=True):
         self.script = script
         self.api_key = api_key
         self.port = port
+        self.structured_output = structured_output
         self.requests = []
         self.rejections = []
         """Why each malformed request was refused. A correct client leaves it empty."""

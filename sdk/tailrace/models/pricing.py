@@ -1,5 +1,6 @@
 """What a call costs, in whole nanodollars, rounded up."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol, Self
 
@@ -12,9 +13,19 @@ if TYPE_CHECKING:
 _MILLION = 10**6
 
 
+@dataclass(frozen=True, slots=True)
+class Metered:
+    """All that a provider reported that bears on a call's price."""
+
+    usage: Usage
+    hour_writes: int = 0
+    """Those of the cache writes that are kept for an hour."""
+    mode: Mapping[str, str] | None = None
+    """A service tier or speed other than the standard one."""
+
+
 class Tariff(Protocol):
-    def cost(self, usage: Usage, hour_writes: int = 0) -> int:
-        """`hour_writes` are those of the cache writes that are kept for an hour."""
+    def cost(self, metered: Metered) -> int: ...
 
     def bound(self, input_tokens: int, output_tokens: int) -> int:
         """The most that a call of at most so many tokens can cost, however it is cached."""
@@ -38,7 +49,8 @@ class Rates:
         read = to_nanos(price.cache_read or price.input)
         return cls(to_nanos(price.input), to_nanos(price.output), read, write, write)
 
-    def cost(self, usage: Usage, hour_writes: int = 0) -> int:
+    def cost(self, metered: Metered) -> int:
+        usage, hour_writes = metered.usage, metered.hour_writes
         uncached = usage.input_tokens - usage.cache_read_tokens - usage.cache_write_tokens
         return self._total(
             uncached * self.input

@@ -7,7 +7,7 @@ from inspect import isawaitable
 from typing import TYPE_CHECKING, Any
 
 from tailrace.errors import ConfigError
-from tailrace.models.pricing import Rates
+from tailrace.models.pricing import Metered, Rates
 from tailrace.ports import CallFailed, Completion, ModelRequest
 from tailrace_schemas.conversation import Message, Reply, ToolCall, Usage, UserMessage
 from tailrace_schemas.errors import ErrorCode
@@ -118,7 +118,7 @@ class _ScriptedCall:
         # A script is never cut short, so its usage is what keeps to the bound.
         output_tokens = min(_tokens(_length(reply)), self.model.max_output_tokens)
         usage = Usage(self.input_tokens, output_tokens)
-        return Completion(reply, usage, self.model.rates.cost(usage))
+        return Completion(reply, usage, self.model.rates.cost(Metered(usage)))
 
     async def _turn(self) -> Turn:
         script = self.model.script

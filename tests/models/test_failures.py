@@ -1,0 +1,124 @@
+import gzip
+import time
+import traceback
+from email.utils import formatdate
+
+import pytest
+
+from tailrace.models.transport import MAX_RESPONSE_BYTES
+from tailrace_schemas.errors import ErrorCode
+from tests.models.asking import ask, failure_of
+from tests.support.fake_provider import Drop, HttpError, Verbatim
+
+AGAIN, QUOTA, REJECTED = (
+    ErrorCode.MODEL_UNAVAILABLE,
+    ErrorCode.MODEL_QUOTA,
+    ErrorCode.MODEL_REJECTED,
+)
+
+
+def error(**fields):
+    return {"error": {"message": "No.", **fields}}
+
+
+@pytest.mark.parametrize(
+    ("turn", "code", "maybe_billed"),
+    [
+        (HttpError(400), REJECTED, False),
+        (HttpError(401), REJECTED, False),
+        (HttpError(402), QUOTA, False),
+        (HttpError(408), AGAIN, True),
+        (HttpError(409), AGAIN, False),
+        (HttpError(429), AGAIN, False),
+        (HttpError(429, quota=True), QUOTA, False),
+        (HttpError(400, "Your credit balance is too low to access the API."), QUOTA, False),
+        (HttpError(400, "You have reached your specified API usage limits."), QUOTA, False),
+        (HttpError(500), AGAIN, True),
+        (HttpError(503), AGAIN, False),
+        (HttpError(504), AGAIN, True),
+        (HttpError(529), AGAIN, False),
+        (HttpError(500, headers={"x-should-retry": "false"}), REJECTED, True),
+        (HttpError(400, headers={"x-should-retry": "true"}), AGAIN, False),
+        (Verbatim(error(code="project_spend_limit_exceeded"), 429), QUOTA, False),
+        (Verbatim([error(code=429, details=[])], 429), AGAIN, False),
+        (Verbatim(b"upstream reset", 503), AGAIN, True),
+        (Verbatim(error(type="overloaded_error")), AGAIN, True),
+        (Verbatim(error(type="invalid_request_error")), REJECTED, True),
+        (Verbatim(error(code=402)), QUOTA, True),
+        (Verbatim(b""), AGAIN, True),
+        (Verbatim(b"\xff<html>"), AGAIN, True),
+        (Verbatim(b'{"x":' + b"[" * 100_000), AGAIN, True),
+        (Verbatim({"choices": [], "content": []}), AGAIN, True),
+        (Drop(), AGAIN, True),
+        (Drop(mid_body=True), AGAIN, True),
+    ],
+)
+async def test_one_attempt_and_its_class(provider, connect, turn, code, maybe_billed):
+    failure = await failure_of(await connect(fake := provider([turn])))
+    assert (failure.code, failure.maybe_billed) == (code, maybe_billed)
+    assert len(fake.requests) == 1
+    assert "'smart'" in failure.message
+
+
+@pytest.mark.parametrize(
+    ("headers", "seconds"),
+    [
+        ({"retry-after-ms": "1500", "retry-after": "9"}, 1.5),
+        ({"retry-after-ms": "soon", "retry-after": "9"}, 9),
+        ({"retry-after": "nan"}, 0),
+        ({"retry-after": "-3"}, 0),
+        ({"retry-after": "Mon, 01 Jan 99999 00:00:00 GMT"}, 0),
+        ({}, 0),
+    ],
+)
+async def test_retry_after(provider, connect, headers, seconds):
+    failure = await failure_of(await connect(provider([HttpError(429, headers=headers)])))
+    assert failure.retry_after == seconds
+
+
+async def test_retry_after_as_a_date(provider, connect):
+    headers = {"retry-after": formatdate(time.time() + 3600, usegmt=True)}
+    failure = await failure_of(await connect(provider([HttpError(429, headers=headers)])))
+    assert 3000 < failure.retry_after <= 3600
+
+
+async def test_a_connection_that_was_never_made_is_not_billed(provider, connect):
+    async with provider([]) as gone:
+        model = await connect(provider([]), base_url=gone.base_url)
+    failure = await failure_of(model)
+    assert (failure.code, failure.maybe_billed) == (AGAIN, False)
+
+
+async def test_the_model_works_again_after_a_dropped_connection(provider, connect):
+    turns = iter([Drop(), "Back."])
+    model = await connect(provider(lambda _: next(turns)))
+    await failure_of(model)
+    assert (await ask(model)).reply.text == "Back."
+
+
+async def test_a_key_that_the_server_echoes_is_hidden(provider, connect, monkeypatch):
+    monkeypatch.setenv("MY_KEY", key := "sk-" + "wrong" * 200)
+    failure = await failure_of(await connect(provider([], api_key="right"), api_key_env="MY_KEY"))
+    assert "Incorrect API key" in failure.message
+    assert key[:10] not in "".join(traceback.format_exception(failure))
+
+
+async def test_a_servers_words_are_short_and_printable(provider, connect):
+    failure = await failure_of(await connect(provider([HttpError(400, "\x1b[2J\n" * 9999)])))
+    assert failure.message.isprintable()
+    assert len(failure.message) < 600
+
+
+async def test_a_redirect_is_not_followed(provider, connect):
+    async with provider(["Taken."]) as other:
+        moved = Verbatim(b"", 307, {"Location": other.base_url + other.path})
+        failure = await failure_of(await connect(provider([moved])))
+    assert (failure.code, failure.maybe_billed, other.requests) == (REJECTED, False, [])
+
+
+async def test_a_response_is_bounded_after_decompression(provider, connect):
+    packed = gzip.compress(b" " * (MAX_RESPONSE_BYTES + 1), 1)
+    fake = provider([Verbatim(packed, headers={"Content-Encoding": "gzip"})])
+    failure = await failure_of(await connect(fake))
+    assert (failure.code, failure.maybe_billed) == (REJECTED, True)
+    assert "16 MiB" in failure.message
