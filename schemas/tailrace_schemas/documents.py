@@ -14,11 +14,15 @@ from tailrace_schemas.cloudevent_attributes import MAX_IDENTITY_BYTES, REQUIRED
 from tailrace_schemas.conversation import JsonSchema
 from tailrace_schemas.errors import Problem
 from tailrace_schemas.events import CONTENT_TYPE, FACT_TYPES, FORMAT_VERSION, RESULT_TYPES, Event
+from tailrace_schemas.ledger import BUDGET_ALERT, AlertEvent
 from tailrace_schemas.task import TASK_REQUESTED, Task
 
 _DIALECT = "https://json-schema.org/draft/2020-12/schema"
 _IN_DEFS = "#/$defs/{name}"
 _IN_COMPONENTS = "#/components/schemas/{name}"
+
+# For an alert this is the whole event; for the others, the event's data.
+_TYPES = {TASK_REQUESTED: Task, **FACT_TYPES, BUDGET_ALERT: AlertEvent}
 
 
 def documents() -> dict[str, str]:
@@ -43,7 +47,7 @@ def _json_schema(title: str, event_types: Iterable[str]) -> JsonSchema:
 
 def _definitions(event_types: Iterable[str], ref_template: str) -> dict[str, JsonSchema]:
     """A schema named for each event type, and the schemas that those refer to."""
-    data_types = {name: FACT_TYPES.get(name, Task) for name in event_types}
+    data_types = {name: _TYPES[name] for name in event_types}
     references, definitions = msgspec.json.schema_components(
         data_types.values(), ref_template=ref_template
     )
@@ -55,6 +59,8 @@ def _definitions(event_types: Iterable[str], ref_template: str) -> dict[str, Jso
         fixed = {"specversion": {"const": "1.0"}, "type": {"const": name}, "data": data}
         if name == TASK_REQUESTED:
             definitions[name] = _task_event(fixed)
+        elif name == BUDGET_ALERT:
+            definitions[name] = data
         else:
             definitions[name] = {
                 "allOf": [{"$ref": ref_template.format(name="Event")}],
@@ -91,9 +97,8 @@ def _asyncapi() -> dict[str, Any]:
         "progress": _channel(
             subjects.PROGRESS, "A run's events, as they happen.", FACT_TYPES, run="The run's id."
         ),
-        "alerts": _channel(subjects.ALERTS, "Alerts for the tenant.", []),
+        "alerts": _channel(subjects.ALERTS, "A budget has reached a threshold.", [BUDGET_ALERT]),
     }
-    event_types = [TASK_REQUESTED, *FACT_TYPES]
     return {
         "asyncapi": "3.0.0",
         "info": {
@@ -114,9 +119,9 @@ def _asyncapi() -> dict[str, Any]:
         "components": {
             "messages": {
                 name: {"name": name, "payload": {"$ref": _IN_COMPONENTS.format(name=name)}}
-                for name in event_types
+                for name in _TYPES
             },
-            "schemas": _definitions(event_types, _IN_COMPONENTS),
+            "schemas": _definitions(_TYPES, _IN_COMPONENTS),
         },
     }
 

@@ -12,6 +12,7 @@ from tailrace_schemas import subjects
 from tailrace_schemas.documents import documents
 from tailrace_schemas.errors import ErrorCode, Problem
 from tailrace_schemas.events import FACT_TYPES, Event
+from tailrace_schemas.ledger import BUDGET_ALERT, AlertEvent
 from tailrace_schemas.task import RunBudget, Task
 from tests.schemas.samples import TRACE, event
 
@@ -42,6 +43,7 @@ def example(kind):
         inspect.FloatType: 1.5,
         inspect.BoolType: True,
         inspect.DateTimeType: NOW,
+        inspect.DateType: NOW.date(),
         inspect.DictType: {"a": 1},
         inspect.AnyType: {"a": [None]},
     }[type(kind)]
@@ -51,11 +53,15 @@ def on_the_wire(value):
     return json.loads(msgspec.json.encode(value))
 
 
+def in_asyncapi(event_type):
+    components = ASYNCAPI["components"]
+    return components["messages"][event_type]["payload"] | {"components": components}
+
+
 def validators(file_name, event_type):
-    payload = ASYNCAPI["components"]["messages"][event_type]["payload"]
     return [
         jsonschema_rs.validator_for(schema, validate_formats=True)
-        for schema in (DOCUMENTS[file_name], payload | {"components": ASYNCAPI["components"]})
+        for schema in (DOCUMENTS[file_name], in_asyncapi(event_type))
     ]
 
 
@@ -86,6 +92,13 @@ def test_a_task_fits_its_schema():
         validator.validate(real)
         assert not validator.is_valid(real | {"data": {"agent": "a.b", "input": 1}})
         assert not validator.is_valid(real | {"source": "a b"})
+
+
+def test_an_alert_fits_its_schema():
+    real = on_the_wire(example(inspect.type_info(AlertEvent)))
+    validator = jsonschema_rs.validator_for(in_asyncapi(BUDGET_ALERT))
+    validator.validate(real)
+    assert not validator.is_valid(real | {"data": {}})
 
 
 def test_a_problem_fits_its_schema():
