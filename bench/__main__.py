@@ -108,9 +108,8 @@ def report(rows: dict[str, Figures]) -> None:
     print("|---|---|---|---|---|")
     for name, row in rows.items():
         ratio = f"{row.runs_per_s / best:.1f}x" if best else ""
-        print(
-            f"| {name} | {row.runs_per_s:.1f} | {ratio} | {row.cpu_ms_per_run:.1f} | {row.p50_ms:.1f} |"
-        )
+        cells = f"{row.runs_per_s:.1f}", ratio, f"{row.cpu_ms_per_run:.1f}", f"{row.p50_ms:.1f}"
+        print(f"| {name} | {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":

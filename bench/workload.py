@@ -6,7 +6,7 @@ from tailrace import Agent, Budget, tool
 
 INSTRUCTIONS = "You read stock records, then sum up what they hold. " * 20
 QUESTION = "Which of my orders are still open?"
-_RECORD = "state=packed depot=harbour remark=signed for at reception; " * 16
+_RECORD = "state=packed depot=harbour remark=signed for by the clerk; " * 16
 
 
 @tool(effect="read")

@@ -27,8 +27,17 @@ class ToolCall(Struct, frozen=True):
     """JSON text as the model wrote it, which need not be valid."""
 
 
+class Media(Struct, frozen=True, omit_defaults=True):
+    """An image or a document."""
+
+    media_type: str
+    data: bytes
+    name: str = ""
+
+
 class UserMessage(Struct, frozen=True):
     text: str
+    media: tuple[Media, ...] = ()
 
 
 class Reply(Struct, frozen=True, omit_defaults=True):
@@ -44,6 +53,7 @@ class ToolResult(Struct, frozen=True):
     tool: str
     content: str
     is_error: bool = False
+    media: tuple[Media, ...] = ()
 
 
 type Message = UserMessage | Reply | ToolResult
