@@ -1,0 +1,75 @@
+"""Releasing holds whose call never reached the journal, and now never can."""
+
+import asyncio
+from datetime import datetime, timedelta
+from typing import Literal
+
+import asyncpg
+
+from tailrace.bus.journal import JetStreamJournal
+from tailrace.errors import Unavailable
+from tailrace.postgres import Pool, reachable
+from tailrace_schemas.facts import RunReleased, RunResult, held_in
+
+type _Finding = Literal["named", "abandoned", "undecided"]
+
+FIRST_LOOK = timedelta(seconds=5)
+LONGEST_PAUSE = timedelta(minutes=1)
+
+_PAGE = 2048
+_AT_ONCE = 64
+
+# Each pause is as long as the hold was old at the last look, so the pauses double.
+_DUE = """
+    SELECT id, tenant, run, writer, after FROM holds
+    WHERE CASE WHEN isfinite(examined_at)
+        THEN examined_at + least(greatest(examined_at - held_at, $2), $3) <= $1 END
+    LIMIT $4
+"""
+_RELEASE = "SELECT settle($1, $2, '{}')"
+# A hold that is locked is being settled; waiting for it could deadlock with the rest of its batch.
+_MARK = """
+    UPDATE holds SET examined_at = CASE WHEN id = ANY ($2) THEN 'infinity' ELSE $3::timestamptz END
+    WHERE id IN (SELECT id FROM holds WHERE id = ANY ($1) FOR UPDATE SKIP LOCKED)
+"""
+
+
+async def sweep(pool: Pool, journal: JetStreamJournal, now: datetime) -> None:
+    """Examine every hold that is due."""
+    with reachable():
+        while True:
+            due = await pool.fetch(_DUE, now, FIRST_LOOK, LONGEST_PAUSE, _PAGE)
+            for start in range(0, len(due), _AT_ONCE):
+                await _sweep_these(pool, journal, due[start : start + _AT_ONCE], now)
+            if len(due) < _PAGE:
+                return
+
+
+async def _sweep_these(
+    pool: Pool, journal: JetStreamJournal, holds: list[asyncpg.Record], now: datetime
+) -> None:
+    findings = await asyncio.gather(*(_examine(journal, hold) for hold in holds))
+    ids: dict[_Finding, list[str]] = {"named": [], "abandoned": [], "undecided": []}
+    for hold, finding in zip(holds, findings, strict=True):
+        ids[finding].append(hold["id"])
+    if ids["abandoned"]:
+        await pool.execute(_RELEASE, [hold["tenant"] for hold in holds], ids["abandoned"])
+    await pool.execute(_MARK, ids["named"] + ids["undecided"], ids["named"], now)
+
+
+async def _examine(journal: JetStreamJournal, hold: asyncpg.Record) -> _Finding:
+    try:
+        entries = await journal.read(hold["tenant"], hold["run"], hold["after"])
+        if not entries and await journal.last(hold["tenant"], hold["run"]) is None:
+            return "abandoned"
+    except Unavailable:
+        return "undecided"
+    events = [event for entry in entries for event in entry.events]
+    if any((held := held_in(event.data)) and held.id == hold["id"] for event in events):
+        return "named"  # The journal will end it with a charge.
+    if any(
+        event.writer != hold["writer"] or isinstance(event.data, RunReleased | RunResult)
+        for event in events
+    ):
+        return "abandoned"  # The claim that asked for it is over, and the fence keeps it out.
+    return "undecided"

@@ -1,0 +1,69 @@
+"""Reports of what was spent."""
+
+from typing import Any
+
+import asyncpg
+
+from tailrace.errors import RequestError
+from tailrace.postgres import Pool, reachable
+from tailrace_schemas.errors import ErrorCode
+from tailrace_schemas.ledger import MAX_USAGE_ROWS, Dimension, UsageQuery, UsageReport, UsageRow
+from tailrace_schemas.money import to_usd
+
+_COLUMNS: dict[Dimension, str] = {
+    "tenant": "tenant",
+    "user": "user_id",
+    "agent": "agent",
+    "version": "version",
+    "model": "item",
+    "kind": "kind",
+    "day": "day",
+}
+_COUNTS = ("calls", "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+_SUMS = ", ".join(f"coalesce(sum({c}), 0) AS {c}" for c in ("cost", "estimated", *_COUNTS))
+_SELECTED = """
+    (tenant = $1 OR $1 IS NULL)
+    AND day BETWEEN coalesce($2::date, '-infinity') AND coalesce($3::date, 'infinity')
+"""
+
+
+async def report_usage(pool: Pool, query: UsageQuery) -> UsageReport:
+    if query.first_day and query.last_day and query.first_day > query.last_day:
+        raise RequestError(f"The range starts on {query.first_day}, after its end.")
+    by = list(dict.fromkeys(query.by))
+    columns = ", ".join(_COLUMNS[dimension] for dimension in by)
+    selection = (query.tenant, query.first_day, query.last_day)
+    rows = []
+    with reachable():
+        # One snapshot, so that money on its way from held to spent is counted once.
+        async with pool.acquire() as db, db.transaction(isolation="repeatable_read", readonly=True):
+            await db.execute("SET LOCAL plan_cache_mode = force_custom_plan")
+            [total] = await db.fetch(
+                f"SELECT {_SUMS}, (SELECT sum(amount) FROM holds WHERE {_SELECTED}) AS held"
+                f" FROM daily WHERE {_SELECTED}",
+                *selection,
+            )
+            if by:
+                rows = await db.fetch(
+                    f"SELECT {columns}, {_SUMS} FROM daily WHERE {_SELECTED}"
+                    f" GROUP BY {columns} ORDER BY {columns} LIMIT {MAX_USAGE_ROWS + 1}",
+                    *selection,
+                )
+    if len(rows) > MAX_USAGE_ROWS:
+        raise RequestError(
+            f"The report has more than {MAX_USAGE_ROWS:,} rows. Ask for fewer days or groups.",
+            code=ErrorCode.TOO_LARGE,
+        )
+    return UsageReport(
+        **_spend(total),
+        held_usd=to_usd(int(total["held"] or 0)),
+        rows=[UsageRow(**_spend(row), **dict(zip(by, row, strict=False))) for row in rows],
+    )
+
+
+def _spend(sums: asyncpg.Record) -> dict[str, Any]:
+    return {
+        "spent_usd": to_usd(int(sums["cost"])),
+        "estimated_usd": to_usd(int(sums["estimated"])),
+        **{count: int(sums[count]) for count in _COUNTS},
+    }
