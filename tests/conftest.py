@@ -3,7 +3,7 @@ import os
 import hypothesis
 import pytest
 
-pytest_plugins = ["tests.support.servers", "tests.support.deployment"]
+pytest_plugins = ["tests.support.servers", "tests.support.deployment", "tests.support.stack"]
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")

@@ -1,6 +1,5 @@
 """The `tailrace` command."""
 
-import json
 import sys
 from typing import TYPE_CHECKING, NoReturn
 
@@ -17,6 +16,9 @@ COMMANDS = {
     "runs": ("commands.runs:app", "List, inspect and steer runs."),
     "agents": ("commands.run:agents", "List the agents that a tenant can use."),
     "consumer": ("commands.consumer:app", "Add, list and remove durable consumers of results."),
+    "usage": ("commands.usage:usage", "Show what was spent, by user, agent, model or day."),
+    "budget": ("commands.budget:app", "List, set and remove budgets."),
+    "ledger": ("commands.ledger:app", "Check the ledger against the journal."),
     "stop": ("commands.switches:stop", "Halt a tenant's runs, an agent's, or all of them."),
     "resume": ("commands.switches:resume", "Let stopped runs go on."),
     "switches": ("commands.switches:switches", "List what is stopped."),
@@ -61,10 +63,10 @@ def _expected(error: BaseException) -> "TailraceError | None":
 
 
 def _fail(error: "TailraceError") -> NoReturn:
+    from tailrace_cli.commands.terminal import err, plain, print_json
+
     if "--json" in sys.argv:
-        print(json.dumps({"error": {"code": error.code, "message": error.message}}))
+        print_json({"error": error.info})
     else:
-        # A message may quote a user or a model, who must not get to drive the terminal.
-        shown = (c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in error.message)
-        print(f"error: {''.join(shown)}", file=sys.stderr)
+        err.print(plain(f"error: {error.message}"), soft_wrap=True)
     sys.exit(1)

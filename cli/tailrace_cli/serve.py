@@ -62,7 +62,9 @@ def serve(
 
 
 def register(
-    *, pool: str | None = None, json: Annotated[bool, Parameter(negative="")] = False
+    *,
+    pool: str | None = None,
+    json: Annotated[bool, Parameter(negative="", show_default=False)] = False,
 ) -> None:
     """Publish the agents' schemas, so that their tasks are accepted while no runner is up.
 

@@ -1,3 +1,4 @@
+import shutil
 import stat
 
 import asyncpg
@@ -15,14 +16,15 @@ async def query(url, sql):
         await connection.close()
 
 
-async def test_data_outlives_a_restart_under_a_private_folder(tmp_path):
+async def test_data_outlives_a_restart_and_a_copy_under_a_private_folder(tmp_path):
     private = tmp_path / "a private földer"
     private.mkdir(mode=0o700)
     (private / "postgres" / "draft" / "left by an interrupted start").mkdir(parents=True)
     server = PostgresServer(private / "postgres", port=free_port(), password="secret")
     with server:
         await query(server.url, "CREATE TABLE kept AS SELECT 'é' AS value")
-    with server:
+    copy = shutil.copytree(private / "postgres", private / "copy")
+    with PostgresServer(copy, port=server.port, password="secret"):
         assert await query(server.url, "SELECT value FROM kept") == "é"
         assert await query(server.url, "SHOW fsync") == "on"
     assert stat.S_IMODE(private.stat().st_mode) == 0o700

@@ -77,7 +77,6 @@ class PostgresServer(Server):
         shutil.rmtree(draft, ignore_errors=True)
         password_file = self.folder / "password"
         write_private(password_file, self._password)
-        self._hand_over(password_file)
         initdb = self._run(
             "initdb",
             lambda folder: [
@@ -100,7 +99,7 @@ class PostgresServer(Server):
 
     def _run(self, program: str, arguments: Callable[[str], list[str]]) -> Process:
         """`arguments` is given the path by which the program can reach the folder."""
-        self._hand_over(self.folder)
+        self._hand_over()
         descriptor = os.open(self.folder, os.O_RDONLY)
         # The other user may not be let through the folder's parents (/root, say). An open
         # descriptor leads straight in, and grants nothing else.
@@ -122,9 +121,15 @@ class PostgresServer(Server):
         finally:
             os.close(descriptor)
 
-    def _hand_over(self, path: Path) -> None:
+    def _hand_over(self) -> None:
+        """All of it, every time: a copy of the project made by root belongs to root."""
         if self._account:
-            os.chown(path, self._account.pw_uid, self._account.pw_gid, follow_symlinks=False)
+            owner = self._account.pw_uid, self._account.pw_gid
+            os.chown(self.folder, *owner)
+            for _, folders, files, parent in os.fwalk(self.folder):
+                for name in (*folders, *files):
+                    with suppress(FileNotFoundError):  # A killed server's workers tidy up.
+                        os.chown(name, *owner, dir_fd=parent, follow_symlinks=False)
 
 
 def find_postgres(major: str | None = None) -> Path:

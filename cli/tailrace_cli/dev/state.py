@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import os
 import secrets
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -44,6 +45,12 @@ class State:
         """Keep out any other `tailrace dev`. The system lets go however this process ends."""
         try:
             self.folder.mkdir(mode=0o700, exist_ok=True)
+            if self.folder.stat().st_uid != os.geteuid():
+                # One start under sudo would leave files that the owner could never open again.
+                raise ConfigError(
+                    f"{self.folder} belongs to another user. Run `tailrace dev` as that user, "
+                    "or delete the folder to start again with no data."
+                )
             (self.folder / ".gitignore").write_text("*\n")
             self._logs.mkdir(exist_ok=True)
             lock = (self.folder / "lock").open("w")
