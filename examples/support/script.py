@@ -3,7 +3,6 @@
 import re
 
 from agents import Resolution, Ticket
-from shop import Receipt
 
 from tailrace.models.scripted import Turn, call
 from tailrace.ports import ModelRequest
@@ -26,7 +25,6 @@ def pretend(request: ModelRequest) -> Turn:
         case ToolResult(tool="find_order"):
             return call("refund", order_id=order_id)
         case ToolResult(tool="refund"):
-            receipt = Receipt.model_validate_json(last.content)
-            reply = f"I am sorry. ${receipt.amount_usd} is on its way back to your card."
+            reply = f"I am sorry about {order_id}. The money is on its way back to your card."
             return Resolution(outcome="refunded", order_id=order_id, reply=reply)
     return call("find_order", order_id=order_id)

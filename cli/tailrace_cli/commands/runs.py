@@ -11,7 +11,7 @@ from tailrace_cli.commands import watch
 from tailrace_cli.commands.arguments import parse_json, read_text
 from tailrace_cli.commands.run import attend
 from tailrace_cli.commands.shared import DEFAULTS, Common, Flag
-from tailrace_cli.commands.terminal import local_time, table
+from tailrace_cli.commands.terminal import age, table
 from tailrace_schemas.api import RunList, RunSummary
 from tailrace_schemas.facts import Status
 
@@ -119,10 +119,10 @@ async def fail(run: str, /, *, common: Common = DEFAULTS) -> None:
 async def continue_run(
     run: str, /, *, budget: str | None = None, no_wait: Flag = False, common: Common = DEFAULTS
 ) -> None:
-    """Carry on a failed run as a new one, which repeats no effect.
+    """Carry on a failed or cancelled run as a new one, which repeats no effect.
 
     Args:
-        run: The failed run's id.
+        run: The ended run's id.
         budget: The most that the new run may cost, in US dollars.
         no_wait: Print the new run's id and return.
     """
@@ -140,7 +140,7 @@ def _json_or_text(text: str) -> object:
 
 
 def _run_table(page: RunList) -> RenderableType:
-    headings = ("Run", "Agent", "User", "Status", "Accepted", "Cost")
+    headings = ("Run", "Agent", "User", "Status", "Age", "Cost")
     runs = table(headings, map(_row, page.runs), empty="No runs.")
     return Group(runs, Text(f"For more, add --after {page.next}", "dim")) if page.next else runs
 
@@ -152,6 +152,6 @@ def _row(run: RunSummary) -> tuple[str | Text, ...]:
         run.agent,
         run.user or "",
         Text(run.status + why, watch.STATUS_STYLES.get(run.status, "")),
-        local_time(run.accepted_at),
+        age(run.accepted_at),
         f"${run.cost_usd}" if run.cost_usd else "",
     )

@@ -43,7 +43,7 @@ class Common:
         if self.json:
             print_json(answer)
         else:
-            out.print(render(answer))
+            out.print(render(answer), crop=False)
 
     def command(self, words: str) -> str:
         """A command to suggest, for the same tenant."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from cyclopts import Parameter
-from rich.console import RenderableType
+from rich.console import Group, RenderableType
 from rich.text import Text
 
 from tailrace.errors import RequestError
@@ -62,7 +62,8 @@ async def resume(*, scope: Scope = _UNSAID, json: Flag = False) -> None:
     query = {"tenant": switch.tenant, "agent": switch.agent}
     common = Common(json=json)
     async with common.connect_as_operator() as client:
-        common.show(await client.request("DELETE", _PATH, SwitchList, query=query), _switch_table)
+        still_on = await client.request("DELETE", _PATH, SwitchList, query=query)
+    common.show(still_on, _remaining)
 
 
 async def switches(*, tenant: str | None = None, json: Flag = False) -> None:
@@ -77,6 +78,11 @@ async def switches(*, tenant: str | None = None, json: Flag = False) -> None:
         found = (await client.request("GET", _PATH, SwitchList)).switches
     shown = [each for each in found if tenant is None or each.tenant in (None, tenant)]
     common.show(SwitchList(shown), _switch_table)
+
+
+def _remaining(found: SwitchList) -> RenderableType:
+    warning = Text("Still stopped, until each is resumed with its own options:", "yellow")
+    return Group(warning, _switch_table(found)) if found.switches else _switch_table(found)
 
 
 def _switch_table(found: SwitchList) -> RenderableType:

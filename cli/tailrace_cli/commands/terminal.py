@@ -2,9 +2,8 @@
 
 import json
 import re
-import sys
 from collections.abc import Iterable, Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Annotated
 
 import msgspec
@@ -18,6 +17,7 @@ Flag = Annotated[bool, Parameter(negative="", show_default=False)]
 # Controls, lone surrogates, and the characters that break or reorder a line.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _PIPE_WIDTH = 10_000
+_WORD = 64
 
 
 def _console(*, stderr: bool) -> Console:
@@ -33,8 +33,7 @@ err = _console(stderr=True)
 
 def print_json(answer: object) -> None:
     # ASCII only, so that no control character reaches a terminal.
-    json.dump(msgspec.to_builtins(answer), sys.stdout, indent=2)
-    print(flush=True)
+    out.out(json.dumps(msgspec.to_builtins(answer), indent=2))
 
 
 def plain(text: str, style: str = "") -> Text:
@@ -52,13 +51,17 @@ def one_line(text: str, style: str = "", *, limit: int = 2000) -> Text:
 def table(
     headings: Sequence[str], rows: Iterable[Sequence[str | Text]], *, empty: str
 ) -> RenderableType:
-    """Columns of text. The first is never cut, as it holds what other commands are given."""
+    """Columns of text. Ids and amounts stay whole, even if a row then passes the screen's edge."""
+    cells = [[one_line(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
+    if not cells:
+        return Text(empty, "dim")
     grid = Table(box=None, pad_edge=False, header_style="bold")
     for position, heading in enumerate(headings):
-        grid.add_column(heading, no_wrap=position == 0, overflow="fold")
-    for row in rows:
-        grid.add_row(*(one_line(cell) if isinstance(cell, str) else cell for cell in row))
-    return grid if grid.row_count else Text(empty, "dim")
+        words = " ".join([heading, *(row[position].plain for row in cells)]).split()
+        grid.add_column(heading, min_width=min(_WORD, max(map(len, words))), overflow="fold")
+    for row in cells:
+        grid.add_row(*row)
+    return grid
 
 
 def duration(seconds: float) -> str:
@@ -66,11 +69,14 @@ def duration(seconds: float) -> str:
         return f"{seconds * 1000:.0f} ms"
     if seconds < 120:
         return f"{seconds:.1f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.0f} h"
+    if seconds < 2 * 3600:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.0f} h" if seconds < 2 * 86400 else f"{seconds / 86400:.0f} d"
 
 
-def local_time(moment: datetime) -> str:
-    return moment.astimezone().strftime("%Y-%m-%d %H:%M:%S")
+def age(moment: datetime) -> str:
+    seconds = max(0.0, (datetime.now(UTC) - moment).total_seconds())
+    return f"{seconds:.0f} s" if seconds < 120 else duration(seconds)
 
 
 def count(number: int, noun: str) -> str:

@@ -18,6 +18,7 @@ from tailrace_schemas.spending import Charge
 
 _EXCERPT = 160
 _DOT = " · "
+_QUEUED = "queued: it needs a free runner, and no stop switch on"
 
 _OUTCOME_STYLES = {"ok": "green", "unknown": "bold red", "retryable": "yellow"}
 _LEARNT = {
@@ -50,15 +51,19 @@ class Trace:
         self._began: datetime | None = None
         self._calls: tuple[ToolCall, ...] = ()
         self._claimed = False
+        self.waiting_for: facts.ReleaseReason | None = None
+        """Why the run was last let go, until it makes progress again."""
         self.model_calls = 0
         self.seconds = 0.0
-        self.activity = "waiting for a runner"
+        self.activity = _QUEUED
         """What the run is doing after the latest event."""
 
     def add(self, event: Event[Fact]) -> RenderableType | None:
         self._began = self._began or event.time
         self.seconds = max(self.seconds, (event.time - self._began).total_seconds())
         self.activity = "running"
+        if not isinstance(event.data, facts.RunClaimed | facts.RunReleased):
+            self.waiting_for = None
         step = self._step(event)
         if step is None:
             return None
@@ -75,7 +80,7 @@ class Trace:
     def _step(self, event: Event[Fact]) -> _Step | None:
         match fact := event.data:
             case facts.RunAccepted():
-                self.activity = "waiting for a runner"
+                self.activity = _QUEUED
                 about = _facts(
                     event.agent,
                     f"tenant {event.tenant}",
@@ -96,11 +101,12 @@ class Trace:
                 self.activity = f"waiting for {fact.held.item}"
             case facts.ModelReplied():
                 return self._reply(fact)
+            case facts.ModelFailed(lost=True):
+                about = _facts(fact.charge.item, "interrupted", _cost(fact.charge))
+                return _Step("model", "yellow", [about])
             case facts.ModelFailed():
-                what = "lost with its runner" if fact.lost else fact.error.code
-                about = _facts(
-                    fact.charge.item, what, _cost(fact.charge), _retry(event, fact.retry_at)
-                )
+                retry = _retry(event, fact.retry_at)
+                about = _facts(fact.charge.item, fact.error.code, _cost(fact.charge), retry)
                 label = "retry" if fact.retry_at else "model"
                 return _Step(label, "yellow", [about, one_line(fact.error.message, "dim")])
             case facts.OutputRejected():
@@ -118,6 +124,12 @@ class Trace:
             case facts.RunReleased():
                 self._claimed = False
                 self.activity = f"waiting {_WAITS[fact.reason]}"
+                again, self.waiting_for = (
+                    self.waiting_for == fact.reason == "incompatible",
+                    fact.reason,
+                )
+                if again:
+                    return None
                 why = [one_line(fact.message, "dim")] if fact.message else []
                 return _Step("wait", "yellow", [Text(_WAITS[fact.reason]), *why])
             case facts.RunMoved():
@@ -129,7 +141,8 @@ class Trace:
         if held_by_another:
             about = one_line(f"by runner {fact.runner}, as the last one went away")
             return _Step("takeover", "yellow", [about])
-        if event.claim > 1:
+        # A run that fits no runner is offered again and again, which is one wait, not many.
+        if event.claim > 1 and self.waiting_for != "incompatible":
             return _Step("resumed", "bold", [one_line(f"by runner {fact.runner}")])
         return None
 

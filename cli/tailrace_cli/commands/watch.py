@@ -2,9 +2,10 @@
 
 import asyncio
 import json
+import textwrap
 from contextlib import aclosing, nullcontext
 
-from rich.console import Group, RenderableType
+from rich.console import RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
@@ -15,7 +16,7 @@ from tailrace_cli.commands.terminal import count, duration, err, one_line, out, 
 from tailrace_cli.commands.trace import Trace, tokens
 from tailrace_schemas.api import RunPending
 from tailrace_schemas.errors import ErrorCode
-from tailrace_schemas.facts import RunReleased, RunResult, SideEffect
+from tailrace_schemas.facts import RunResult, SideEffect
 
 STATUS_STYLES = {
     "completed": "green",
@@ -58,12 +59,13 @@ async def follow(client: Client, common: Common, run_id: str, *, full: bool = Fa
         with out.status(Text(trace.activity, "dim")) if live else nullcontext() as spinner:
             async with aclosing(client.events(run_id)) as events:
                 async for event in events:
+                    step = trace.add(event)
                     if not common.json:
-                        _print(trace.add(event), run_id, first=event.ordinal == 1)
+                        _print(step, run_id, first=event.ordinal == 1)
                     if spinner:
                         spinner.update(one_line(trace.activity, "dim"))
-                    if isinstance(event.data, RunReleased) and event.data.reason in _REMEDIES:
-                        _advise(common, run_id, _REMEDIES[event.data.reason])
+                    if step and trace.waiting_for in _REMEDIES and await _is_live(client, run_id):
+                        _advise(common, run_id, _REMEDIES[trace.waiting_for])
     except (asyncio.CancelledError, Unavailable):
         _advise(common, run_id, _REATTACH)
         raise
@@ -82,10 +84,9 @@ async def replay(client: Client, common: Common, run_id: str, *, full: bool) -> 
     trace = Trace(full=full)
     async for event in client.events(run_id, follow=False):
         _print(trace.add(event), run_id, first=event.ordinal == 1)
-        last = event.data
     report(common, await client.status(run_id), trace)
-    if isinstance(last, RunReleased) and last.reason in _REMEDIES:
-        _advise(common, run_id, _REMEDIES[last.reason])
+    if trace.waiting_for in _REMEDIES:
+        _advise(common, run_id, _REMEDIES[trace.waiting_for])
 
 
 def report(common: Common, state: RunResult | RunPending, trace: Trace | None = None) -> None:
@@ -100,16 +101,20 @@ def report(common: Common, state: RunResult | RunPending, trace: Trace | None = 
         return
     out.print(status + Text(f" in {duration(trace.seconds)}" if trace else ""))
     if state.error:
-        _section("Error", one_line(f"{state.error.code}: {state.error.message}"))
+        _section("Error", plain(f"{state.error.code}: {state.error.message}"))
     else:
-        out.print(Text("Output", "bold"))
-        out.print(plain(_pretty(state.output)), soft_wrap=True)  # Unwrapped, to be copied.
+        _section("Output", plain(_pretty(state.output)))
     if state.effects:
-        _section("Effects", Group(*map(_effect, state.effects)))
+        _section("Effects", Text("\n").join(map(_effect, state.effects)))
     calls = f" · {count(trace.model_calls, 'model call')}" if trace else ""
     _section("Cost", Text(f"${state.cost_usd}{calls} · {tokens(state.usage)}"))
     if state.error and state.error.code is ErrorCode.BUDGET_EXCEEDED:
         _advise(common, state.run_id, _OUT_OF_BUDGET)
+
+
+async def _is_live(client: Client, run_id: str) -> bool:
+    """A run that has since ended needs no remedy."""
+    return isinstance(await client.status(run_id), RunPending)
 
 
 def _print(step: RenderableType | None, run_id: str, *, first: bool) -> None:
@@ -119,9 +124,13 @@ def _print(step: RenderableType | None, run_id: str, *, first: bool) -> None:
         out.print(step)
 
 
-def _section(title: str, body: RenderableType) -> None:
+def _section(title: str, body: Text) -> None:
+    """The body is indented, so that no line of it can pose as a later section."""
     out.print(Text(title, "bold"))
-    out.print(Padding(body, (0, 0, 0, 2), expand=False))
+    if out.is_terminal:
+        out.print(Padding(body, (0, 0, 0, 2), expand=False))
+    else:
+        out.out(textwrap.indent(body.plain, "  "))
 
 
 def _pretty(output: object) -> str:

@@ -1,6 +1,5 @@
 """The gateway's HTTP API, as methods."""
 
-import asyncio
 import math
 import time
 import uuid
@@ -17,7 +16,6 @@ from tailrace.client.transport import LONGEST_WAIT, Patience, Query, Transport
 from tailrace.errors import InvalidOutput, NotFound, TailraceError, Unavailable
 from tailrace.outcome import Result
 from tailrace.shapes import Misfit, Shape
-from tailrace.tasks import backoff
 from tailrace_schemas import names
 from tailrace_schemas.api import AgentList, Continuation, Resolution, RunList, RunPending, Submitted
 from tailrace_schemas.catalogue import AgentSpec
@@ -140,7 +138,6 @@ class Client:
 
     async def _ending(self, run_id: str, timeout: float) -> RunResult:
         give_up_at = time.monotonic() + timeout
-        parked_polls = 0
         while True:
             left = max(0.0, give_up_at - time.monotonic())
             state = await self._state(
@@ -151,12 +148,8 @@ class Client:
             )
             if isinstance(state, RunResult):
                 return state
-            if (left := give_up_at - time.monotonic()) <= 0:
+            if time.monotonic() >= give_up_at:
                 raise StillRunning(state)
-            # The gateway does not hold a poll of a parked run.
-            if state.status == "outcome_unknown":
-                parked_polls += 1
-                await asyncio.sleep(min(left, backoff(parked_polls, first=0.2, cap=5.0)))
 
     async def status(self, run_id: str, *, wait: float = 0) -> RunResult | RunPending:
         """The run as it is, after waiting up to `wait` seconds for it to end or need a person."""
@@ -205,14 +198,15 @@ class Client:
         """Let a run that no runner is compatible with go on with the agent as now defined."""
         return await self._state("POST", _path(run_id, "move"))
 
-    async def fail(self, run_id: str) -> RunResult | RunPending:
+    async def fail(self, run_id: str) -> RunResult:
         """End the run as failed, so that it can be continued later."""
-        return await self._state("POST", _path(run_id, "fail"))
+        return await self.request("POST", _path(run_id, "fail"), RunResult, repeatable=True)
 
     async def continue_run(self, run_id: str, *, budget: Amount | None = None) -> str:
         """Start a run that carries on a failed one and repeats no effect. Return its id."""
-        body = Continuation(run_budget(budget))
-        return (await self.request("POST", _path(run_id, "continue"), Submitted, body=body)).run_id
+        path, body = _path(run_id, "continue"), Continuation(run_budget(budget))
+        # A run has one continuation, so asking again finds the same one.
+        return (await self.request("POST", path, Submitted, body=body, repeatable=True)).run_id
 
     async def runs(
         self,

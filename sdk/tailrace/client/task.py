@@ -1,5 +1,6 @@
 """A task, from Python values to the CloudEvent that the gateway takes."""
 
+import math
 from decimal import Decimal
 from typing import TypedDict
 
@@ -35,6 +36,8 @@ class TaskOptions(TypedDict, total=False):
 def encode_task(agent: str, input: object, task_id: str, options: TaskOptions) -> bytes:
     if unknown := options.keys() - TaskOptions.__optional_keys__:
         raise TypeError(f"A task has no option named {', '.join(sorted(unknown))}")
+    if math.isnan(options.get("timeout") or 0):  # JSON would turn it into no deadline at all.
+        raise RequestError("timeout is not a number.")
     event = {
         "specversion": "1.0",
         "type": TASK_REQUESTED,

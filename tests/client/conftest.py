@@ -1,0 +1,1 @@
+from tests.client.stack import stack  # noqa: F401
