@@ -38,6 +38,7 @@ class ErrorCode(StrEnum):
     MODEL_REFUSED = "model_refused", 502, "The model declined to answer."
     MODEL_REJECTED = "model_rejected", 502, "The provider rejected the request or the key."
     MODEL_QUOTA = "model_quota", 502, "The provider account is out of credit or quota."
+    CONTEXT_OVERFLOW = "context_overflow", 502, "The prompt does not fit the model's window."
     MODEL_UNAVAILABLE = "model_unavailable", 503, "The provider failed on every attempt."
     OUTCOME_UNKNOWN = "outcome_unknown", 500, "A write may or may not have happened."
     DEADLINE_EXCEEDED = "deadline_exceeded", 504, "The run passed its deadline."

@@ -28,6 +28,16 @@ class Price(Section):
     cache_write: Dollars | None = None
 
 
+class DeclaredCapabilities(Section):
+    """Whatever is left out comes from what is known of the model."""
+
+    tools: bool | None = None
+    structured_output: bool | None = None
+    vision: bool | None = None
+    documents: bool | None = None
+    context_window: Count | None = None
+
+
 class ModelConfig(Section):
     api: Literal["anthropic", "openai-chat", "scripted"]
     model: str
@@ -37,6 +47,7 @@ class ModelConfig(Section):
     max_output_tokens: Count = 8192
     price: Price | None = None
     timeout: Seconds = 600
+    capabilities: DeclaredCapabilities = Field(default_factory=DeclaredCapabilities)
 
 
 class PeriodBudget(Section):

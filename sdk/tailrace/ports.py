@@ -1,6 +1,6 @@
 """The boundaries of the engine. Library mode and a deployment differ only in what stands here."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Protocol
@@ -25,7 +25,23 @@ class ModelRequest:
     tools: Sequence[ToolSpec] = ()
     output_schema: JsonSchema | None = None
     memo: dict[str, Any] = field(default_factory=dict)
-    """The model's scratch space. While it is the same dict, only `messages` changes, by growing."""
+    """The model's scratch space. While it is the same dict, `messages` only grows, and nothing
+    else changes but `max_output_tokens`."""
+    max_output_tokens: int | None = None
+    """Lowers the model's cap, and so the bound, for this request."""
+
+
+@dataclass(frozen=True, slots=True)
+class Capabilities:
+    tools: bool = True
+    structured_output: bool = True
+    """Whether the provider can hold an answer to a schema. It is validated either way."""
+    vision: bool = False
+    documents: bool = False
+    """Whether it reads PDFs."""
+    context_window: int | None = None
+    """Tokens of input and output together; None if unknown."""
+    max_output_tokens: int = 8192
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,14 +54,25 @@ class Completion:
 
 
 class CallFailed(ModelError):
-    """One attempt at a model call failed. Only `model_unavailable` is tried again."""
+    """One attempt at a model call failed. Only `model_unavailable` is tried again as it is.
+
+    After `context_overflow` a shorter request may succeed.
+    """
 
     def __init__(
-        self, message: str, *, code: ErrorCode, maybe_billed: bool, retry_after: float = 0.0
+        self,
+        message: str,
+        *,
+        code: ErrorCode,
+        maybe_billed: bool,
+        retry_after: float = 0.0,
+        outage: bool = False,
     ) -> None:
         super().__init__(message, code=code)
         self.maybe_billed = maybe_billed
         self.retry_after = retry_after
+        self.outage = outage
+        """The provider is unreachable, overloaded or limiting our rate. Nothing was billed."""
 
 
 class ModelCall(Protocol):
@@ -55,8 +82,20 @@ class ModelCall(Protocol):
     def bound(self) -> int:
         """The most that it can cost, in nanodollars."""
 
-    async def send(self) -> Completion:
-        """Make exactly one request, or raise CallFailed. The driver times it out and retries."""
+    @property
+    def input_tokens(self) -> int:
+        """An estimate that errs high, for fitting a context window. It is no bound on cost."""
+
+    @property
+    def body(self) -> bytes:
+        """Exactly what `send` sends, with no credentials. Streaming adds only the flags for it."""
+
+    async def send(self, on_text: Callable[[str], None] | None = None) -> Completion:
+        """Make exactly one request, or raise CallFailed. The driver times it out and retries.
+
+        With `on_text` the reply is streamed, and each piece of its text (never reasoning) is
+        passed on as it arrives. The Completion is the same either way.
+        """
 
 
 class Model(Protocol):
@@ -68,7 +107,18 @@ class Model(Protocol):
     def timeout(self) -> float:
         """Seconds allowed for one call."""
 
-    def prepare(self, request: ModelRequest) -> ModelCall: ...
+    @property
+    def provider(self) -> str:
+        """Equal for models that share an endpoint, and so its limits and its outages."""
+
+    @property
+    def capabilities(self) -> Capabilities: ...
+
+    def prepare(self, request: ModelRequest) -> ModelCall:
+        """Raise CallFailed for media that the model cannot take, or whose cost has no bound.
+
+        It does no I/O, but a new image or PDF takes CPU time. Any thread may call it.
+        """
 
     async def aclose(self) -> None: ...
 

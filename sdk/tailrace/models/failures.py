@@ -27,6 +27,7 @@ _QUOTA_KINDS = {
 }
 # Anthropic reports these two as an ordinary 400.
 _QUOTA_WORDS = re.compile(r"credit balance is too low|reached your specified [\w ]{0,40}limits")
+_OVERFLOW_WORDS = re.compile(r"(?i)(prompt|input) is too long|context (length|window|size|limit)")
 _REJECTION_KINDS = {
     "authentication_error",
     "invalid_request_error",
@@ -80,11 +81,16 @@ def _complaint(error: Mapping[str, Any]) -> Complaint:
 
 
 def failure(message: str, status: int, headers: Mapping[str, str], said: Complaint) -> CallFailed:
+    code, definite = (
+        _classify(status, headers.get("x-should-retry"), said),
+        _is_definite(status, said),
+    )
     return CallFailed(
         message,
-        code=_classify(status, headers.get("x-should-retry"), said),
-        maybe_billed=not _is_definite(status, said),
+        code=code,
+        maybe_billed=not definite,
         retry_after=_retry_after(headers),
+        outage=code is ErrorCode.MODEL_UNAVAILABLE and definite and status in (429, 503, 529),
     )
 
 
@@ -93,6 +99,8 @@ def _classify(status: int, should_retry: str | None, said: Complaint) -> ErrorCo
         status = said.status or (400 if said.kinds & _REJECTION_KINDS else 500)
     if status == 402 or said.kinds & _QUOTA_KINDS or _QUOTA_WORDS.search(said.message):
         return ErrorCode.MODEL_QUOTA
+    if status in (400, 413, 422) and _OVERFLOW_WORDS.search(said.message):
+        return ErrorCode.CONTEXT_OVERFLOW
     passing = status in (408, 409, 429) or status >= 500
     if should_retry == "true" or (passing and should_retry != "false"):
         return ErrorCode.MODEL_UNAVAILABLE

@@ -2,20 +2,23 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from msgspec.json import encode
 
 from tailrace.config import ModelConfig
 from tailrace.errors import ConfigError
+from tailrace.models.capabilities import capabilities_of
 from tailrace.models.dialect import Dialect, Unfinished
 from tailrace.models.endpoint import Endpoint, Vendor
+from tailrace.models.estimate import Estimate
 from tailrace.models.failures import UNREADABLE, Complaint, failure, read_complaint
 from tailrace.models.pricing import Rates, Tariff
 from tailrace.models.transcript import Transcript
 from tailrace.models.transport import Response, Transport
-from tailrace.ports import CallFailed, Completion, ModelRequest
+from tailrace.ports import CallFailed, Capabilities, Completion, ModelRequest
 from tailrace_schemas.errors import ErrorCode
 
 log = logging.getLogger(__name__)
@@ -33,6 +36,7 @@ class _Run:
     opening: bytes = b""
     """The request's JSON up to the first item of the history."""
     refusals_seen: int = -1
+    estimate: Estimate = field(default_factory=Estimate)
 
 
 class HttpModel:
@@ -41,6 +45,9 @@ class HttpModel:
     ) -> None:
         self.name = config.model
         self.timeout = config.timeout
+        self.provider = str(endpoint.url.origin())
+        self._config = config
+        self._listing = (config.model, str(endpoint.url), vendor.id)
         self._memo_key = f"model:{alias}"
         self._cap = config.max_output_tokens
         self._dialect = dialect
@@ -48,26 +55,34 @@ class HttpModel:
         self._transport = Transport(alias, endpoint)
         self._refused: set[tuple[str, bytes]] = set()
 
+    @cached_property
+    def capabilities(self) -> Capabilities:
+        from tailrace.models.price_list import context_window
+
+        return capabilities_of(self._config, context_window(*self._listing))
+
     def prepare(self, request: ModelRequest) -> "_HttpCall":
-        run: _Run | None = request.memo.get(self._memo_key)
+        cap = min(request.max_output_tokens or self._cap, self._cap)
+        dialect = self._dialect if cap == self._cap else replace(self._dialect, cap=cap)  # type: ignore[type-var]
+        key = f"{self._memo_key}:{cap}"
+        run: _Run | None = request.memo.get(key)
         if run is None:
-            transcript = Transcript(self._dialect, request.instructions)
-            run = request.memo[self._memo_key] = _Run(transcript, self._dialect.settings(request))
+            transcript = Transcript(dialect, request.instructions)
+            run = request.memo[key] = _Run(transcript, dialect.settings(request))
         history = run.transcript.encode(request.messages)
         tariff = self._tariff()
-        bound = tariff.bound(len(self._opening(run)) + len(history) + HIDDEN_TOKENS, self._cap)
-        return _HttpCall(self, run, history, tariff, bound)
+        bound = tariff.bound(len(self._opening(run)) + len(history) + HIDDEN_TOKENS, cap)
+        return _HttpCall(self, run, history, tariff, bound, dialect, request, len(request.messages))
 
     async def aclose(self) -> None:
         await self._transport.aclose()
 
     async def complete(self, call: "_HttpCall") -> Completion:
-        body = b"".join((self._opening(call.run), call.history, b"]}"))
-        response = await self._transport.post(body)
+        response = await self._transport.post(call.body)
         if response.status != 200:
             raise self._failure(call.run, response, response.body.decode(errors="replace"))
         try:
-            reply, metered = self._dialect.read(response.body, call.run.transcript.call_ids)
+            reply, metered = call.dialect.read(response.body, call.run.transcript.call_ids)
         except (Unfinished, *UNREADABLE) as error:
             raise self._failure(call.run, response, f"The body is no reply. {error}") from None
         if metered is None:
@@ -112,9 +127,23 @@ class _HttpCall:
     history: bytes
     tariff: Tariff
     bound: int
+    dialect: Dialect
+    request: ModelRequest
+    length: int
 
-    async def send(self) -> Completion:
-        return await self.model.complete(self)
+    @property
+    def input_tokens(self) -> int:
+        return self.run.estimate.of(self.request, self.length)
+
+    @property
+    def body(self) -> bytes:
+        return b"".join((self.model._opening(self.run), self.history, b"]}"))
+
+    async def send(self, on_text: Callable[[str], None] | None = None) -> Completion:
+        completion = await self.model.complete(self)
+        if on_text and completion.reply.text:
+            on_text(completion.reply.text)
+        return completion
 
 
 def _find_tariff(

@@ -19,17 +19,28 @@ type _Tiers = Sequence[tuple[int, Rates]]
 """Highest first. A tier's rates apply to every token of a call whose input passes its start."""
 
 
+def context_window(model: str, url: str, vendor: str) -> int | None:
+    try:
+        return _find(model, url, vendor).context_window
+    except LookupError:
+        return None
+
+
+def _find(model: str, url: str, vendor: str) -> ModelInfo:
+    snapshot = get_snapshot()
+    try:
+        provider = snapshot.find_provider(None, None, url)
+    except LookupError:  # A gateway of the user's own, in front of the API's vendor.
+        provider = snapshot.find_provider(None, vendor, None)
+    return snapshot.find_provider_model(model, provider, None, None)[1]
+
+
 class PriceList:
     """One model's prices, which may change by date and by time of day."""
 
     def __init__(self, model: str, url: str, vendor: str) -> None:
         """Raise LookupError unless every call of the model can be priced."""
-        snapshot = get_snapshot()
-        try:
-            provider = snapshot.find_provider(None, None, url)
-        except LookupError:  # A gateway of the user's own, in front of the API's vendor.
-            provider = snapshot.find_provider(None, vendor, None)
-        _, self._info = snapshot.find_provider_model(model, provider, None, None)
+        self._info = _find(model, url, vendor)
         listed = self._info.prices
         periods = [listed] if isinstance(listed, ModelPrice) else [each.prices for each in listed]
         if not periods or not all(map(_is_complete, periods)):

@@ -1,14 +1,18 @@
 """A model that follows a script, to test and show an agent with no key and no network."""
 
+import asyncio
 import pkgutil
+import re
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from inspect import isawaitable
 from typing import TYPE_CHECKING, Any
 
+from msgspec.json import encode
+
 from tailrace.errors import ConfigError
 from tailrace.models.pricing import Metered, Rates
-from tailrace.ports import CallFailed, Completion, ModelRequest
+from tailrace.ports import CallFailed, Capabilities, Completion, ModelRequest
 from tailrace_schemas.conversation import Message, Reply, ToolCall, Usage, UserMessage
 from tailrace_schemas.errors import ErrorCode
 from tailrace_schemas.money import NANOS_PER_USD
@@ -19,6 +23,7 @@ if TYPE_CHECKING:
     from tailrace.config import ModelConfig, Price
 
 _CHARACTERS_PER_TOKEN = 4
+_PIECES = re.compile(r"\S+\s*|\s+")
 _INPUT_RATE = 3 * NANOS_PER_USD
 _DEFAULT_RATES = Rates(_INPUT_RATE, 15 * NANOS_PER_USD, _INPUT_RATE, _INPUT_RATE, _INPUT_RATE)
 
@@ -53,6 +58,8 @@ class ScriptedModel:
         name: str = "scripted",
         max_output_tokens: int = 1024,
         timeout: float = 600,
+        capabilities: Capabilities | None = None,
+        provider: str = "scripted",
     ) -> None:
         if not _is_script(script):
             raise ConfigError(
@@ -61,7 +68,11 @@ class ScriptedModel:
         self.script = script
         self.name = name
         self.timeout = timeout
-        self.max_output_tokens = max_output_tokens
+        self.provider = provider
+        self.capabilities = replace(
+            capabilities or Capabilities(vision=True, documents=True),
+            max_output_tokens=max_output_tokens,
+        )
         self.rates = Rates.of(price) if price else _DEFAULT_RATES
 
     def prepare(self, request: ModelRequest) -> "_ScriptedCall":
@@ -73,13 +84,17 @@ class ScriptedModel:
             tally.tokens += _tokens(_length(message))
             tally.replies += isinstance(message, Reply)
         tally.messages = len(request.messages)
-        return _ScriptedCall(self, request, tally.replies, tally.tokens)
+        most = self.capabilities.max_output_tokens
+        cap = min(request.max_output_tokens or most, most)
+        return _ScriptedCall(self, request, tally.messages, tally.replies, tally.tokens, cap)
 
     async def aclose(self) -> None:
         """It holds nothing."""
 
 
 def build(alias: str, config: "ModelConfig") -> ScriptedModel:
+    from tailrace.models.capabilities import capabilities_of
+
     fix = 'Write it as "module:name", naming a list of turns or a function.'
     try:
         script = pkgutil.resolve_name(config.model)
@@ -92,6 +107,8 @@ def build(alias: str, config: "ModelConfig") -> ScriptedModel:
         price=config.price,
         max_output_tokens=config.max_output_tokens,
         timeout=config.timeout,
+        capabilities=capabilities_of(config, None),
+        provider=f"scripted:{config.model}",
     )
 
 
@@ -106,17 +123,43 @@ class _Tally:
 class _ScriptedCall:
     model: ScriptedModel
     request: ModelRequest
+    length: int
     position: int
     input_tokens: int
+    cap: int
 
     @property
     def bound(self) -> int:
-        return self.model.rates.bound(self.input_tokens, self.model.max_output_tokens)
+        return self.model.rates.bound(self.input_tokens, self.cap)
 
-    async def send(self) -> Completion:
+    @property
+    def body(self) -> bytes:
+        request = self.request
+        return encode(
+            {
+                "instructions": request.instructions,
+                "messages": request.messages[: self.length],
+                "tools": request.tools,
+                "output_schema": request.output_schema,
+                "max_output_tokens": self.cap,
+            }
+        )
+
+    async def send(self, on_text: Callable[[str], None] | None = None) -> Completion:
+        window = self.model.capabilities.context_window
+        if window is not None and self.input_tokens > window:
+            raise CallFailed(
+                f"The prompt has {self.input_tokens} tokens, and the window holds {window}.",
+                code=ErrorCode.CONTEXT_OVERFLOW,
+                maybe_billed=False,
+            )
         reply = _reply(await self._turn(), self.position)
+        if on_text is not None:
+            for piece in _PIECES.findall(reply.text):
+                on_text(piece)
+                await asyncio.sleep(0)  # As over a network, other tasks run between pieces.
         # A script is never cut short, so its usage is what keeps to the bound.
-        output_tokens = min(_tokens(_length(reply)), self.model.max_output_tokens)
+        output_tokens = min(_tokens(_length(reply)), self.cap)
         usage = Usage(self.input_tokens, output_tokens)
         return Completion(reply, usage, self.model.rates.cost(Metered(usage)))
 

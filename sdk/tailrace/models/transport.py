@@ -49,6 +49,7 @@ class Transport:
                 self.describe(what, str(error) or type(error).__name__),
                 code=ErrorCode.MODEL_UNAVAILABLE,
                 maybe_billed=sent,
+                outage=not sent,
             ) from None
 
     def describe(self, what: str, detail: str) -> str:
