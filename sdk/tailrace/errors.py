@@ -145,6 +145,7 @@ _CLASSES: dict[ErrorCode, type[TailraceError]] = {
     ErrorCode.MODEL_REFUSED: ModelError,
     ErrorCode.MODEL_REJECTED: ModelError,
     ErrorCode.MODEL_QUOTA: ModelError,
+    ErrorCode.CONTEXT_OVERFLOW: ModelError,
     ErrorCode.MODEL_UNAVAILABLE: ModelError,
     ErrorCode.OUTCOME_UNKNOWN: OutcomeUnknown,
     ErrorCode.CANCELLED: RunCancelled,
