@@ -120,7 +120,7 @@ def _request(hold: Hold, places: dict[_Payer, int]) -> tuple[object, ...]:
 def _explain(hold: Hold, obstacle: asyncpg.Record, payers: list[_Payer], today: date) -> Grant:
     if obstacle["payer"] is None:
         return judge_run_ceiling(hold, obstacle["ceiling"])
-    payer = describe(BudgetKey(*payers[obstacle["payer"] - 1]))  # type: ignore[arg-type]
+    payer = describe(BudgetKey(*payers[obstacle["payer"] - 1]))
     period = f"the day {today}" if obstacle["per"] == "day" else f"the month {today:%Y-%m}"
     reason = (
         f"The next call could cost ${to_usd(hold.amount)}, and {payer} has spent "

@@ -1,0 +1,121 @@
+"""HTTP: usage, budgets and the ledger's audit. The ledger answers; this decides who may ask."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from datetime import date
+from typing import Annotated, get_args
+
+import msgspec
+from msgspec import Meta, Struct
+from starlette.responses import Response, StreamingResponse
+
+from tailrace.bus import ledger_calls
+from tailrace.bus.calls import Caller, Method
+from tailrace.errors import AccessDenied, RequestError
+from tailrace_gateway.routing import Call, Route
+from tailrace_schemas.ledger import (
+    BudgetChange,
+    BudgetKey,
+    BudgetList,
+    BudgetQuery,
+    BudgetStatus,
+    Dimension,
+    NewBudget,
+    Scope,
+    UsageQuery,
+    UsageReport,
+    Verification,
+    VerifyQuery,
+)
+
+_DIMENSIONS: dict[str, Dimension] = {name: name for name in get_args(Dimension.__value__)}
+_SILENCE_SECONDS = 20.0
+
+
+class UsageFilter(Struct, forbid_unknown_fields=True, rename={"first": "from", "last": "to"}):
+    by: Annotated[str, Meta(description=f"Any of {', '.join(_DIMENSIONS)}, with commas.")] = ""
+    first: Annotated[date | None, Meta(description="The first day, in UTC.")] = None
+    last: Annotated[date | None, Meta(description="The last day, which is included.")] = None
+
+
+class WhichBudget(Struct, forbid_unknown_fields=True):
+    scope: Scope
+    name: str = ""
+
+
+async def usage(call: Call) -> UsageReport:
+    """What was spent and is held, with every charge made before this request.
+
+    The operator gets every tenant's, unless it names one.
+    """
+    asked = ",".join(call.request.query_params.getlist("by")).replace(",", " ").split()
+    if unknown := [name for name in asked if name not in _DIMENSIONS]:
+        raise RequestError(
+            f"Usage cannot be grouped by {unknown[0][:64]!r}, only by {', '.join(_DIMENSIONS)}."
+        )
+    by = tuple(_DIMENSIONS[name] for name in asked)
+    query = UsageQuery(call.caller.acts_for, by, call.query.first, call.query.last)
+    return await _ask(call, ledger_calls.USAGE, query)
+
+
+async def budgets(call: Call) -> BudgetList:
+    """The budgets in force, with what each has spent and holds in its current period.
+
+    The operator gets every tenant's, unless it names one.
+    """
+    return await _ask(call, ledger_calls.LIST_BUDGETS, BudgetQuery(call.caller.acts_for))
+
+
+async def set_budget(call: Call) -> BudgetStatus:
+    """Set a budget, over any configured one. A tenant may set only those of its users."""
+    _require_authority(call, call.body.scope)
+    return await _ask(call, ledger_calls.SET_BUDGET, BudgetChange(call.tenant, call.body))
+
+
+async def remove_budget(call: Call) -> None:
+    """Remove a budget that was set here; the configured one, if any, applies again."""
+    _require_authority(call, call.query.scope)
+    key = BudgetKey(call.tenant, call.query.scope, call.query.name)
+    await _ask(call, ledger_calls.REMOVE_BUDGET, key)
+
+
+async def verify_ledger(call: Call) -> Verification | Response:
+    """Recompute every total from the entries, and compare those with the retained journals.
+
+    A long check sends spaces ahead of its answer, to keep the connection open.
+    """
+    verifying = call.gateway.spawned.start(_ask(call, ledger_calls.VERIFY, VerifyQuery()))
+
+    async def is_done() -> bool:
+        await asyncio.wait([verifying], timeout=_SILENCE_SECONDS)
+        return verifying.done()
+
+    async def padded() -> AsyncIterator[bytes]:
+        while not await is_done():
+            yield b" "
+        yield msgspec.json.encode(verifying.result())
+
+    if await is_done():
+        return verifying.result()
+    return StreamingResponse(padded(), media_type="application/json")
+
+
+def _require_authority(call: Call, scope: Scope) -> None:
+    if scope != "user" and not call.caller.is_operator:
+        raise AccessDenied(f"Only the operator's token may change {scope} budgets.")
+
+
+async def _ask[Question, Answer](
+    call: Call, method: Method[Question, Answer], question: Question
+) -> Answer:
+    # A Caller of its own, so that no request shares a message with another's slow report.
+    return await Caller(call.gateway.bus, method)(question)
+
+
+ROUTES = [
+    Route("GET", "/v1/usage", usage, UsageReport, query=UsageFilter),
+    Route("GET", "/v1/budgets", budgets, BudgetList),
+    Route("PUT", "/v1/budgets", set_budget, BudgetStatus, body=NewBudget),
+    Route("DELETE", "/v1/budgets", remove_budget, status=204, query=WhichBudget),
+    Route("POST", "/v1/ledger/verify", verify_ledger, Verification, operator_only=True),
+]
