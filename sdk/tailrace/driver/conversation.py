@@ -26,8 +26,10 @@ _CODE_FENCE = re.compile(r"```(?:json)?[ \t]*\n(.*)```", re.DOTALL | re.IGNORECA
 
 async def set_up(session: Session) -> None:
     agent, task = session.agent, session.state.accepted
+    given = task.input
     try:
-        given = agent.input.dump(agent.input.parse(task.input))
+        if not session.hosted.input_is_valid:
+            given = agent.input.dump(agent.input.parse(given))
     except Misfit as misfit:
         raise InvalidInput(f"The input does not fit agent {agent.name}: {misfit}") from None
     parts = [await _instructions(session)]
@@ -125,7 +127,7 @@ async def _record_reply(session: Session, held: Held, completion: Completion, la
     if reply.text:
         is_json = reply.stop == "end" and session.state.started.output_schema is not None
         verdict = await session.check(
-            "output", _unfenced(reply.text) if is_json else reply.text, is_json
+            "output", unfenced(reply.text) if is_json else reply.text, is_json
         )
         if verdict.action == "block":
             session.recorder.record(facts.ModelReplied(Reply("refused"), latency, charge))
@@ -135,7 +137,7 @@ async def _record_reply(session: Session, held: Held, completion: Completion, la
     session.finished(facts.ModelReplied(reply, latency, charge, found))
 
 
-def _unfenced(text: str) -> str:
+def unfenced(text: str) -> str:
     fenced = _CODE_FENCE.fullmatch(text.strip())
     return fenced[1] if fenced else text
 
@@ -146,7 +148,7 @@ def check_answer(session: Session, text: str) -> None:
         session.recorder.end(output=text)
         return
     try:
-        output = shape.dump(shape.parse_json(_unfenced(text)))
+        output = shape.dump(shape.parse_json(unfenced(text)))
     except Misfit as misfit:
         if state.repairs >= state.started.limits.max_repairs:
             raise InvalidOutput(

@@ -52,6 +52,8 @@ class Hosted:
     model: Callable[[str], Model]
     """By alias, since a run keeps the one that it began with. Raises ConfigError."""
     deps: Any = None
+    input_is_valid: bool = False
+    """The caller has validated the input, and a validator that transforms must not run twice."""
 
     @cached_property
     def step_seconds(self) -> float:
