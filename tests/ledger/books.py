@@ -30,6 +30,7 @@ class Clock:
 
 class Run:
     def __init__(self, bus, clock, tenant="acme", user="ann", agent="support", version="v1"):
+        self.bus = bus
         self.journal = JetStreamJournal(bus)
         self.clock = clock
         self.id = names.run_id(str(next(_serial)))
@@ -86,6 +87,10 @@ class Run:
     async def charge(self, hold, usd, *, item="small", usage=USAGE, estimated=False):
         charge = Charge(hold.id, usd, "model", item, usage, estimated)
         await self.append(ModelReplied(Reply("end", "Hello."), 1, charge))
+
+    async def erase(self):
+        stream, subject = self.journal.locate(self.tenant, self.id)
+        await self.bus.api(f"STREAM.PURGE.{stream}", {"filter": subject})
 
     async def spend(self, ledger, usd, **details):
         """Make one call, and return its hold once it is settled."""

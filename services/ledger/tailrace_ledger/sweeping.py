@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from typing import Literal
 
 import asyncpg
+import msgspec
 
 from tailrace.bus.journal import JetStreamJournal
 from tailrace.errors import Unavailable
@@ -62,8 +63,8 @@ async def _examine(journal: JetStreamJournal, hold: asyncpg.Record) -> _Finding:
         entries = await journal.read(hold["tenant"], hold["run"], hold["after"])
         if not entries and await journal.last(hold["tenant"], hold["run"]) is None:
             return "abandoned"
-    except Unavailable:
-        return "undecided"
+    except (Unavailable, KeyError, msgspec.DecodeError):
+        return "undecided"  # The journal is away, or has events that only a newer release reads.
     events = [event for entry in entries for event in entry.events]
     if any((held := held_in(event.data)) and held.id == hold["id"] for event in events):
         return "named"  # The journal will end it with a charge.

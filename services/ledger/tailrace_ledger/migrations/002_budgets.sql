@@ -7,10 +7,15 @@ BEGIN
 END $$;
 
 -- The budget in force: a user's own before each user's, and the API's before the file's.
+-- Two lookups, because `name IN (...)` may be planned as a filter over all of a tenant's users.
 CREATE FUNCTION budget_of(tenant text, scope text, name text) RETURNS SETOF budgets
 LANGUAGE sql STABLE AS $$
-    SELECT * FROM budgets b WHERE b.tenant = $1 AND b.scope = $2 AND b.name IN ($3, '')
-    ORDER BY b.name DESC, b.source LIMIT 1
+    (SELECT * FROM budgets b WHERE (b.tenant, b.scope, b.name) = ($1, $2, $3)
+        ORDER BY source LIMIT 1)
+    UNION ALL
+    (SELECT * FROM budgets b WHERE (b.tenant, b.scope, b.name) = ($1, $2, '') AND $2 = 'user'
+        ORDER BY source LIMIT 1)
+    ORDER BY name DESC LIMIT 1
 $$;
 
 CREATE FUNCTION payers_of(user_id text, agent text) RETURNS TABLE (scope text, name text)
