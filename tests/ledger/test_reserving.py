@@ -11,6 +11,7 @@ from tailrace_ledger.server import running
 from tailrace_schemas.ledger import BudgetKey, UsageQuery
 from tailrace_schemas.spending import Charge, Grant
 from tests.ledger.books import budgets, decide, set_budget, totals
+from tests.support.waiting import eventually
 
 SCOPES = [("tenant", ""), ("agent", "support"), ("user", "ann"), ("user", "")]
 
@@ -154,6 +155,23 @@ async def test_spend_belongs_to_the_period_in_which_it_was_held(ledger, new_run,
     [row] = (await ledger.usage(UsageQuery("acme", ("day",)))).rows
     assert (str(row.day), row.spent_usd) == ("2030-12-31", "0.80")
     assert (await ledger.verify()).mismatches == []
+
+
+async def test_a_hold_is_judged_after_another_replicas_unfinished_batch(ledger, new_run, db, clock):
+    await set_budget(ledger, "tenant", "1")
+    async with db.transaction():
+        await db.execute(
+            "SELECT reserve(ARRAY[('h', 'acme', '', 'a', 'r', 'w', 0, 1, 1, 1, '{1}')::request],"
+            " ARRAY[('acme', 'tenant', '')::payer], $1)",
+            clock.now(),
+        )
+        deciding = asyncio.create_task(decide(ledger, new_run().hold("1")))
+        await eventually(
+            lambda: db.fetchval(
+                "SELECT count(*) FROM pg_locks WHERE pg_backend_pid() = ANY (pg_blocking_pids(pid))"
+            )
+        )
+    assert await deciding == "wait"
 
 
 async def test_replicas_never_grant_too_much_and_leave_little_unused(
