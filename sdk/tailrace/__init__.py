@@ -20,6 +20,7 @@ from tailrace.errors import (
     RunCancelled,
     RunError,
     TailraceError,
+    ToolError,
     ToolFailed,
     ToolRetry,
     Unavailable,
@@ -50,6 +51,9 @@ else:
             raise AttributeError(f"module 'tailrace' has no attribute {name!r}")
         return getattr(import_module(f"tailrace.{_HOMES[name]}"), name)
 
+    def __dir__() -> list[str]:
+        return __all__
+
 
 __all__ = [
     "AccessDenied",
@@ -75,6 +79,7 @@ __all__ = [
     "TailraceError",
     "Tool",
     "ToolContext",
+    "ToolError",
     "ToolFailed",
     "ToolRetry",
     "Unavailable",

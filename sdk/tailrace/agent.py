@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Iterable
 from contextlib import AbstractAsyncContextManager
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Generic, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Generic, TypedDict, Unpack, cast, get_args
 
 import msgspec
 from typing_extensions import TypeVar
@@ -23,7 +23,7 @@ from tailrace.ports import (
 )
 from tailrace.shapes import Shape
 from tailrace.signatures import UserFunction
-from tailrace.tools import Toolbox
+from tailrace.tools import Toolbox, is_count, is_seconds
 from tailrace_schemas import names
 from tailrace_schemas.catalogue import AgentSpec
 from tailrace_schemas.facts import Limits
@@ -41,12 +41,14 @@ type Lifespan = Callable[[], AbstractAsyncContextManager[Any]]
 class RunOptions(TypedDict, total=False):
     tenant: str
     user: str | None
+    session: str | None
+    project: str | None
     context: Any
     deps: Any
     """Used in place of the lifespan's value."""
     model: str | Model
-    budget: Budget
-    timeout: float
+    budget: Budget | None
+    timeout: float | None
     settings: "Settings"
     guardrail: Guardrail
     budget_policy: BudgetPolicy
@@ -77,10 +79,12 @@ class Agent(Generic[Input, Output]):
     ) -> None:
         self.name = name
         self.model = model
+        if not isinstance(instructions, str) and not callable(instructions):
+            raise ConfigError(f"Agent {name!r}: instructions are text, or a function of `ctx`.")
         self.instructions = (
             instructions if isinstance(instructions, str) else UserFunction(instructions)
         )
-        self.tools: ToolRegistry = Toolbox(tools) if isinstance(tools, Iterable) else tools
+        self.tools = _registry(name, tools)
         self.input: Shape[Input] = Shape(input, f"The input of {name}")
         self.output: Shape[Output] = Shape(output, f"The output of {name}")
         self.lifespan = lifespan
@@ -116,7 +120,7 @@ class Agent(Generic[Input, Output]):
         prompt = self.instructions
         if isinstance(prompt, UserFunction):
             try:
-                prompt = inspect.getsource(prompt.function)
+                prompt = inspect.getsource(prompt.layers[-1])
             except (OSError, TypeError):
                 prompt = self.name
         return names.digest(prompt, msgspec.json.encode(shapes, order="sorted").decode())[:12]
@@ -124,24 +128,31 @@ class Agent(Generic[Input, Output]):
     def _require_sense(self) -> None:
         limits, prompt = self.limits, self.instructions
         counts = limits.max_steps, limits.max_calls_per_turn, limits.max_model_attempts
+        kinds = get_args(CostKind.__value__)
         mistakes = [
             (
-                not names.AGENT.fullmatch(self.name),
+                not (isinstance(self.name, str) and names.AGENT.fullmatch(self.name)),
                 "a name is 1 to 64 letters, digits, - or _, and starts with a letter or digit",
             ),
+            (not is_model(self.model), "model is an alias from [models], or a Model"),
             (
-                min(counts) < 1,
-                "max_steps, max_calls_per_turn and max_model_attempts are at least 1",
+                not all(is_count(count, 1) for count in counts),
+                "max_steps, max_calls_per_turn and max_model_attempts are whole numbers, 1 or more",
             ),
-            (limits.max_repairs < 0, "max_repairs cannot be negative"),
-            (self.timeout is not None and not 0 < self.timeout <= 1e8, "timeout is above 0"),
+            (not is_count(limits.max_repairs, 0), "max_repairs is a whole number, 0 or more"),
+            (
+                self.timeout is not None and not is_seconds(self.timeout),
+                "timeout is a number of seconds above 0",
+            ),
+            (not isinstance(self._version, str | None), 'version is text, like "2"'),
+            (self.charge_as not in kinds, f"charge_as is one of {', '.join(kinds)}"),
             (
                 self.budget is not None and not isinstance(self.budget, Budget),
                 'budget is written like Budget(usd="0.50")',
             ),
             (
-                self.lifespan is not None and hasattr(self.lifespan, "__aenter__"),
-                "lifespan is the function itself, not the result of calling it",
+                self.lifespan is not None and not _opens_a_context(self.lifespan),
+                "lifespan is a function under @asynccontextmanager, not the result of calling it",
             ),
             (
                 isinstance(prompt, UserFunction)
@@ -152,3 +163,21 @@ class Agent(Generic[Input, Output]):
         for wrong, rule in mistakes:
             if wrong:
                 raise ConfigError(f"Agent {self.name!r}: {rule}.")
+
+
+def is_model(value: object) -> bool:
+    return isinstance(value, str) or (hasattr(value, "prepare") and not inspect.isclass(value))
+
+
+def _opens_a_context(lifespan: object) -> bool:
+    undecorated = inspect.isasyncgenfunction(lifespan) or inspect.iscoroutinefunction(lifespan)
+    entered_once = hasattr(lifespan, "__aenter__") and not inspect.isclass(lifespan)
+    return callable(lifespan) and not undecorated and not entered_once
+
+
+def _registry(agent: str, tools: object) -> ToolRegistry:
+    if hasattr(tools, "specs"):
+        return cast("ToolRegistry", tools)
+    if not isinstance(tools, Iterable) or isinstance(tools, str | dict):
+        raise ConfigError(f"Agent {agent!r}: tools is a list of tools, or a ToolRegistry.")
+    return Toolbox(tools)

@@ -9,7 +9,7 @@ TailraceError
 │   └── AccessDenied
 ├── Unavailable             try again later
 │   └── RateLimited
-├── RunError                the run ended without an answer; `result.effects` says what it did
+├── RunError                the run ended without an answer; `effects` says what it did
 │   ├── BudgetExceeded
 │   ├── GuardBlocked
 │   ├── InvalidOutput
@@ -23,7 +23,7 @@ TailraceError
 """
 
 from tailrace_schemas.errors import ErrorCode, ErrorInfo
-from tailrace_schemas.facts import RunResult
+from tailrace_schemas.facts import RunResult, SideEffect
 
 
 class TailraceError(Exception):
@@ -77,6 +77,12 @@ class RateLimited(Unavailable):
 class RunError(TailraceError):
     code = ErrorCode.AGENT_ERROR
     result: RunResult | None = None
+    """None if the run never began."""
+
+    @property
+    def effects(self) -> tuple[SideEffect, ...]:
+        """The writes that the run made, or may have made, before it ended."""
+        return self.result.effects if self.result else ()
 
 
 class BudgetExceeded(RunError):

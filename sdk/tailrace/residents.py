@@ -2,10 +2,10 @@
 
 import asyncio
 import atexit
-import functools
+import os
 import threading
 from collections.abc import Callable, Coroutine
-from contextlib import AbstractAsyncContextManager, aclosing
+from contextlib import AbstractAsyncContextManager, aclosing, suppress
 from typing import Any
 
 from tailrace.config import ModelConfig, Settings
@@ -52,6 +52,7 @@ class Residents:
     ) -> asyncio.Future[T]:
         ready: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._values[key] = ready
+        self._keepers = [keeper for keeper in self._keepers if not keeper.done()]
         self._keepers.append(asyncio.create_task(self._keep(key, open_it, ready)))
         return ready
 
@@ -95,27 +96,48 @@ def residents_here() -> Residents:
     return _by_loop[loop]
 
 
-_starting = threading.Lock()
-
-
 def on_shared_loop[T](work: Coroutine[Any, Any, T]) -> T:
     """Block until `work` is done. All calls share one loop, so a lifespan is entered once."""
-    with _starting:
-        loop = _shared_loop()
-    future = asyncio.run_coroutine_threadsafe(work, loop)
-    try:
-        return future.result()
-    finally:
-        future.cancel()
+    shared = _shared_loops.get(os.getpid()) or _shared_loops.setdefault(os.getpid(), _SharedLoop())
+    return shared.run(work)
 
 
-@functools.cache
-def _shared_loop() -> asyncio.AbstractEventLoop:
-    loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="tailrace", daemon=True).start()
+class _SharedLoop:
+    def __init__(self) -> None:
+        self._pid = os.getpid()
+        self._starting = threading.Lock()
+        self._thread = threading.Thread(target=self._serve, name="tailrace", daemon=True)
 
-    async def leave() -> None:
-        await residents_here().aclose()
+    def run[T](self, work: Coroutine[Any, Any, T]) -> T:
+        if threading.current_thread() is self._thread:
+            work.close()
+            raise ConfigError(
+                "run_sync would block the event loop that it needs. Use `await agent.run(...)`."
+            )
+        with self._starting:
+            if self._thread.ident is None:
+                self._loop = asyncio.new_event_loop()
+                self._thread.start()
+                atexit.register(self._leave)
+        future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        try:
+            return future.result()
+        finally:
+            future.cancel()
 
-    atexit.register(lambda: asyncio.run_coroutine_threadsafe(leave(), loop).result())
-    return loop
+    def _serve(self) -> None:
+        while True:
+            # These stop a loop. The task that raised one still hands it to its caller.
+            with suppress(SystemExit, KeyboardInterrupt):
+                self._loop.run_forever()
+
+    def _leave(self) -> None:
+        async def leave() -> None:
+            await residents_here().aclose()
+
+        if os.getpid() == self._pid:
+            self.run(leave())
+
+
+_shared_loops: dict[int, _SharedLoop] = {}
+"""By process, since a fork copies the loop but not its thread."""

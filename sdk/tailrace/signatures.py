@@ -2,17 +2,24 @@
 
 import asyncio
 import contextvars
+import functools
 import inspect
+import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from types import SimpleNamespace
-from typing import Annotated, Any, get_type_hints
+from typing import Annotated, Any, TypeAliasType, get_args, get_origin, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, create_model
 
 from tailrace.context import ToolContext
 from tailrace.errors import ConfigError
+from tailrace.shapes import no_schema
+
+# NaN compares false with everything, so it would slip past a rule such as `if amount > limit`.
+_ARGUMENTS = ConfigDict(extra="forbid", allow_inf_nan=False)
+_UNRESOLVED = NameError, AttributeError, SyntaxError, TypeError
 
 
 class UserFunction:
@@ -20,11 +27,25 @@ class UserFunction:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
-        self.name: str = getattr(function, "__name__", type(function).__name__)
-        self.is_async = inspect.iscoroutinefunction(function)
-        parameters = list(inspect.signature(function).parameters.values())
-        self.takes_context = bool(parameters) and _is_context(parameters[0])
-        self.parameters = parameters[self.takes_context :]
+        self.layers = list(_layers(function))
+        named = next((each for each in self.layers if hasattr(each, "__name__")), None)
+        described = [each for each in self.layers if not isinstance(each, functools.partial)]
+        if named is None or named.__name__ == "__call__":
+            named = type(described[0])
+        self.name: str = named.__name__
+        self.doc = inspect.cleandoc(next((each.__doc__ for each in described if each.__doc__), ""))
+        self.is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+        try:
+            signature = inspect.signature(function)
+        except (TypeError, ValueError) as error:
+            raise ConfigError(f"The signature of {self.name} cannot be read: {error}") from error
+        # What a partial binds is its author's choice, which a model must not override.
+        partials = [each for each in self.layers if isinstance(each, functools.partial)]
+        bound = {name for each in partials for name in each.keywords}
+        parameters = [p for p in signature.parameters.values() if p.name not in bound]
+        takes_context = parameters and self._is_context(parameters[0])
+        self._context = parameters.pop(0) if takes_context else None
+        self.parameters = parameters
         self._takes_all = any(p.kind is p.VAR_KEYWORD for p in self.parameters)
         self._names = {p.name for p in self.parameters if p.kind is not p.VAR_KEYWORD}
 
@@ -40,9 +61,11 @@ class UserFunction:
     def call_now(self, context: ToolContext[Any], arguments: Mapping[str, Any]) -> Any:
         if not self._takes_all and len(arguments) and arguments.keys() != self._names:
             arguments = {name: value for name, value in arguments.items() if name in self._names}
-        if self.takes_context:
-            return self.function(context, **arguments)
-        return self.function(**arguments)
+        if self._context is None:
+            return self.function(**arguments)
+        if self._context.kind is self._context.KEYWORD_ONLY:
+            return self.function(**{self._context.name: context}, **arguments)
+        return self.function(context, **arguments)
 
     async def call(
         self,
@@ -80,34 +103,82 @@ class UserFunction:
             default = ... if parameter.default is parameter.empty else parameter.default
             fields[f"argument_{position}"] = (hint, default)
         try:
-            return create_model(self.name, __config__=ConfigDict(extra="forbid"), **fields)
+            return create_model(self.name, __config__=_ARGUMENTS, **fields)
         except PydanticUserError as error:
-            raise ConfigError(
-                f"The arguments of {self.name} are not JSON: {error.message}"
-            ) from error
+            raise no_schema(f"An argument of {self.name}", error) from error
 
     def _hint(self, parameter: inspect.Parameter) -> Any:
         where = f"The argument {parameter.name!r} of {self.name}"
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
             raise ConfigError(f"{where} cannot be passed by name; a model names each argument.")
-        if parameter.annotation is parameter.empty:
-            raise ConfigError(f"{where} needs a type hint, from which its schema is made.")
-        if _is_context(parameter):
+        if self._is_context(parameter):
             raise ConfigError(f"{where} is the context, which must come first.")
-        # One at a time: the context's and the return's hints need not be importable at run time.
-        holder = SimpleNamespace(__annotations__={"it": parameter.annotation})
-        scope = getattr(inspect.unwrap(self.function), "__globals__", {})
+        if parameter.annotation is parameter.empty:
+            if parameter.name in ("self", "cls"):
+                raise ConfigError(
+                    f"{self.name} is a method. Bind it first: tool(instance.{self.name})."
+                )
+            raise ConfigError(f"{where} needs a type hint, from which its schema is made.")
         try:
-            return get_type_hints(holder, scope, include_extras=True)["it"]
-        except NameError as error:
-            raise ConfigError(f"{where} has a type that is not defined: {error}") from error
+            return self._resolved(parameter.annotation)
+        except _UNRESOLVED as error:
+            raise ConfigError(
+                f"{where} has a type that is not defined at run time: {error}"
+            ) from error
+
+    def _is_context(self, parameter: inspect.Parameter) -> bool:
+        if parameter.annotation is parameter.empty:
+            return parameter.name == "ctx"
+        try:
+            hint = self._resolved(parameter.annotation)
+            return _names_context(hint) or (parameter.name == "ctx" and hint is Any)
+        except _UNRESOLVED:
+            # It, or the type of its deps, may be imported only for the type checker.
+            return parameter.name == "ctx" or "ToolContext" in str(parameter.annotation)
+
+    def _resolved(self, annotation: object) -> Any:
+        """One at a time: the return's hint, say, need not be importable at run time."""
+        holder = SimpleNamespace(__annotations__={"it": annotation})
+        return get_type_hints(holder, *_scopes(self.layers[-1]), include_extras=True)["it"]
 
 
-def _is_context(parameter: inspect.Parameter) -> bool:
-    if parameter.annotation is parameter.empty:
-        return parameter.name == "ctx"
-    hint = getattr(parameter.annotation, "__value__", parameter.annotation)  # a `type` alias
-    return "ToolContext" in str(hint) or (parameter.name == "ctx" and isinstance(hint, str))
+def _layers(function: Any) -> Iterator[Any]:
+    """A callable, then each that it stands for, down to the one that was written with `def`."""
+    yield function
+    if isinstance(function, functools.partial):
+        yield from _layers(function.func)
+    elif hasattr(function, "__wrapped__"):
+        yield from _layers(function.__wrapped__)
+    elif not inspect.isroutine(function) and not inspect.isclass(function):
+        if not callable(function):
+            raise ConfigError(f"Expected a function, and got {type(function).__name__}.")
+        yield type(function).__call__
+
+
+def _scopes(function: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A function's globals, and the locals of those around it that are still running.
+
+    A hint that is a string captures nothing, so a type defined in a function is found only here.
+    """
+    module = sys.modules.get(getattr(function, "__module__", ""))
+    outermost = getattr(function, "__globals__", vars(module) if module else {})
+    around: dict[str, Any] = {}
+    place = getattr(function, "__qualname__", "")
+    frame = inspect.currentframe() if "<locals>" in place else None
+    while frame is not None:
+        if frame.f_globals is outermost and place.startswith(f"{frame.f_code.co_qualname}."):
+            around = {**frame.f_locals, **around}
+        frame = frame.f_back
+    return outermost, around
+
+
+def _names_context(hint: Any) -> bool:
+    kind = get_origin(hint) or hint
+    if kind is Annotated:
+        return _names_context(get_args(hint)[0])
+    if isinstance(kind, TypeAliasType):
+        return _names_context(kind.__value__)
+    return kind is ToolContext
 
 
 def _in_thread(work: Callable[[], Any], name: str) -> asyncio.Future[tuple[Any, Any]]:

@@ -2,13 +2,14 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
 from typing import Any, TypedDict, Unpack, get_args, overload
 
 import docstring_parser
 
-from tailrace.budget import Budget
+from tailrace.budget import dollars
 from tailrace.errors import ConfigError
 from tailrace.shapes import Shape
 from tailrace.signatures import UserFunction
@@ -16,6 +17,14 @@ from tailrace_schemas import names
 from tailrace_schemas.conversation import Effect, ToolSpec
 from tailrace_schemas.money import to_nanos
 from tailrace_schemas.spending import CostKind
+
+# Where each docstring style lists the parameters. Their text goes in the schema; the rest stays.
+_PARAMETER_LIST = re.compile(
+    r"""^(?:Args|Arguments|Parameters|Params):\s*\n(?:[ \t].*\n|\n)*     # Google
+      | ^Parameters\n-+\n(?:(?!.+\n-+\n).*\n)*                          # NumPy
+      | ^[:@](?:param|parameter|arg|type)\b.*\n(?:[ \t].*\n)*           # Sphinx, Epydoc""",
+    re.MULTILINE | re.VERBOSE,
+)
 
 
 class ToolOptions(TypedDict, total=False):
@@ -26,7 +35,7 @@ class ToolOptions(TypedDict, total=False):
     timeout: float
     retries: int
     concurrency: int
-    """The most calls at once in one process."""
+    """The most calls at once in one event loop; a runner has one."""
     trusted: bool
     """Its results hold no text that an outsider could have written."""
     sends: bool
@@ -38,9 +47,11 @@ class ToolOptions(TypedDict, total=False):
 
 class Tool[**Params, Returns]:
     def __init__(self, function: Callable[Params, Returns], **options: Unpack[ToolOptions]) -> None:
-        functools.update_wrapper(self, function, updated=())
-        self._function = function
         self.body = UserFunction(function)
+        functools.update_wrapper(self, function, updated=())
+        if self.body.is_async:
+            inspect.markcoroutinefunction(self)
+        self._function = function
         self.name = options.get("name", self.body.name)
         self.effect: Effect = options.get("effect", "write")
         self.timeout = options.get("timeout", 30.0)
@@ -48,26 +59,40 @@ class Tool[**Params, Returns]:
         self.concurrency = options.get("concurrency")
         self.trusted = options.get("trusted", False)
         self.sends = options.get("sends", False)
-        self.cost = to_nanos(Budget(options.get("cost", "0")).usd)
+        try:
+            self.cost = to_nanos(dollars(options.get("cost", "0")))
+        except ValueError as error:
+            raise ConfigError(f"Tool {self.name!r}: cost {error}.") from None
         self.charge_as: CostKind = options.get("charge_as", "tool")
-        self.key = self._hook(options["key"], "key") if "key" in options else None
+        key = options.get("key")
+        if key is not None and not callable(key):
+            raise ConfigError(f"Tool {self.name!r}: key is a function, like lambda id: id.")
+        self.key = None if key is None else self._hook(key, "key")
         self.authorizer: UserFunction | None = None
         self.reconciler: UserFunction | None = None
         self._require_sense(options)
 
-        doc = docstring_parser.parse(inspect.getdoc(function) or "")
-        model = self.body.arguments_model({p.arg_name: p.description for p in doc.params})
+        doc = self.body.doc
+        described = {p.arg_name: p.description for p in docstring_parser.parse(doc).params}
+        if described:
+            doc = _PARAMETER_LIST.sub("", f"{doc}\n")
+        model = self.body.arguments_model(described)
         self._arguments = Shape(model, f"An argument of {self.name}")
         schema = {
             key: value for key, value in (self._arguments.schema or {}).items() if key != "title"
         }
-        self.spec = ToolSpec(self.name, (doc.description or "").strip(), schema, self.effect)
+        self.spec = ToolSpec(self.name, doc.strip(), schema, self.effect)
 
-    def __call__(self, *args: Params.args, **kwargs: Params.kwargs) -> Returns:
+    def __call__(self, /, *args: Params.args, **kwargs: Params.kwargs) -> Returns:
         return self._function(*args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"Tool({self.name!r}, effect={self.effect!r})"
 
     def authorize[Rule: Callable[..., Any]](self, rule: Rule) -> Rule:
         """Decide each call in code: return True, False, or Ask("why") for a person."""
+        if self.authorizer is not None:
+            raise ConfigError(f"{self.name} already has an authorize rule; put both checks in one.")
         self.authorizer = self._hook(rule, "authorize rule")
         return rule
 
@@ -75,6 +100,8 @@ class Tool[**Params, Returns]:
         """After an unknown outcome, return the result, or None if it can no longer happen."""
         if self.effect == "read":
             raise ConfigError(f"{self.name} is a read, so it has no outcome to reconcile.")
+        if self.reconciler is not None:
+            raise ConfigError(f"{self.name} already has a reconcile function.")
         self.reconciler = self._hook(lookup, "reconcile function")
         return lookup
 
@@ -94,20 +121,48 @@ class Tool[**Params, Returns]:
     def _require_sense(self, options: ToolOptions) -> None:
         effects, kinds = get_args(Effect.__value__), get_args(CostKind.__value__)
         unknown = options.keys() - ToolOptions.__annotations__.keys()
+        function = self._function
         mistakes = [
             (unknown, f"there is no option {', '.join(sorted(unknown))}"),
-            (not names.TOOL.fullmatch(self.name), "a name is 1 to 64 letters, digits, - or _"),
+            (
+                # Its effect and its authorize rule would be lost without a word.
+                any(isinstance(layer, Tool) for layer in self.body.layers),
+                "it wraps another tool; apply @tool once, after any other decorator or partial",
+            ),
+            (
+                inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function),
+                "a tool returns its result, and cannot yield",
+            ),
+            (
+                not (isinstance(self.name, str) and names.TOOL.fullmatch(self.name)),
+                "a name is 1 to 64 letters, digits, - or _; give one with name=",
+            ),
             (self.effect not in effects, f"effect is one of {', '.join(effects)}"),
             (self.charge_as not in kinds, f"charge_as is one of {', '.join(kinds)}"),
-            (not 0 < self.timeout <= 1e8, "timeout is a number of seconds above 0"),
-            (self.retries < 0, "retries cannot be negative"),
-            (self.concurrency is not None and self.concurrency < 1, "concurrency is at least 1"),
+            (not is_seconds(self.timeout), "timeout is a number of seconds above 0"),
+            (not is_count(self.retries, 0), "retries is a whole number, 0 or more"),
+            (
+                self.concurrency is not None and not is_count(self.concurrency, 1),
+                "concurrency is a whole number, 1 or more",
+            ),
+            (
+                not (isinstance(self.trusted, bool) and isinstance(self.sends, bool)),
+                "trusted and sends are True or False",
+            ),
             (self.key and self.effect == "read", "a read needs no key"),
             (self.key and self.key.is_async, "key is a plain function of the arguments"),
         ]
         for wrong, rule in mistakes:
             if wrong:
                 raise ConfigError(f"Tool {self.name!r}: {rule}.")
+
+
+def is_seconds(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and 0 < value <= 1e8
+
+
+def is_count(value: object, least: int) -> bool:
+    return isinstance(value, int) and not isinstance(value, bool) and value >= least
 
 
 @overload
@@ -126,6 +181,8 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOp
     """Make a function a tool, bare or with options. It is still callable as it was."""
     if function is None:
         return functools.partial(Tool, **options)
+    if not callable(function):
+        raise ConfigError(f'tool() takes options by name, like effect="read"; got {function!r}.')
     return Tool(function, **options)
 
 
