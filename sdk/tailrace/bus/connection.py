@@ -73,6 +73,12 @@ class _Client(Client):
         except (ValueError, IndexError):
             return None
 
+    async def close(self) -> None:
+        if not self.is_connected:
+            # The client would write what it has queued to the dead socket, and fail half closed.
+            self._pending, self._pending_data_size = [], 0
+        await super().close()
+
 
 class Bus:
     def __init__(self, settings: Settings, name: str) -> None:
