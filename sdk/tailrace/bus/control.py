@@ -36,7 +36,7 @@ class Mirrored[Item]:
         while True:
             await self.refresh()
             wanted = msgspec.json.encode(edit(self.items))
-            if wanted == msgspec.json.encode(self.items):
+            if self._decode(wanted) == self.items:  # As values: 2 is read back as 2.0.
                 break
             await self._store.swap(self._key, wanted, self.revision)
         await self._bus.publish(subjects.changed(self._key))
