@@ -112,7 +112,7 @@ class StorageConfig(Section):
     replicas: Literal[1, 3, 5] = 1
     partitions: Annotated[int, Field(gt=0, le=256)] = 4
     """Journal streams. Fixed once a deployment has started."""
-    retention_days: Seconds = 30
+    retention_days: Annotated[float, Field(gt=0, le=36_500)] = 30
     journal_bytes: Count = 16 << 30
     payload_bytes: Count = 16 << 30
     intake_bytes: Count = 256 << 20
