@@ -53,7 +53,16 @@ def _definitions(event_types: Iterable[str], ref_template: str) -> dict[str, Jso
     )
     if data_types.keys() & FACT_TYPES.keys():
         envelope = msgspec.json.schema(Event)["$defs"]["Event"]
-        definitions["Event"] = {**envelope, "required": list(Event.__struct_fields__)}
+        dataref = {
+            "type": "string",
+            "description": "On NATS, in place of data too large for a message: its HTTP path.",
+        }
+        definitions["Event"] = {
+            **envelope,
+            "properties": {**envelope["properties"], "dataref": dataref},
+            "required": [name for name in Event.__struct_fields__ if name != "data"],
+            "oneOf": [{"required": ["data"]}, {"required": ["dataref"]}],
+        }
 
     for name, data in zip(data_types, references, strict=True):
         fixed = {"specversion": {"const": "1.0"}, "type": {"const": name}, "data": data}
