@@ -25,10 +25,6 @@ def intake(tenant: str) -> str:
     return f"in.{tenant}.tasks"
 
 
-def intake_delivery(tenant: str) -> str:
-    return f"deliver.{tenant}"
-
-
 def results_stream(tenant: str) -> str:
     return f"RESULTS_{tenant}"
 

@@ -1,12 +1,14 @@
 """Whether there is room for one more task. Refusing new work is what keeps accepted work safe."""
 
 import asyncio
+import math
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 
 from tailrace.bus import Bus
-from tailrace.config import Rate
+from tailrace.bus.connection import INLINE_BYTES
 from tailrace.errors import RateLimited, Unavailable
 from tailrace.postgres import Pool, reachable
 from tailrace.tasks import Spawned
@@ -17,8 +19,8 @@ from tailrace_schemas import subjects
 WATERMARK = 0.8
 """New tasks are refused above this share of a store; the rest is left to the live runs."""
 
-_TRIM_ABOVE = 0.5
 _FRESH_SECONDS = 1.0
+_REST_PER_MEASURING = 4
 _PERIODS = {"second": 1, "minute": 60, "hour": 3600}
 
 # A generic cell rate algorithm, in Postgres so that the limit holds across replicas.
@@ -31,96 +33,108 @@ RETURNING true
 """
 
 
+class OverRate(RateLimited):
+    """`retry_after` is the time in which the rate allows one task."""
+
+
 class _Gauge:
-    """A level that is measured at most once a second, beside the tasks and never in their way."""
+    """A level that is measured beside the tasks. Only a task that it would refuse waits for it."""
 
     def __init__(self, measure: Callable[[], Awaitable[int]], spawned: Spawned) -> None:
         self._measure = measure
         self._spawned = spawned
-        self._measured = 0
+        self._measured: int | None = None
         self._added = 0
-        self._stale_at = 0.0
-        self._first: asyncio.Task[None] | None = None
+        self._measuring: asyncio.Task[None] | None = None
+        self._stale_at = self._rested_at = -math.inf
 
-    async def level(self) -> int:
-        if asyncio.get_running_loop().time() >= self._stale_at:
-            self._stale_at = float("inf")
-            measuring = self._spawned.start(self._refresh())
-            self._first = self._first or measuring
-        if self._first is not None and not self._first.done():
-            await asyncio.wait([self._first])
-        return self._measured + self._added
+    async def reaches(self, limit: float) -> bool:
+        in_doubt = self._measured is None or self._measured + self._added >= limit
+        due = self._rested_at if in_doubt else self._stale_at
+        if self._measuring is None and time.monotonic() >= due:
+            self._measuring = self._spawned.start(self._refresh())
+        if in_doubt and self._measuring is not None:
+            await asyncio.wait([self._measuring])
+        return (self._measured or 0) + self._added >= limit
 
     def add(self, amount: int) -> None:
         self._added += amount
 
     async def _refresh(self) -> None:
-        counted = self._added
+        counted, began = self._added, time.monotonic()
         try:
             with suppress(Unavailable):  # The last level is the best guess there is.
                 self._measured = await self._measure()
                 self._added -= counted
         finally:
-            self._stale_at = asyncio.get_running_loop().time() + _FRESH_SECONDS
+            now = time.monotonic()
+            self._measured, self._measuring = self._measured or 0, None
+            self._stale_at = now + _FRESH_SECONDS
+            # A flood of refused tasks must not keep a store busy with counting.
+            self._rested_at = now + min((now - began) * _REST_PER_MEASURING, _FRESH_SECONDS)
 
 
 class Capacity:
     def __init__(self, bus: Bus, pool: Pool, spawned: Spawned) -> None:
         self._bus = bus
         self._pool = pool
-        self._tenants = bus.settings.tenants
+        self._tenants = tenants = bus.settings.tenants
         self._storage = storage = bus.settings.storage
         self._journals = [
             _Gauge(partial(self._bytes_in, subjects.journal_stream(partition)), spawned)
             for partition in range(storage.partitions)
         ]
         self._payloads = _Gauge(partial(self._bytes_in, f"OBJ_{subjects.PAYLOADS_BUCKET}"), spawned)
-        self._results = {t: _Gauge(partial(self._results_of, t), spawned) for t in self._tenants}
-        self._queues = {t: _Gauge(partial(self._queue_of, t), spawned) for t in self._tenants}
+        self._results = {t: _Gauge(partial(Consumers(bus).trim, t), spawned) for t in tenants}
+        self._queues = {t: _Gauge(partial(self._queue_of, t), spawned) for t in tenants}
+
+    def is_metered(self, tenant: str) -> bool:
+        return self._tenants[tenant].rate is not None
 
     async def make_room(self, tenant: str, run: str, size: int) -> None:
         """Count the task in, or raise Unavailable with the cause."""
-        storage, config = self._storage, self._tenants[tenant]
-        journal = self._journals[subjects.partition_of(run, storage.partitions)]
+        await self.require_storage(tenant, run, size)
+        most = self._tenants[tenant].max_queued
+        if await self._queues[tenant].reaches(most):
+            raise RateLimited(f"{most} tasks are queued, the tenant's max_queued.")
+        await self._take_allowance(tenant)
+        self._queues[tenant].add(1)
+        self._store_of(run, size).add(size)
+
+    async def require_storage(self, tenant: str, run: str, size: int = 0) -> None:
+        storage = self._storage
         for gauge, limit, key in (
-            (journal, storage.journal_bytes // storage.partitions, "journal_bytes"),
+            (self._journal_of(run), storage.journal_bytes // storage.partitions, "journal_bytes"),
             (self._payloads, storage.payload_bytes, "payload_bytes"),
         ):
-            if await gauge.level() > limit * WATERMARK:
-                raise _later(
-                    Unavailable(
-                        f"The journal is too full for new tasks. Raise storage.{key}, "
-                        "or lower storage.retention_days."
-                    )
-                )
-        if await self._results[tenant].level() > storage.results_bytes * WATERMARK:
+            needed = size if gauge is self._store_of(run, size) else 0
+            if await gauge.reaches(limit * WATERMARK - needed):
+                fix = f"Raise storage.{key}, or lower storage.retention_days."
+                raise _later(Unavailable(f"The journal is too full for new tasks. {fix}"))
+        if await self._results[tenant].reaches(storage.results_bytes * WATERMARK):
             message = "Too many results are unread. Let each consumer catch up, or remove it."
             raise _later(RateLimited(message))
-        if await self._queues[tenant].level() >= config.max_queued:
-            raise RateLimited(f"{config.max_queued} tasks are queued, the tenant's max_queued.")
-        if config.rate is not None:
-            await self._take_allowance(tenant, config.rate)
-        journal.add(size)
-        self._queues[tenant].add(1)
 
-    async def _take_allowance(self, tenant: str, rate: Rate) -> None:
+    async def _take_allowance(self, tenant: str) -> None:
+        rate = self._tenants[tenant].rate
+        if rate is None:
+            return
         period = _PERIODS[rate.per]
+        # Rounded down to what Postgres keeps, or the last task of a burst would not fit.
+        turn = period * 10**6 // rate.tasks / 10**6
         with reachable():
-            taken = await self._pool.fetchval(_TAKE_ALLOWANCE, tenant, period / rate.tasks, period)
+            taken = await self._pool.fetchval(_TAKE_ALLOWANCE, tenant, turn, period)
         if not taken:
-            refusal = RateLimited(f"The tenant's rate is {rate.tasks} tasks a {rate.per}.")
-            raise _later(refusal, max(period / rate.tasks, 0.1))
+            raise _later(OverRate(f"The tenant's rate is {rate.tasks} tasks per {rate.per}."), turn)
+
+    def _store_of(self, run: str, size: int) -> _Gauge:
+        return self._payloads if size > INLINE_BYTES else self._journal_of(run)
+
+    def _journal_of(self, run: str) -> _Gauge:
+        return self._journals[subjects.partition_of(run, self._storage.partitions)]
 
     async def _bytes_in(self, stream: str) -> int:
         return int((await self._bus.stream_state(stream))["bytes"])
-
-    async def _results_of(self, tenant: str) -> int:
-        stream = subjects.results_stream(tenant)
-        state = await self._bus.stream_state(stream)
-        if state["bytes"] <= self._storage.results_bytes * _TRIM_ABOVE:
-            return int(state["bytes"])
-        await Consumers(self._bus).drop_consumed(tenant, state["last_seq"])
-        return await self._bytes_in(stream)
 
     async def _queue_of(self, tenant: str) -> int:
         with reachable():

@@ -1,5 +1,6 @@
 """The agents that each tenant may use, as their pools registered them."""
 
+import asyncio
 from collections.abc import AsyncIterator, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
@@ -28,16 +29,19 @@ class Registered:
     spec: AgentSpec
 
     @cached_property
-    def _validator(self) -> jsonschema_rs.Validator:
-        return jsonschema_rs.Draft202012Validator(
-            {"type": "string"} if self.spec.input_schema is None else self.spec.input_schema,
-            formats=_LEFT_TO_THE_RUNNER,
-            validate_formats=True,
-            mask="the value",  # It has not passed the guardrail yet.
-        )
+    def _validator(self) -> jsonschema_rs.Validator | None:
+        try:
+            return jsonschema_rs.Draft202012Validator(
+                {"type": "string"} if self.spec.input_schema is None else self.spec.input_schema,
+                formats=_LEFT_TO_THE_RUNNER,
+                validate_formats=True,
+                mask="the value",  # It has not passed the guardrail yet.
+            )
+        except jsonschema_rs.ValidationError:
+            return None  # A pattern in Python's own dialect, say. The runner judges the input.
 
     def require_fit(self, value: Any) -> None:
-        if self._validator.is_valid(value):
+        if self._validator is None or self._validator.is_valid(value):
             return
         problems = (
             f"{'.'.join(map(str, ['input', *error.instance_path]))[:200]}: {error.message[:300]}"
@@ -59,17 +63,23 @@ class Catalogue:
                 await stack.enter_async_context(mirror.mirroring())
             yield self
 
+    async def refresh(self) -> None:
+        """An agent may have been registered a moment ago."""
+        await asyncio.gather(*(mirror.refresh() for mirror in self._mirrors.values()))
+
     def usable_by(self, tenant: str) -> list[AgentSpec]:
         return [spec for pool in self._pools_of(tenant) for spec in self._mirrors[pool].items]
 
     def has(self, agent: str) -> bool:
         return any(spec.name == agent for pool in self._mirrors.values() for spec in pool.items)
 
+    def offers(self, tenant: str, agent: str) -> bool:
+        return self._look_up(tenant, agent) is not None
+
     async def find(self, tenant: str, agent: str) -> Registered:
         if found := self._look_up(tenant, agent):
             return found
-        for pool in self._pools_of(tenant):  # It may have been registered a moment ago.
-            await self._mirrors[pool].refresh()
+        await self.refresh()
         if found := self._look_up(tenant, agent):
             return found
         known = ", ".join(spec.name for spec in self.usable_by(tenant))

@@ -59,7 +59,7 @@ class RunControl:
         def act(recorder: Recorder, last_heard: datetime) -> None:
             claim, now = recorder.state.claim, SYSTEM_CLOCK.now()
             if claim and now - last_heard > timedelta(seconds=claim.step_seconds + grace):
-                silent = f"{claim.runner} wrote nothing for {(now - last_heard).seconds} s."
+                silent = f"{claim.runner} has written nothing since {last_heard:%H:%M:%S} UTC."
                 recorder.record(facts.RunReleased("stalled", now, silent))
 
         await self._change(tenant, run, act)

@@ -5,9 +5,11 @@ loses one. Runners ignore a repeated wake, and the results stream drops a repeat
 """
 
 import asyncio
+import logging
 import time
-from collections.abc import Awaitable, Coroutine
-from contextlib import suppress
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -27,9 +29,11 @@ from tailrace_gateway.admission import Seats
 from tailrace_gateway.control import RunControl
 from tailrace_gateway.index import Change
 from tailrace_gateway.outbound import Outbound
-from tailrace_gateway.reaper import Reaper
+from tailrace_gateway.tenants import Consumers
 from tailrace_schemas.api import Switch
 from tailrace_schemas.events import Event
+
+log = logging.getLogger("tailrace.gateway")
 
 _TICK_SECONDS = 1.0
 _CARRIED_BYTES = 32 << 10
@@ -49,7 +53,6 @@ class Coordinator:
         self._journal = JetStreamJournal(bus)
         self._outbound = Outbound(bus)
         self._seats = Seats(bus.settings.tenants)
-        self._reaper = Reaper(bus, db)
         self._chores = Spawned()
         self._in_hand: set[str] = set()
         self._changes: dict[str, Change] = {}
@@ -57,6 +60,7 @@ class Coordinator:
 
     async def lead(self) -> None:
         self._seats.agree_with(await index.admitted(self._db), time.monotonic())
+        await self._admit_backlog()  # Before any newcomer can find the queue empty.
         feed = JournalFeed(self._bus, await load_cursors(self._db))
         next_tick = 0.0
         try:
@@ -82,8 +86,6 @@ class Coordinator:
                 if event.type in index.INDEXED_TYPES:
                     self._change_of(event).apply(event, appended.position, wall)
                     latest[event.run] = appended
-            if appended.by_reference:
-                self._change_of(appended.events[0]).has_payloads = True
 
         for run in latest:
             if self._changes[run].stage != "admitted":
@@ -110,14 +112,18 @@ class Coordinator:
 
     def _may_go_at_once(self, change: Change) -> bool:
         """A new run skips the queue in Postgres if nobody is in it."""
-        if change.pool is None or change.agent is None:
+        if change.pool is None:
             return False
         lane = change.tenant, change.pool
         return (
             lane not in self._seats.backlog
             and self._seats.room(lane) > 0
-            and not switch_stopping(self._switches.items, change.tenant, change.agent)
+            and not self._is_stopped(change)
         )
+
+    def _is_stopped(self, change: Change) -> bool:
+        assert change.agent is not None
+        return switch_stopping(self._switches.items, change.tenant, change.agent) is not None
 
     def _admit(self, change: Change, whole: Appended | None = None) -> Coroutine[Any, Any, None]:
         """Take the seat now; the wake is sent when the result is awaited."""
@@ -148,49 +154,54 @@ class Coordinator:
     async def _admit_backlog(self) -> None:
         if self._switches_seen != self._switches.revision:
             self._switches_seen = self._switches.revision
-            self._seats.backlog |= await index.lanes_with_backlog(self._db)
+            self._seats.backlog |= await index.reopen_queues(self._db)
         room = {lane: n for lane in self._seats.backlog if (n := self._seats.room(lane))}
         if not room:
             return
-        ready = await index.oldest_ready(self._db, room, self._switches.items)
+        ready = await index.oldest_ready(self._db, room)
+        while stopped := list(filter(self._is_stopped, ready)):
+            await index.set_aside(self._db, stopped)
+            ready = await index.oldest_ready(self._db, room)
         sending = [self._admit(change) for change in ready]
         self._seats.backlog -= {lane for lane in room if self._seats.room(lane)}
         await asyncio.gather(*sending)
         self._seats.agree_with(await index.save(self._db, ready, {}), time.monotonic())
 
     async def _tick(self) -> None:
-        for why, run, lane in await index.due(self._db, SYSTEM_CLOCK.now()):
+        undelivered: defaultdict[str, list[str]] = defaultdict(list)
+        for why, run, (tenant, pool) in await index.due(self._db, SYSTEM_CLOCK.now()):
             if why == "timer":
-                self._seats.backlog.add(lane)
+                self._seats.backlog.add((tenant, pool))
             elif why == "deadline":
-                self._see_to(run, self._control.expire(lane[0], run))
-            else:
-                self._see_to(run, self._deliver_again(lane[0], run))
+                self._see_to(run, partial(self._control.expire, tenant, run))
+            elif run not in self._changes:
+                undelivered[tenant].append(run)
+        for tenant, runs in undelivered.items():
+            self._see_to(tenant, partial(self._deliver_again, tenant, runs))
         grace = self._bus.settings.gateway.stall_grace
         for tenant, run in self._seats.stalled(time.monotonic(), grace):
-            self._see_to(run, self._control.release_if_stalled(tenant, run, grace))
-        await self._reaper.reap()
+            self._see_to(run, partial(self._control.release_if_stalled, tenant, run, grace))
 
-    def _see_to(self, run: str, chore: Coroutine[Any, Any, object]) -> None:
+    def _see_to(self, subject: str, chore: Callable[[], Awaitable[None]]) -> None:
         """Off the leader's loop. A chore that fails is found again by a later tick."""
 
         async def do() -> None:
             try:
-                with suppress(TailraceError):
-                    await chore
+                await chore()
+            except TailraceError as error:
+                log.debug("Will see to %s later: %s", subject, error)
             finally:
-                self._in_hand.discard(run)
+                self._in_hand.discard(subject)
 
-        if run in self._in_hand:
-            chore.close()
-        else:
-            self._in_hand.add(run)
+        if subject not in self._in_hand:
+            self._in_hand.add(subject)
             self._chores.start(do())
 
-    async def _deliver_again(self, tenant: str, run: str) -> None:
-        last = await self._journal.last(tenant, run)
-        if last is not None:
-            encoded = Raw(msgspec.json.encode(last.events[-1]))
-            if not await self._outbound.result(event := decode_event(encoded), encoded):
-                return
-            self._change_of(event).stage = "done"
+    async def _deliver_again(self, tenant: str, runs: list[str]) -> None:
+        await Consumers(self._bus).trim(tenant)  # No new task may come to make the room.
+        for run in runs:
+            if last := await self._journal.last(tenant, run):
+                encoded = Raw(msgspec.json.encode(last.events[-1]))
+                if not await self._outbound.result(event := decode_event(encoded), encoded):
+                    return
+                self._change_of(event).stage = "done"

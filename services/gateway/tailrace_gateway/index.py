@@ -1,6 +1,6 @@
 """The run index in Postgres: what each event changes in it, and what is due."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from datetime import datetime
 from typing import Literal
 
@@ -10,13 +10,13 @@ from msgspec import Raw
 from tailrace.engine.endings import status_after
 from tailrace.postgres import Connection, Pool
 from tailrace_schemas import events, facts
-from tailrace_schemas.api import Switch
 from tailrace_schemas.events import Event
 from tailrace_schemas.money import to_nanos
 
-type Stage = Literal["ready", "admitted", "timer", "parked", "undelivered", "done"]
-"""ready: awaits its tenant's share. admitted: in the work queue or with a runner. timer: ready
-at due_at. parked: needs a person. undelivered: ended, its result not yet stored for consumers."""
+type Stage = Literal["ready", "stopped", "admitted", "timer", "parked", "undelivered", "done"]
+"""ready: awaits its tenant's share. stopped: ready, but for a stop switch. admitted: in the work
+queue or with a runner. timer: ready at due_at. parked: needs a person. undelivered: ended, its
+result not yet stored for consumers."""
 
 type Lane = tuple[str, str]
 """A tenant and a pool."""
@@ -54,12 +54,12 @@ class Change(msgspec.Struct, omit_defaults=True):
     cost: int | None = None
     error_code: str | None = None
     last_position: int | None = None
-    has_payloads: bool | None = None
 
     def apply(self, event: Event[Raw], position: int, now: datetime) -> None:
         fact = events.fact_of(event)
         self.status = status_after(fact)
-        self.agent_version = event.agentversion
+        # The one text here that no door has checked. Postgres would refuse it, and all after it.
+        self.agent_version = event.agentversion.replace("\0", "")
         self.stage, self.wake_ordinal = "ready", event.ordinal
         match fact:
             case facts.RunAccepted():
@@ -79,8 +79,10 @@ class Change(msgspec.Struct, omit_defaults=True):
                 self.error_code = fact.error.code if fact.error else None
 
 
+# An acceptance replaces the whole row: its task may have come again just as its run was reaped.
 _MERGED = ", ".join(
-    f"{column} = coalesce(excluded.{column}, runs.{column})"
+    f"{column} = coalesce(excluded.{column},"
+    f" CASE WHEN excluded.accepted_at IS NULL THEN runs.{column} END)"
     for column in Change.__struct_fields__[2:]
 )
 _SAVE = f"""
@@ -98,14 +100,15 @@ SELECT * FROM saved WHERE stage IN ('ready', 'admitted')
 _OLDEST_READY = """
 SELECT run.* FROM unnest($1::text[], $2::text[], $3::int[]) AS lane (tenant, pool, room),
 LATERAL (
-    SELECT id, tenant, pool, wake_ordinal FROM runs
-    WHERE stage = 'ready' AND tenant = lane.tenant AND pool = lane.pool AND NOT EXISTS (
-        SELECT FROM unnest($4::text[], $5::text[]) AS switch (tenant, agent)
-        WHERE coalesce(switch.tenant = runs.tenant, true)
-            AND coalesce(switch.agent = runs.agent, true)
-    )
+    SELECT id, tenant, pool, agent, wake_ordinal FROM runs
+    WHERE stage = 'ready' AND tenant = lane.tenant AND pool = lane.pool
     ORDER BY accepted_at LIMIT lane.room
 ) AS run
+"""
+
+_SET_ASIDE = """
+UPDATE runs SET stage = 'stopped' FROM unnest($1::text[], $2::text[]) AS switch (tenant, agent)
+WHERE stage = 'ready' AND runs.tenant = switch.tenant AND runs.agent = switch.agent
 """
 
 _DUE = """
@@ -115,7 +118,7 @@ WITH fired AS (
 SELECT DISTINCT 'timer' AS why, '' AS id, tenant, pool FROM fired
 UNION ALL (
     SELECT 'deadline', id, tenant, pool FROM runs
-    WHERE deadline <= $1 AND stage IN ('ready', 'admitted', 'timer', 'parked')
+    WHERE deadline <= $1 AND stage IN ('ready', 'stopped', 'admitted', 'timer', 'parked')
     ORDER BY deadline LIMIT 500
 ) UNION ALL (
     SELECT 'undelivered', id, tenant, pool FROM runs WHERE stage = 'undelivered'
@@ -152,23 +155,23 @@ async def admitted(db: Connection) -> list[Open]:
     return [Open(*row) for row in await db.fetch(query)]
 
 
-async def lanes_with_backlog(db: Connection) -> set[Lane]:
+async def reopen_queues(db: Connection) -> set[Lane]:
+    """Put the stopped runs back in their places, and return the lanes that have a backlog."""
+    await db.execute("UPDATE runs SET stage = 'ready' WHERE stage = 'stopped'")
     rows = await db.fetch("SELECT DISTINCT tenant, pool FROM runs WHERE stage = 'ready'")
     return {(row["tenant"], row["pool"]) for row in rows}
 
 
-async def oldest_ready(
-    db: Connection, room: Mapping[Lane, int], switches: Sequence[Switch]
-) -> list[Change]:
-    rows = await db.fetch(
-        _OLDEST_READY,
-        [tenant for tenant, _ in room],
-        [pool for _, pool in room],
-        list(room.values()),
-        [switch.tenant for switch in switches],
-        [switch.agent for switch in switches],
-    )
+async def oldest_ready(db: Connection, room: Mapping[Lane, int]) -> list[Change]:
+    tenants, pools = zip(*room, strict=True)
+    rows = await db.fetch(_OLDEST_READY, tenants, pools, list(room.values()))
     return [Change(**row) for row in rows]
+
+
+async def set_aside(db: Connection, like: Iterable[Change]) -> None:
+    """Take these tenants' runs of these agents out of the queue, so that it is not searched past
+    them again for every admission."""
+    await db.execute(_SET_ASIDE, *zip(*{(run.tenant, run.agent) for run in like}, strict=True))
 
 
 async def due(db: Connection, now: datetime) -> list[tuple[str, str, Lane]]:
@@ -177,5 +180,5 @@ async def due(db: Connection, now: datetime) -> list[tuple[str, str, Lane]]:
 
 
 async def count_queued(pool: Pool, tenant: str) -> int:
-    query = "SELECT count(*) FROM runs WHERE stage = 'ready' AND tenant = $1"
+    query = "SELECT count(*) FROM runs WHERE stage IN ('ready', 'stopped') AND tenant = $1"
     return int(await pool.fetchval(query, tenant, timeout=2))

@@ -6,6 +6,7 @@ from contextlib import asynccontextmanager, suppress
 
 from msgspec import structs
 
+from tailrace.bus.connection import INLINE_BYTES
 from tailrace.bus.journal import JetStreamJournal
 from tailrace.door import acceptance, screen
 from tailrace.engine.state import RunState
@@ -14,6 +15,7 @@ from tailrace.ports import Fenced, Guardrail
 from tailrace.recorder import SYSTEM_CLOCK, Recorder
 from tailrace_gateway.capacity import Capacity
 from tailrace_gateway.catalogue import Catalogue
+from tailrace_gateway.refusals import without_secrets
 from tailrace_schemas import names
 from tailrace_schemas.cloudevent import Incoming, Salvaged, task_in
 from tailrace_schemas.errors import ErrorInfo
@@ -51,19 +53,29 @@ class Intake:
         """The id of the task's run, once that is durable. A repeated task gets its first run."""
         task = task_in(event)
         run = names.run_id(tenant, event.source, event.id)
+        # The fence finds a repeat for nothing, but only after it has used up allowance or storage.
+        is_costly = size > INLINE_BYTES or self._capacity.is_metered(tenant)
+        if is_costly and await self._is_repeat(tenant, run, event, task):
+            return run
         try:
             await self._begin(tenant, run, event, task, size)
         except TailraceError as refusal:
             # What was accepted once stays accepted, even if it would be refused today.
-            first = await self._journal.last(tenant, run)
-            if first is None:
-                raise Unavailable(refusal.message) if isinstance(refusal, Fenced) else refusal  # noqa: B904
-            if first.events[0].user != (task.user or ""):
-                raise Conflict(
-                    f"Another user's task has the source {event.source!r} and the id {event.id!r}. "
-                    "Give each task an id of its own."
-                ) from None
+            if await self._is_repeat(tenant, run, event, task):
+                return run
+            if isinstance(refusal, Fenced):
+                raise Unavailable("The task's earlier run is being removed.") from None
+            raise
         return run
+
+    async def _is_repeat(self, tenant: str, run: str, event: Incoming, task: Task) -> bool:
+        earlier = await self._journal.last(tenant, run)
+        if earlier is not None and earlier.events[0].user != (task.user or ""):
+            raise Conflict(
+                f"Another user's task has the source {event.source!r} and the id {event.id!r}. "
+                "Give each task an id of its own."
+            )
+        return earlier is not None
 
     async def _begin(self, tenant: str, run: str, event: Incoming, task: Task, size: int) -> None:
         agent = await self._catalogue.find(tenant, task.agent)
@@ -89,19 +101,20 @@ class Intake:
     async def refuse(self, tenant: str, delivery: str, task: Salvaged, error: ErrorInfo) -> None:
         """Give a sender who gets no reply a failed run. Its id leaves the task's own id free."""
         run = names.run_id("refused", tenant, delivery, "")
-        await self._capacity.make_room(tenant, run, 0)
+        # It joins no queue and uses no allowance, so that bad tasks delay no good one.
+        await self._capacity.require_storage(tenant, run)
+        agent = task.agent if self._catalogue.offers(tenant, task.agent) else names.NO_AGENT
         context = None
         with suppress(GuardBlocked):
-            context, _ = await screen(self._guardrail, tenant, task.agent, "context", task.context)
-        message, _ = await screen(self._guardrail, tenant, task.agent, "tool_result", error.message)
-        state = RunState(tenant, task.user, run, task.agent, traceparent_for(run, task.traceparent))
+            context, _ = await screen(self._guardrail, tenant, agent, "context", task.context)
+        state = RunState(tenant, task.user, run, agent, traceparent_for(run, task.traceparent))
         recorder = Recorder(self._journal, state)
         recorder.record(
             RunAccepted(
                 task_id=task.task_id, task_source=task.source, pool="", input=None, context=context
             )
         )
-        recorder.end(error=ErrorInfo(error.code, message))
+        recorder.end(error=ErrorInfo(error.code, without_secrets(error.message)))
         with suppress(Fenced):  # Refused on an earlier delivery.
             async with impatiently():
                 await recorder.commit()

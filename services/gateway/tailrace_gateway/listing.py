@@ -1,6 +1,6 @@
 """Listing a tenant's runs, newest first."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Annotated, Any
 
 import msgspec
@@ -11,6 +11,8 @@ from tailrace_schemas import facts
 from tailrace_schemas.api import RunList, RunSummary
 from tailrace_schemas.money import to_usd
 from tailrace_schemas.task import Label
+
+_CURSOR_TIME = "%Y%m%dT%H%M%S.%fZ"
 
 
 class RunFilter(msgspec.Struct, forbid_unknown_fields=True):
@@ -45,7 +47,7 @@ async def list_runs(pool: Pool, tenant: str, wanted: RunFilter) -> RunList:
     runs = [_summary(*row) for row in rows[: wanted.limit]]
     more = len(rows) > wanted.limit
     return RunList(
-        runs, f"{runs[-1].accepted_at:%Y%m%dT%H%M%S.%f}Z_{runs[-1].run_id}" if more else None
+        runs, f"{runs[-1].accepted_at:{_CURSOR_TIME}}_{runs[-1].run_id}" if more else None
     )
 
 
@@ -57,6 +59,6 @@ def _summary(*columns: Any) -> RunSummary:
 def _page_start(cursor: str) -> tuple[datetime, str]:
     time, _, run = cursor.partition("_")
     try:
-        return datetime.fromisoformat(time), run
+        return datetime.strptime(time, _CURSOR_TIME).replace(tzinfo=UTC), run
     except ValueError:
         raise RequestError("`after` is not the `next` of an earlier page.") from None

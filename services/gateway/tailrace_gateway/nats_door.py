@@ -1,74 +1,102 @@
 """Tasks that tenants publish on NATS. Each is acknowledged once its run or refusal is stored."""
 
+import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
-from functools import partial
+from contextlib import asynccontextmanager
+from typing import NoReturn
 
-from msgspec import structs
 from nats.aio.msg import Msg
 
 from tailrace.bus import Bus
+from tailrace.bus.pull import Puller, delivery_of
 from tailrace.bus.streams import SECOND
 from tailrace.errors import TailraceError, Unavailable
-from tailrace.tasks import Spawned
+from tailrace.tasks import Spawned, background
+from tailrace_gateway.capacity import OverRate
 from tailrace_gateway.intake import Intake
-from tailrace_schemas import names, subjects
+from tailrace_gateway.tenants import TASKS_IN_HAND
+from tailrace_schemas import subjects
 from tailrace_schemas.cloudevent import from_nats, salvage
 from tailrace_schemas.errors import ErrorCode, ErrorInfo, Invalid
 
 log = logging.getLogger("tailrace.gateway")
 
+_LONGEST_DELAY = 30
+"""So that a raised rate soon reaches the tasks that are waiting."""
 
-class NatsDoor:
-    def __init__(self, bus: Bus, intake: Intake) -> None:
+
+@asynccontextmanager
+async def nats_doors(bus: Bus, intake: Intake) -> AsyncIterator[None]:
+    handling = Spawned()
+    doors = (_Door(bus, intake, tenant, handling) for tenant in bus.settings.tenants)
+    try:
+        async with background(*(door.keep_taking() for door in doors)):
+            yield
+    finally:
+        await handling.finish(grace=2)
+
+
+class _Door:
+    """One tenant's. A task that must wait stays in its stream, and holds back no other tenant."""
+
+    def __init__(self, bus: Bus, intake: Intake, tenant: str, handling: Spawned) -> None:
         self._bus = bus
         self._intake = intake
-        self._handling = Spawned()
+        self._tenant = tenant
+        self._handling = handling
+        self._in_hand: set[int] = set()
+        self._last_turn = 0.0
 
-    @asynccontextmanager
-    async def open(self) -> AsyncIterator[None]:
-        async with AsyncExitStack() as stack:
-            stack.push_async_callback(self._handling.finish, grace=2)
-            for tenant in self._bus.settings.tenants:
-                subject, receive = subjects.intake_delivery(tenant), partial(self._receive, tenant)
-                await stack.enter_async_context(
-                    self._bus.subscribed(subject, receive, queue=subjects.INTAKE_CONSUMER)
-                )
-            yield
+    async def keep_taking(self) -> NoReturn:
+        # Pulled, since a pushed backlog of large tasks makes the server drop the whole connection.
+        puller = Puller(self._bus, subjects.intake_stream(self._tenant), subjects.INTAKE_CONSUMER)
+        async with puller.listening():
+            while True:
+                try:
+                    for message in await puller.fetch(TASKS_IN_HAND):
+                        self._take(message)
+                except Unavailable as error:
+                    log.debug("%s", error)
+                    await asyncio.sleep(0.2)
 
-    async def _receive(self, tenant: str, message: Msg) -> None:
-        self._handling.start(self._handle(tenant, message))
+    def _take(self, message: Msg) -> None:
+        _, sequence, _ = delivery_of(message)
+        if sequence not in self._in_hand:  # A slow one is delivered again meanwhile.
+            self._in_hand.add(sequence)
+            self._handling.start(self._handle(sequence, message))
 
-    async def _handle(self, tenant: str, message: Msg) -> None:
+    async def _handle(self, sequence: int, message: Msg) -> None:
+        answer = b"+ACK"
         try:
-            if error := await self._accept(tenant, message):
-                await self._refuse(tenant, message, error)
+            if error := await self._accept(message):
+                delivery = f"{sequence} {message.metadata.timestamp.isoformat()}"
+                task = salvage(message.headers, message.data)
+                await self._intake.refuse(self._tenant, delivery, task, error)
         except Unavailable as away:
-            # The task stays in the tenant's own stream, and holds back only that tenant's next.
-            delay = b'-NAK {"delay": %d}' % int(away.retry_after * SECOND)
-            await self._bus.publish(message.reply, delay)
-        else:
-            await self._bus.publish(message.reply, b"+ACK")
+            answer = b'-NAK {"delay": %d}' % int(self._delay_after(away) * SECOND)
+        finally:
+            self._in_hand.discard(sequence)
+        await self._bus.publish(message.reply, answer)
 
-    async def _accept(self, tenant: str, message: Msg) -> ErrorInfo | None:
+    async def _accept(self, message: Msg) -> ErrorInfo | None:
         try:
-            await self._intake.accept(
-                tenant, from_nats(message.headers, message.data), len(message.data)
-            )
+            event = from_nats(message.headers, message.data)
+            await self._intake.accept(self._tenant, event, len(message.data))
         except Unavailable:
             raise
         except (Invalid, TailraceError) as refusal:
             return refusal.info
         except Exception:
-            log.exception("A task of %s could not be accepted", tenant)
+            log.exception("A task of %s could not be accepted", self._tenant)
             return ErrorInfo(ErrorCode.INTERNAL, "The gateway failed on this task; see its log.")
         return None
 
-    async def _refuse(self, tenant: str, message: Msg, error: ErrorInfo) -> None:
-        task = salvage(message.headers, message.data)
-        if error.code is ErrorCode.UNKNOWN_AGENT:
-            task = structs.replace(task, agent=names.NO_AGENT)
-        stored = message.metadata
-        delivery = f"{stored.sequence.stream} {stored.timestamp.isoformat()}"
-        await self._intake.refuse(tenant, delivery, task, error)
+    def _delay_after(self, away: Unavailable) -> float:
+        """Tasks above the rate come back one turn apart, not all for each turn."""
+        if not isinstance(away, OverRate):
+            return away.retry_after
+        now = time.monotonic()
+        self._last_turn = min(max(now, self._last_turn) + away.retry_after, now + _LONGEST_DELAY)
+        return self._last_turn - now

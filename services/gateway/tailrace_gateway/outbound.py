@@ -8,7 +8,7 @@ from tailrace.bus.connection import INLINE_BYTES
 from tailrace.bus.work import Wake
 from tailrace.errors import Unavailable
 from tailrace_schemas import subjects
-from tailrace_schemas.events import CONTENT_TYPE, Event
+from tailrace_schemas.events import CONTENT_TYPE, RESULT_TYPES, Event
 
 _STRUCTURED = {"Content-Type": CONTENT_TYPE}
 _encode = msgspec.json.Encoder().encode
@@ -50,4 +50,5 @@ def _within_limit(event: Event[Raw], encoded: Raw) -> bytes:
         return bytes(encoded)
     envelope = structs.asdict(event)
     del envelope["data"]
-    return _encode(envelope | {"dataref": f"/v1/runs/{event.run}/events"})
+    below = "" if event.type in RESULT_TYPES.values() else "/events"
+    return _encode(envelope | {"dataref": f"/v1/runs/{event.run}{below}"})

@@ -16,6 +16,7 @@ class SwitchScope(Struct, forbid_unknown_fields=True):
 
 async def agents(call: Call) -> AgentList:
     """The agents that this tenant may use, with their schemas."""
+    await call.gateway.catalogue.refresh()
     return AgentList(call.gateway.catalogue.usable_by(call.tenant))
 
 
@@ -44,6 +45,7 @@ async def stop(call: Call) -> SwitchList:
     """Stop a tenant, an agent or everything: runs finish the step in flight and wait."""
     switch: Switch = call.body
     gateway = call.gateway
+    await gateway.catalogue.refresh()
     # A switch that matched nothing would leave the operator believing that all had stopped.
     if switch.tenant is not None and switch.tenant not in gateway.bus.settings.tenants:
         raise NotFound(f"There is no tenant named {switch.tenant[:64]!r}.")

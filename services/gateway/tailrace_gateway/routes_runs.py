@@ -21,9 +21,10 @@ from tailrace_schemas.api import (
     Submitted,
     SubmittedBatch,
 )
-from tailrace_schemas.cloudevent import from_http
+from tailrace_schemas.cloudevent import BATCH_CONTENT_TYPE, from_http
 from tailrace_schemas.errors import Invalid
 from tailrace_schemas.facts import RunResult
+from tailrace_schemas.task import MAX_BATCH_BYTES, MAX_TASK_BYTES
 
 MAX_WAIT_SECONDS = 60
 
@@ -42,7 +43,8 @@ async def submit(call: Call) -> Submitted | SubmittedBatch:
     The same source and id is the same run. If a task in a batch is refused the others may have
     been accepted, and the whole batch can safely be sent again.
     """
-    body = await call.raw_body()
+    is_batch = BATCH_CONTENT_TYPE in call.request.headers.get("content-type", "").lower()
+    body = await call.raw_body(MAX_BATCH_BYTES if is_batch else MAX_TASK_BYTES)
     events = from_http(call.request.headers, body)
     accept, tenant = call.gateway.intake.accept, call.tenant
     if not isinstance(events, list):
@@ -51,10 +53,12 @@ async def submit(call: Call) -> Submitted | SubmittedBatch:
         *(accept(tenant, event, len(body) // len(events)) for event in events),
         return_exceptions=True,
     )
-    for place, outcome in enumerate(outcomes, 1):
+    # What waiting cannot cure is reported first.
+    for index, outcome in enumerate(outcomes):
         if isinstance(outcome, TailraceError | Invalid) and not isinstance(outcome, Unavailable):
-            message = f"Task {place} of the batch: {outcome.info.message}"
+            message = f"At index {index} of the batch: {outcome.info.message}"
             raise RequestError(message, code=outcome.info.code)
+    for outcome in outcomes:
         if isinstance(outcome, BaseException):
             raise outcome
     return SubmittedBatch([str(run) for run in outcomes])
@@ -86,11 +90,12 @@ async def events(call: Call) -> Response:
         )
     if int(given) == last.ordinal and isinstance(last.data, RunResult):
         return Response(status_code=204)
+    follow = call.query.follow and call.request.method != "HEAD"
 
     async def frames() -> AsyncIterator[bytes]:
         # In an outage the stream just ends, and the reader resumes it.
         with suppress(Unavailable):
-            async with aclosing(watcher.events(tenant, run, int(given), call.query.follow)) as seen:
+            async with aclosing(watcher.events(tenant, run, int(given), follow)) as seen:
                 async for event in seen:
                     yield b": waiting\n\n" if event is None else b"id: %d\ndata: %b\n\n" % event
 

@@ -13,6 +13,7 @@ from starlette.responses import Response
 from tailrace.errors import RequestError, TailraceError, Unavailable
 from tailrace_gateway.gateway import Gateway
 from tailrace_gateway.identity import TENANT_HEADER, Caller
+from tailrace_gateway.refusals import without_secrets
 from tailrace_schemas.cloudevent_json import decode
 from tailrace_schemas.errors import ErrorCode, ErrorInfo, Invalid, Problem
 from tailrace_schemas.task import MAX_TASK_BYTES
@@ -38,13 +39,13 @@ class Call:
     def path(self, name: str) -> str:
         return str(self.request.path_params[name])
 
-    async def raw_body(self) -> bytes:
+    async def raw_body(self, limit: int = MAX_TASK_BYTES) -> bytes:
         chunks, size = [], 0
         async for chunk in self.request.stream():
             chunks.append(chunk)
             size += len(chunk)
-            if size > MAX_TASK_BYTES:
-                message = f"The request is larger than the limit of {MAX_TASK_BYTES} bytes."
+            if size > limit:
+                message = f"The request is larger than the limit of {limit} bytes."
                 raise RequestError(message, code=ErrorCode.TOO_LARGE)
         return b"".join(chunks)
 
@@ -113,5 +114,6 @@ def problem(error: ErrorInfo, retry_after: float | None = None, status: int = 0)
     headers = {} if retry_after is None else {"Retry-After": str(math.ceil(retry_after))}
     if code is ErrorCode.UNAUTHENTICATED:
         headers["WWW-Authenticate"] = "Bearer"
-    body = Problem(f"urn:tailrace:error:{code}", code.meaning, status, error.message, code)
+    detail = without_secrets(error.message)
+    body = Problem(f"urn:tailrace:error:{code}", code.meaning, status, detail, code)
     return Response(_encode(body), status, headers, PROBLEM_TYPE)

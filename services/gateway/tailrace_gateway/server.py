@@ -12,7 +12,8 @@ from tailrace.postgres import Connection, lead, open_schema
 from tailrace.tasks import background
 from tailrace_gateway.coordinator import Coordinator
 from tailrace_gateway.gateway import Gateway
-from tailrace_gateway.nats_door import NatsDoor
+from tailrace_gateway.nats_door import nats_doors
+from tailrace_gateway.reaper import Reaper
 from tailrace_gateway.tenants import declare_tenant
 from tailrace_gateway.web import application, serving
 
@@ -31,11 +32,13 @@ async def running(settings: Settings, bus: Bus) -> AsyncIterator[None]:
         stack.push_async_callback(gateway.spawned.finish)
 
         async def coordinate(db: Connection) -> None:
-            await Coordinator(bus, db, gateway.control, gateway.switches).lead()
+            async with background(Reaper(bus, gateway.pool).keep_reaping()):
+                await Coordinator(bus, db, gateway.control, gateway.switches).lead()
 
         await enter(gateway.catalogue.mirroring())
         await enter(gateway.switches.mirroring())
         await enter(background(lead(settings, _SCHEMA, coordinate)))
-        await enter(NatsDoor(bus, gateway.intake).open())
+        await enter(nats_doors(bus, gateway.intake))
         await enter(serving(application(gateway), settings.gateway))
+        stack.callback(gateway.watcher.dismiss)
         yield

@@ -11,7 +11,10 @@ from tailrace_schemas import names, subjects
 from tailrace_schemas.api import Consumer, NewConsumer
 
 MAX_CONSUMERS = 100
-_TASKS_IN_HAND = 128
+TASKS_IN_HAND = 128
+"""For each tenant, so that one tenant's flood leaves room for others."""
+
+_TRIM_ABOVE = 0.5
 _RESULT_DEDUP_SECONDS = 600
 _NO_CONSUMER = 10014
 
@@ -31,10 +34,8 @@ async def declare_tenant(bus: Bus, tenant: str) -> None:
             bus,
             subjects.intake_stream(tenant),
             subjects.INTAKE_CONSUMER,
-            deliver_subject=subjects.intake_delivery(tenant),
-            deliver_group=subjects.INTAKE_CONSUMER,
             ack_wait=5 * SECOND,
-            max_ack_pending=_TASKS_IN_HAND,  # So that one tenant's flood leaves room for others.
+            max_ack_pending=TASKS_IN_HAND,
         )
     )
     await declare_stream(
@@ -54,9 +55,11 @@ class Consumers:
         self._bus = bus
 
     async def add(self, tenant: str, name: str, wanted: NewConsumer) -> Consumer:
-        for given in filter(None, [name, wanted.agent]):
-            if not names.CONSUMER.fullmatch(given):
-                raise RequestError(f"{given[:80]!r} is not 1 to 64 letters, digits, - or _.")
+        for given in [name] if wanted.agent in (None, names.NO_AGENT) else [name, wanted.agent]:
+            if not names.CONSUMER.fullmatch(given or ""):
+                raise RequestError(f"{given!r:.80} is not 1 to 64 letters, digits, - or _.")
+        if wanted.topic == "alerts" and wanted.agent:
+            raise RequestError("Only a consumer of results can be limited to an agent.")
         subject = subjects.outbox_result(tenant, wanted.agent or "*")
         if wanted.topic == "alerts":
             subject = subjects.outbox_alerts(tenant)
@@ -83,16 +86,20 @@ class Consumers:
                 raise
         raise NotFound(f"There is no consumer named {name[:80]!r}.")
 
-    async def drop_consumed(self, tenant: str, last: int) -> None:
-        """Make room by removing the results, up to `last`, that every consumer has acknowledged."""
+    async def trim(self, tenant: str) -> int:
+        """Once room is short, remove what every consumer has acknowledged. Return the size left."""
+        stream = subjects.results_stream(tenant)
+        state = await self._bus.stream_state(stream)
+        if state["bytes"] <= self._bus.settings.storage.results_bytes * _TRIM_ABOVE:
+            return int(state["bytes"])
         floors = [
             info["ack_floor"]["stream_seq"]
             for info in await self._infos(tenant)
             if info["num_pending"] or info["num_ack_pending"]
         ]
-        if through := min([last, *floors]):
-            stream = subjects.results_stream(tenant)
+        if through := min([state["last_seq"], *floors]):
             await self._bus.api(f"STREAM.PURGE.{stream}", {"seq": through + 1})
+        return int((await self._bus.stream_state(stream))["bytes"])
 
     async def _infos(self, tenant: str) -> list[dict[str, Any]]:
         listing = await self._bus.api(f"CONSUMER.LIST.{subjects.results_stream(tenant)}")

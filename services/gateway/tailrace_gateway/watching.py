@@ -1,8 +1,9 @@
 """Reading a run from its journal. The bus only says when to look, so no lost message matters."""
 
 import asyncio
-from collections.abc import AsyncGenerator
-from contextlib import suppress
+import time
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import asynccontextmanager, suppress
 
 import msgspec
 from nats.aio.msg import Msg
@@ -37,6 +38,28 @@ class Watcher:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
         self._journal = JetStreamJournal(bus)
+        self._listeners: set[asyncio.Queue[bytes]] = set()
+        self._dismissed = False
+
+    def dismiss(self) -> None:
+        """The gateway is stopping: answer those who wait, and end the streams."""
+        self._dismissed = True
+        for listener in self._listeners:
+            _offer(listener, b"")
+
+    @asynccontextmanager
+    async def _listening(self, subject: str) -> AsyncIterator[asyncio.Queue[bytes]]:
+        heard: asyncio.Queue[bytes] = asyncio.Queue(_BUFFERED_EVENTS)
+
+        async def hear(message: Msg) -> None:
+            _offer(heard, message.data)
+
+        self._listeners.add(heard)
+        try:
+            async with self._bus.subscribed(subject, hear):
+                yield heard
+        finally:
+            self._listeners.remove(heard)
 
     async def last_event(self, tenant: str, run: str) -> Event[Fact]:
         entry = await self._journal.last(tenant, run) if names.RUN.fullmatch(run) else None
@@ -48,19 +71,14 @@ class Watcher:
         """Wait up to `wait` seconds for the run to end, or to come to need a person."""
         if not wait or not names.RUN.fullmatch(run):
             return view_of(await self.last_event(tenant, run))
-        halted = asyncio.Event()
-
-        async def on_halt(_: Msg) -> None:
-            halted.set()
-
-        loop = asyncio.get_running_loop()
-        give_up = loop.time() + wait
-        async with self._bus.subscribed(subjects.halted(tenant, run), on_halt):
+        give_up = time.monotonic() + wait
+        async with self._listening(subjects.halted(tenant, run)) as halted:
             first = last = await self.last_event(tenant, run)
-            while not _has_halted(last, first) and (left := give_up - loop.time()) > 0:
+            while not (_has_halted(last, first) or self._dismissed):
+                if (left := give_up - time.monotonic()) <= 0:
+                    break
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(halted.wait(), min(left, _LOOK_ANYWAY_SECONDS))
-                halted.clear()
+                    await asyncio.wait_for(halted.get(), min(left, _LOOK_ANYWAY_SECONDS))
                 last = await self.last_event(tenant, run)
         return view_of(last)
 
@@ -68,14 +86,8 @@ class Watcher:
         self, tenant: str, run: str, after: int, follow: bool
     ) -> AsyncGenerator[tuple[int, bytes] | None, None]:
         """Each event past the ordinal `after`, as JSON, with no gap or repeat; None when idle."""
-        live: asyncio.Queue[bytes] = asyncio.Queue(_BUFFERED_EVENTS)
-
-        async def on_progress(message: Msg) -> None:
-            with suppress(asyncio.QueueFull):  # A slow reader finds the gap, and reads the journal.
-                live.put_nowait(message.data)
-
         position = 0
-        async with self._bus.subscribed(subjects.progress(tenant, run), on_progress):
+        async with self._listening(subjects.progress(tenant, run)) as live:
             while True:
                 for entry in await self._journal.read(tenant, run, position):
                     position = entry.position
@@ -85,10 +97,10 @@ class Watcher:
                             yield after, msgspec.json.encode(event)
                         if isinstance(event.data, RunResult):
                             return
-                if not follow:
+                if not follow or self._dismissed:
                     return
                 try:
-                    while True:
+                    while not self._dismissed:
                         encoded = await asyncio.wait_for(live.get(), _LOOK_ANYWAY_SECONDS)
                         seen = decode_event(encoded)
                         if seen.ordinal > after + 1:
@@ -100,8 +112,13 @@ class Watcher:
                             return
                 except TimeoutError:
                     yield None
-                except msgspec.ValidationError:
-                    continue  # Too large to be published with its data.
+                except msgspec.DecodeError:
+                    continue  # A dismissal, or an event too large to be published with its data.
+
+
+def _offer(listener: asyncio.Queue[bytes], heard: bytes) -> None:
+    with suppress(asyncio.QueueFull):  # A slow reader finds the gap, and reads the journal.
+        listener.put_nowait(heard)
 
 
 def _has_halted(last: Event[Fact], first_seen: Event[Fact]) -> bool:

@@ -58,7 +58,7 @@ async def _openapi(_: Request) -> Response:
 async def _no_such_route(request: Request, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
     code = ErrorCode.NOT_FOUND if error.status_code == 404 else ErrorCode.INVALID_REQUEST
-    message = f"There is no {request.method} {request.url.path[:200]}. See /openapi.json."
+    message = f"There is no {request.method} {request.scope['path'][:200]}. See /openapi.json."
     response = problem(ErrorInfo(code, message), status=error.status_code)
     response.headers.update(error.headers or {})
     return response
@@ -99,7 +99,7 @@ async def serving(app: Starlette, config: GatewayConfig) -> AsyncIterator[None]:
             proxy_headers=False,
             backlog=4096,
             timeout_keep_alive=75,
-            timeout_graceful_shutdown=1,  # Streams never end by themselves; their readers resume.
+            timeout_graceful_shutdown=1,
         )
     )
     running = asyncio.create_task(server.serve([listener]))

@@ -25,15 +25,14 @@ CREATE TABLE runs (
     finished_at   timestamptz,
     cost          bigint,
     error_code    text,
-    last_position bigint,
-    has_payloads  boolean
+    last_position bigint
 );
 
 CREATE INDEX runs_newest ON runs (tenant, accepted_at, id);
 CREATE INDEX runs_open ON runs (stage, tenant, pool, accepted_at) WHERE stage <> 'done';
 CREATE INDEX runs_timers ON runs (due_at) WHERE stage = 'timer';
 CREATE INDEX runs_deadlines ON runs (deadline)
-    WHERE deadline IS NOT NULL AND stage IN ('ready', 'admitted', 'timer', 'parked');
+    WHERE deadline IS NOT NULL AND stage IN ('ready', 'stopped', 'admitted', 'timer', 'parked');
 CREATE INDEX runs_done ON runs (finished_at) WHERE stage = 'done';
 
 -- When each rate-limited tenant's allowance will be whole again.
