@@ -1,5 +1,6 @@
 """What making a tool call and recovering one have in common: its keys, and its outcome's record."""
 
+import asyncio
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, Literal
@@ -10,10 +11,11 @@ from tailrace.context import ToolContext
 from tailrace.driver.operations import Operation
 from tailrace.driver.session import Session, encodable
 from tailrace.engine import phrases
+from tailrace.engine.endings import at_worst
 from tailrace.engine.state import CallState
 from tailrace.tools import Tool
 from tailrace_schemas.facts import Outcome, ToolFinished
-from tailrace_schemas.spending import Charge
+from tailrace_schemas.spending import Charge, Held
 
 CLOCK_SKEW = timedelta(seconds=1)
 """How far a receiver's clock may lag: a deadline counts as past only this much later."""
@@ -28,9 +30,16 @@ class Attempt:
     idempotency_key: str = ""
     business_key: str | None = None
     operation: Operation | None = None
+    held: Held | None = None
     latency_ms: int = 0
     charge: Charge | None = None
     redacted: tuple[str, ...] = ()
+    abandoned_thread: asyncio.Future[Any] | None = None
+
+    def cost(self, usd: str | None) -> None:
+        """What a paid call is charged. None if that was never learnt."""
+        if (held := self.held) is not None:
+            self.charge = Charge(held.id, usd, held.kind, held.item) if usd else at_worst(held)
 
     def report(
         self,

@@ -8,6 +8,7 @@ from msgspec import structs
 
 from tailrace.budget import DEFAULT_RUN_CEILING
 from tailrace.door import blocked
+from tailrace.driver.containment import contained
 from tailrace.driver.session import Session, encodable, milliseconds
 from tailrace.engine import phrases
 from tailrace.engine.endings import at_worst
@@ -55,15 +56,12 @@ async def _instructions(session: Session) -> str:
     if isinstance(source, str):
         return source
     context = session.context(_INSTRUCTIONS_SECONDS)
-    try:
-        async with asyncio.timeout(_INSTRUCTIONS_SECONDS):
-            text = await source.call(context, {})
-        if not isinstance(text, str):
-            raise TypeError(f"it returned {type(text).__name__}, not text")
-    except Exception as error:
-        detail = await session.explain(error, context, source.name)
-        raise RunError(f"The instructions function failed. {detail}") from error
-    return context.without_secrets(encodable(text))
+    ended = await contained(source.call(context, {}), _INSTRUCTIONS_SECONDS)
+    if isinstance(ended.value, str):
+        return context.without_secrets(encodable(ended.value))
+    error = ended.error or TypeError(f"it returned {type(ended.value).__name__}, not text")
+    detail = await session.explain(error, context, source.name)
+    raise RunError(f"The instructions function failed. {detail}") from error
 
 
 async def ask_model(session: Session) -> None:
@@ -91,7 +89,12 @@ async def ask_model(session: Session) -> None:
     except CallFailed as failure:
         session.finished(_failed(session, held, failure))
     else:
+        after_crash = state.crashes > 0
         await _record_reply(session, held, completion, milliseconds(began, session.now()))
+        if after_crash:
+            # What the reply asks for may be what kills runners. Were the reply lost each time,
+            # every crash would look like bad luck during a model call, and none would count.
+            await session.recorder.commit()
 
 
 async def _send(model: Model, call: ModelCall) -> Completion:

@@ -18,7 +18,7 @@ class Gates:
     """Limits on running tools."""
 
     solitary: asyncio.Lock = field(default_factory=asyncio.Lock)
-    """Held by the one tool call, of all the runs suspected of killing runners, that may run."""
+    """Held by the one run, of all those suspected of killing runners, whose code may run."""
     instant: set[Tool[..., Any]] = field(default_factory=set)
     """Tools whose latest call returned without waiting for anything."""
     _limits: dict[Tool[..., Any], asyncio.Semaphore] = field(default_factory=dict)

@@ -10,6 +10,7 @@ from tailrace.driver.recovery import recover
 from tailrace.driver.session import Session
 from tailrace.engine import decide as engine
 from tailrace.engine.compatibility import incompatibility
+from tailrace.engine.state import CallState
 from tailrace.errors import ConfigError, InvalidInput, OutcomeUnknown, RunError
 from tailrace.ports import Fenced
 from tailrace.recorder import Recorder
@@ -81,6 +82,8 @@ async def _advance_to_deadline(session: Session) -> Exception | None:
         recorder.end(error=error.info)
         return error.__cause__ if isinstance(error.__cause__, Exception) else None
     except Exception as error:
+        if session.state.claim is None:
+            return None  # The deadline cut short the append that ends this claim; it is repeated.
         if limit.expired():
             recorder.end(error=engine.DEADLINE_PASSED)
             return None
@@ -94,35 +97,54 @@ async def _advance_to_deadline(session: Session) -> Exception | None:
 async def _advance(session: Session) -> None:
     state = session.state
     while state.claim is not None:
-        match engine.decide(state, session.now()):
-            case engine.CheckAnswer(text):
-                check_answer(session, text)
-            case engine.Fail(error):
-                session.recorder.end(error=error)
-            case engine.Deny(finished):
-                session.finished(finished)
-            case _ if interruption := session.host.interruption(state):
-                session.recorder.record(interruption)
-            case engine.AskModel():
-                await ask_model(session)
-            case engine.RunCalls(calls):
-                await run_calls(session, calls)
-            case engine.SetUp():
-                await set_up(session)
-            case engine.Wait(until):
-                await _wait(session, until, "Waiting to try again.")
-            case engine.Recover(call):
-                try:
-                    look_again = await recover(session, call)
-                except OutcomeUnknown as unknown:
-                    if not session.host.can_park:
-                        raise
-                    session.recorder.record(RunReleased("outcome_unknown", None, unknown.message))
-                else:
-                    if look_again is not None:
-                        await _wait(
-                            session, look_again, f"Waiting out {call.call.name}'s deadline."
-                        )
+        command = engine.decide(state, session.now())
+        if engine.is_suspect(state) and isinstance(command, engine.RUNS_AGENT_CODE):
+            await _carry_out_alone(session, command)
+        else:
+            await _carry_out(session, command)
+
+
+async def _carry_out_alone(session: Session, command: engine.Command) -> None:
+    # Runs that died together come back together; the one at fault must not always go first.
+    await session.pause(session.state.crashes)
+    async with session.host.gates.solitary:
+        await _carry_out(session, command)
+        # Until its outcome is stored a call looks in flight, and the next crash would be its fault.
+        await session.recorder.commit()
+
+
+async def _carry_out(session: Session, command: engine.Command) -> None:
+    match command:
+        case engine.CheckAnswer(text):
+            check_answer(session, text)
+        case engine.Fail(error):
+            session.recorder.end(error=error)
+        case engine.Deny(finished):
+            session.finished(finished)
+        case _ if interruption := session.host.interruption(session.state):
+            session.recorder.record(interruption)
+        case engine.AskModel():
+            await ask_model(session)
+        case engine.RunCalls(calls):
+            await run_calls(session, calls)
+        case engine.SetUp():
+            await set_up(session)
+        case engine.Wait(until):
+            await _wait(session, until, "Waiting to try again.")
+        case engine.Recover(call):
+            await _recover_or_park(session, call)
+
+
+async def _recover_or_park(session: Session, call: CallState) -> None:
+    try:
+        look_again = await recover(session, call)
+    except OutcomeUnknown as unknown:
+        if not session.host.can_park:
+            raise
+        session.recorder.record(RunReleased("outcome_unknown", None, unknown.message))
+    else:
+        if look_again is not None:
+            await _wait(session, look_again, f"Waiting out {call.call.name}'s deadline.")
 
 
 async def _wait(session: Session, until: datetime, why: str) -> None:

@@ -1,10 +1,10 @@
 """Whether a call may run. Code decides, never the model."""
 
-import asyncio
 from collections.abc import Mapping
 from typing import Any
 
 from tailrace.context import Ask
+from tailrace.driver.containment import contained
 from tailrace.driver.session import Session, encodable
 from tailrace.engine import phrases
 from tailrace.tools import Tool
@@ -18,14 +18,11 @@ async def objection(
         return _without_rule(tool, session.state.tainted_by)
     context = session.context(tool.timeout, idempotency_key)
     rule = tool.authorizer.name
-    try:
-        async with asyncio.timeout(tool.timeout):
-            decision = await tool.authorizer.call(context, arguments)
-    except Exception as error:
-        return (
-            phrases.not_authorized(),
-            f"{rule} raised {await session.explain(error, context, rule)}",
-        )
+    ended = await contained(tool.authorizer.call(context, arguments), tool.timeout)
+    if ended.error is not None:
+        detail = await session.explain(ended.error, context, rule)
+        return phrases.not_authorized(), f"{rule} raised {detail}"
+    decision = ended.value
     if decision is True:
         return None
     if isinstance(decision, Ask):

@@ -1,10 +1,11 @@
 """Finding out whether a write happened: from its record, a person, or its `reconcile`."""
 
-import asyncio
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
+from tailrace.context import ToolContext
 from tailrace.driver.attempt import CLOCK_SKEW, Attempt
+from tailrace.driver.containment import contained
 from tailrace.driver.operations import Operation
 from tailrace.driver.session import Session
 from tailrace.engine import phrases
@@ -22,59 +23,57 @@ async def recover(session: Session, call: CallState) -> datetime | None:
         _recover_removed(session, call)
         return None
     attempt = Attempt(session, call, tool, idempotency_key=intent.idempotency_key)
-    settled_at = intent.deadline + CLOCK_SKEW
+    # Taken before the key is read: a read says nothing of the time that its answer took to come.
+    looked_at, last_deadline = session.now(), intent.deadline
     if intent.business_key is not None:
         attempt.operation = Operation(session, intent.idempotency_key)
         record = await attempt.operation.read()
         if attempt.done_already():
             return None
-        settled_at = max(settled_at, (record.deadline or intent.deadline) + CLOCK_SKEW)
+        last_deadline = max(last_deadline, record.deadline or last_deadline)
 
-    if call.resolution is not None and call.resolved_at is not None:
+    if call.resolution is not None:
         if call.resolution.happened:
             await attempt.succeeded(call.resolution.content, session.context(0), by="person")
         else:
-            await _did_not_happen(attempt, "person", as_of=call.resolved_at)
+            await _did_not_happen(attempt, "person", up_to=intent.deadline)
         return None
     # A call takes its key before it starts, so a free key means that none started.
     never_started = attempt.operation is not None and attempt.operation.record.state == "free"
     if tool.reconciler is None and not never_started:
         raise OutcomeUnknown(f"{tool.name} may or may not have happened, and it has no reconcile.")
-    if session.now() < settled_at:
-        return settled_at
-    if never_started:
-        await _did_not_happen(attempt, "reconcile", as_of=session.now())
+    if looked_at < last_deadline + CLOCK_SKEW:
+        return last_deadline + CLOCK_SKEW
+    context = session.context(tool.timeout, attempt.idempotency_key)
+    if never_started or (found := await _reconcile(attempt, context)) is None:
+        await _did_not_happen(attempt, "reconcile", up_to=last_deadline)
     else:
-        await _reconcile(attempt)
+        await attempt.succeeded(found, context, by="reconcile")
     return None
 
 
-async def _reconcile(attempt: Attempt) -> None:
-    session, tool = attempt.session, attempt.tool
-    assert tool.reconciler is not None
-    asked_at = session.now()
-    context = session.context(tool.timeout, attempt.idempotency_key)
-    try:
-        async with asyncio.timeout(tool.timeout):
-            arguments = tool.parse_arguments(attempt.call.call.arguments)
-            value = await tool.reconciler.call(context, arguments)
-    except Exception as error:
-        detail = await session.explain(error, context, tool.reconciler.name)
+async def _reconcile(attempt: Attempt, context: ToolContext[Any]) -> object:
+    tool, lookup = attempt.tool, attempt.tool.reconciler
+    assert lookup is not None
+
+    async def ask() -> object:
+        return await lookup.call(context, tool.parse_arguments(attempt.call.call.arguments))
+
+    ended = await contained(ask(), tool.timeout)
+    if ended.error is not None:
+        detail = await attempt.session.explain(ended.error, context, lookup.name)
         raise OutcomeUnknown(
             f"{tool.name} may or may not have happened, and its reconcile cannot tell. {detail}"
-        ) from error
-    if value is None:
-        await _did_not_happen(attempt, "reconcile", as_of=asked_at)
-    else:
-        await attempt.succeeded(value, context, by="reconcile")
+        ) from ended.error
+    return ended.value
 
 
 async def _did_not_happen(
-    attempt: Attempt, by: Literal["reconcile", "person"], as_of: datetime
+    attempt: Attempt, by: Literal["reconcile", "person"], up_to: datetime
 ) -> None:
+    """The answer covers tries with a deadline up to `up_to`, not those another run made since."""
     operation = attempt.operation
-    # The answer says nothing of a try, by another run, that was still possible when it was given.
-    if operation and operation.record.deadline and operation.record.deadline <= as_of:
+    if operation and operation.record.deadline and operation.record.deadline <= up_to:
         await operation.free()
     again = by == "person" or attempt.call.tries <= attempt.tool.retries
     retry_at = attempt.session.now() if again else None

@@ -5,6 +5,7 @@ import logging
 import traceback
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -35,6 +36,8 @@ class Session:
         self.state = recorder.state
         self.now = recorder.clock.now
         self.memo: dict[str, Any] = {}
+        self.reserving = asyncio.Lock()
+        """Reads that run together reserve one at a time."""
         self._holds = count(1)
         recorder.on_commit = self._committed
 
@@ -97,29 +100,32 @@ class Session:
     async def reserve(self, amount: int, kind: CostKind, item: str) -> Held | None:
         """Hold a call's worst case, waiting behind other holds. None if interrupted meanwhile."""
         state, recorder = self.state, self.recorder
-        hold = Hold(
-            f"{state.run}.{recorder.writer}.{next(self._holds)}",
-            state.tenant,
-            state.user,
-            state.agent,
-            state.run,
-            amount,
-            state.spent + self._held_by_tools(),
-            to_nanos(state.started.ceiling_usd),
-            recorder.writer,
-            recorder.position,
-        )
+        name = f"{state.run}.{recorder.writer}.{next(self._holds)}"
         for rounds in count(1):
-            grant = await until_available(lambda: self.host.budget.reserve(hold), recorder.rng)
-            if grant.decision == "refused":
-                raise BudgetExceeded(grant.reason)
+            beside = self._held_by_tools()
+            hold = Hold(
+                name,
+                state.tenant,
+                state.user,
+                state.agent,
+                state.run,
+                amount,
+                state.spent + beside,
+                to_nanos(state.started.ceiling_usd),
+                recorder.writer,
+                recorder.position,
+            )
+            grant = await until_available(partial(self.host.budget.reserve, hold), recorder.rng)
             if grant.decision == "granted":
                 break
+            # Reads that are still running may cost less than they hold.
+            if grant.decision == "refused" and not beside:
+                raise BudgetExceeded(grant.reason)
             await recorder.commit()  # This run's own last hold may be what is in the way.
             await self.pause(rounds)
             if self.interrupted:
                 return None
-        return Held(hold.id, to_usd(amount), kind, item)
+        return Held(name, to_usd(amount), kind, item)
 
     def _held_by_tools(self) -> int:
         running = (call.intent for call in self.state.calls if call.phase == "running")

@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+from msgspec import json
+
 from tailrace_schemas.conversation import JsonSchema, ToolSpec
 from tailrace_schemas.facts import RunStarted
 
 _ONLY_DESCRIBE = {"title", "description", "examples", "default", "deprecated"}
+_MEMBERS = {"properties", "additionalProperties"}
 
 
 def incompatibility(
@@ -28,20 +31,47 @@ def incompatibility(
 
 
 def _admits(new: Any, old: Any) -> bool:
-    """True only if `new` surely allows all that `old` does; in doubt, False."""
+    """True only if `new` surely allows all that `old` does; in doubt, False.
+
+    A model is taken not to write properties that the old schema neither names nor describes.
+    """
+    if _text(new) == _text(old):
+        return True
     if not isinstance(new, dict) or not isinstance(old, dict):
-        return bool(new == old)
+        return new is True or old is False
     if "anyOf" in new:
         rest = {key: value for key, value in new.items() if key != "anyOf"}
         return all(
             _admits(rest, old | was) and any(_admits(option, was) for option in new["anyOf"])
             for was in old.get("anyOf", [old])
         )
-    return all(
+    return _members_admit(new, old) and all(
         _keyword_admits(keyword, value, old)
         for keyword, value in new.items()
-        if keyword not in _ONLY_DESCRIBE
+        if keyword not in _ONLY_DESCRIBE and keyword not in _MEMBERS
     )
+
+
+def _members_admit(new: JsonSchema, old: JsonSchema) -> bool:
+    """A property that one schema names may fall under the other's `additionalProperties`."""
+    new_named, new_rest = new.get("properties", {}), new.get("additionalProperties", True)
+    old_named, old_rest = old.get("properties", {}), old.get("additionalProperties")
+    if "properties" in new and not old_named.keys() <= new_named.keys():
+        return False  # Even if it were let through, the code would no longer see it.
+    return (
+        all(_admits(new_named.get(name, new_rest), was) for name, was in old_named.items())
+        and _admits(new_rest, old_rest)
+        and all(
+            old_rest is None or _admits(now, old_rest)
+            for name, now in new_named.items()
+            if name not in old_named
+        )
+    )
+
+
+def _text(value: Any) -> bytes:
+    """For comparing as JSON, where true is not 1."""
+    return json.encode(value, order="sorted")
 
 
 def _keyword_admits(keyword: str, new: Any, schema: JsonSchema) -> bool:
@@ -49,13 +79,13 @@ def _keyword_admits(keyword: str, new: Any, schema: JsonSchema) -> bool:
     match keyword:
         case "required":
             return set(new) <= set(old or ())
-        case "properties" | "$defs":
+        case "$defs":
             return all(name in new and _admits(new[name], was) for name, was in (old or {}).items())
         case "enum":
             allowed = [schema["const"]] if "const" in schema else old
-            return allowed is not None and all(value in new for value in allowed)
-        case "items" | "additionalProperties":
-            return new is True or _admits(new, old)
+            return allowed is not None and set(map(_text, allowed)) <= set(map(_text, new))
+        case "items":
+            return all(_admits(new, was) for was in [old, *schema.get("prefixItems", ())])
         case "type":
             return bool(new == old or (new, old) == ("number", "integer"))
         case "maximum" | "exclusiveMaximum" | "maxLength" | "maxItems":
@@ -63,4 +93,4 @@ def _keyword_admits(keyword: str, new: Any, schema: JsonSchema) -> bool:
         case "minimum" | "exclusiveMinimum" | "minLength" | "minItems":
             return old is not None and new <= old
         case _:
-            return bool(new == old)
+            return keyword in schema and _text(new) == _text(old)

@@ -9,7 +9,7 @@ from tailrace_schemas.errors import ErrorCode, ErrorInfo
 from tailrace_schemas.facts import ToolFinished
 
 SUSPECT_AFTER_CRASHES = 2
-"""From then on the run's tools run one at a time with other suspects', to find the one at fault."""
+"""From then on the run takes turns with other suspects to run its code, to find who is at fault."""
 MAX_CRASHES_ALONE = 3
 MAX_CRASHES_OUTSIDE_MODEL = 20
 
@@ -61,6 +61,8 @@ class Fail:
 
 
 type Command = SetUp | AskModel | CheckAnswer | RunCalls | Recover | Deny | Wait | Fail
+
+RUNS_AGENT_CODE = SetUp, CheckAnswer, RunCalls, Recover
 
 
 def decide(state: RunState, now: datetime) -> Command:

@@ -56,7 +56,7 @@ def fold(state: RunState, event: Event[Fact]) -> RunState:
         event.claim,
         event.agentversion,
     )
-    _TRANSITIONS[type(event.data)](state, event.data, event.time)
+    _TRANSITIONS[type(event.data)](state, event.data)
     return state
 
 
@@ -75,14 +75,14 @@ def _make_runnable(state: RunState) -> None:
     state.claim, state.released, state.runnable_since = None, None, state.ordinal
 
 
-def _accepted(state: RunState, fact: facts.RunAccepted, _: datetime) -> None:
+def _accepted(state: RunState, fact: facts.RunAccepted) -> None:
     state.accepted = fact
     if not fact.trusted:
         state.untrusted_source = "the task's input"
     _make_runnable(state)
 
 
-def _claimed(state: RunState, fact: facts.RunClaimed, _: datetime) -> None:
+def _claimed(state: RunState, fact: facts.RunClaimed) -> None:
     if state.claim is not None:
         state.crashes += 1
         state.crashes_outside_model += state.request is None
@@ -93,17 +93,17 @@ def _claimed(state: RunState, fact: facts.RunClaimed, _: datetime) -> None:
     state.claim, state.released = fact, None
 
 
-def _released(state: RunState, fact: facts.RunReleased, _: datetime) -> None:
+def _released(state: RunState, fact: facts.RunReleased) -> None:
     state.claim, state.released = None, fact
     state.runnable_since = 0 if fact.until is None else state.ordinal
 
 
-def _moved(state: RunState, _: facts.RunMoved, __: datetime) -> None:
+def _moved(state: RunState, _: facts.RunMoved) -> None:
     state.needs_setup = True
     _make_runnable(state)
 
 
-def _started(state: RunState, fact: facts.RunStarted, _: datetime) -> None:
+def _started(state: RunState, fact: facts.RunStarted) -> None:
     earlier = state.setup
     if earlier is None:
         state.messages.append(UserMessage(fact.prompt))
@@ -115,6 +115,10 @@ def _started(state: RunState, fact: facts.RunStarted, _: datetime) -> None:
         ]
     state.setup, state.needs_setup = fact, False
     state.steps_before_setup, state.repairs = state.steps, 0
+    repeatable = {tool.name for tool in fact.tools if tool.effect == "idempotent"}
+    for call in state.calls:
+        if call.in_doubt and call.call.name not in repeatable:
+            call.phase = "unknown"  # It was to be tried again, which is no longer safe.
 
 
 def _charged(state: RunState, charge: Charge | None) -> None:
@@ -124,11 +128,11 @@ def _charged(state: RunState, charge: Charge | None) -> None:
             state.usage += charge.usage
 
 
-def _requested(state: RunState, fact: facts.ModelRequested, _: datetime) -> None:
+def _requested(state: RunState, fact: facts.ModelRequested) -> None:
     state.request, state.retry_at = fact, None
 
 
-def _replied(state: RunState, fact: facts.ModelReplied, _: datetime) -> None:
+def _replied(state: RunState, fact: facts.ModelReplied) -> None:
     _charged(state, fact.charge)
     state.request, state.model_failures = None, 0
     state.crashes = state.crashes_outside_model = state.crashes_alone = 0
@@ -143,7 +147,7 @@ def _replied(state: RunState, fact: facts.ModelReplied, _: datetime) -> None:
         state.answer = reply.text
 
 
-def _failed(state: RunState, fact: facts.ModelFailed, _: datetime) -> None:
+def _failed(state: RunState, fact: facts.ModelFailed) -> None:
     _charged(state, fact.charge)
     state.request, state.retry_at = None, fact.retry_at
     state.model_failures += not fact.lost
@@ -151,13 +155,13 @@ def _failed(state: RunState, fact: facts.ModelFailed, _: datetime) -> None:
         state.fatal = fact.error
 
 
-def _rejected(state: RunState, fact: facts.OutputRejected, _: datetime) -> None:
+def _rejected(state: RunState, fact: facts.OutputRejected) -> None:
     state.answer = None
     state.repairs += 1
     state.messages.append(UserMessage(fact.feedback))
 
 
-def _tool_started(state: RunState, fact: facts.ToolStarted, _: datetime) -> None:
+def _tool_started(state: RunState, fact: facts.ToolStarted) -> None:
     call = state.calls[fact.call]
     call.phase, call.intent, call.retry_at = "running", fact, None
     if fact.effect != "read":
@@ -165,7 +169,7 @@ def _tool_started(state: RunState, fact: facts.ToolStarted, _: datetime) -> None
         state.effects.setdefault(fact.idempotency_key, unknown)
 
 
-def _tool_finished(state: RunState, fact: facts.ToolFinished, _: datetime) -> None:
+def _tool_finished(state: RunState, fact: facts.ToolFinished) -> None:
     _charged(state, fact.charge)
     call = state.calls[fact.call]
     call.tries += fact.by == "call" and not fact.lost
@@ -208,20 +212,20 @@ def _tell_model(state: RunState, call: CallState, fact: facts.ToolFinished) -> N
         state.calls = []
 
 
-def _resolved(state: RunState, fact: facts.ToolResolved, time: datetime) -> None:
+def _resolved(state: RunState, fact: facts.ToolResolved) -> None:
     call = state.calls[fact.call]
-    call.resolution, call.resolved_at = fact, time
+    call.resolution = fact
     if fact.happened and call.intent is not None:
         key = call.intent.idempotency_key
         state.effects[key] = structs.replace(state.effects[key], status="done")
     _make_runnable(state)
 
 
-def _ended(state: RunState, fact: facts.RunResult, _: datetime) -> None:
+def _ended(state: RunState, fact: facts.RunResult) -> None:
     state.result, state.claim, state.released, state.runnable_since = fact, None, None, 0
 
 
-_TRANSITIONS: dict[type[Fact], Callable[[RunState, Any, datetime], None]] = {
+_TRANSITIONS: dict[type[Fact], Callable[[RunState, Any], None]] = {
     facts.RunAccepted: _accepted,
     facts.RunClaimed: _claimed,
     facts.RunReleased: _released,

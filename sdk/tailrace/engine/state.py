@@ -33,7 +33,6 @@ class CallState:
     in_doubt: bool = False
     """Some try may have taken effect. A later try's failure says nothing about that one."""
     resolution: ToolResolved | None = None
-    resolved_at: datetime | None = None
     result: ToolResult | None = None
 
 

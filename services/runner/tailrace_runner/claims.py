@@ -19,7 +19,11 @@ class Delivery:
     count: int
 
 
-def standing(state: RunState, delivery: Delivery) -> Literal["mine", "stale", "superseded"]:
+def standing(
+    state: RunState, delivery: Delivery
+) -> Literal["mine", "stale", "superseded", "early"]:
+    if state.ordinal < delivery.ordinal and state.result is None:
+        return "early"  # The read lags the journal, as a deposed leader's can.
     if state.runnable_since != delivery.ordinal:
         return "stale"
     if state.claim is None:
@@ -38,7 +42,8 @@ async def answer_wake(
 ) -> bool:
     """Drive the run if this delivery may. Return whether to acknowledge the wake.
 
-    One that lost the run to a later delivery must not: that would delete its successor's message.
+    Only a wake that is spent may be acknowledged. One that lost the run to a later delivery is
+    still its successor's message, and one that came early is still the run's only way back.
     """
     while (recorder := await read_run()) is not None:
         if (mine := standing(recorder.state, delivery)) != "mine":

@@ -1,0 +1,88 @@
+"""Running a tool's body within its deadline, and recording what its ending proves."""
+
+import asyncio
+from datetime import datetime
+from typing import Any
+
+from tailrace.context import ToolContext
+from tailrace.driver.attempt import Attempt
+from tailrace.driver.containment import contained
+from tailrace.driver.session import milliseconds
+from tailrace.engine import phrases
+from tailrace.errors import ToolFailed, ToolRetry
+
+
+async def invoke(attempt: Attempt, context: ToolContext[Any]) -> None:
+    session, tool = attempt.session, attempt.tool
+    began = session.now()
+    ended = await contained(_body(attempt, context), (context.deadline - began).total_seconds())
+    attempt.latency_ms = milliseconds(began, session.now())
+    if ended.error is None:
+        attempt.cost(context.reported_cost or (attempt.held.usd if attempt.held else None))
+        await attempt.succeeded(ended.value, context)
+    elif ended.timed_out:  # Whatever it raised on being cut short, it cannot know.
+        _broke(attempt, phrases.timed_out(tool.timeout), worth_retrying=True)
+    elif isinstance(ended.error, ToolFailed | ToolRetry):
+        await _did_nothing(attempt, ended.error, context)
+    else:
+        detail = await session.explain(ended.error, context, tool.name)
+        _broke(attempt, phrases.tool_raised(type(ended.error).__name__), detail=detail)
+
+
+async def _body(attempt: Attempt, context: ToolContext[Any]) -> object:
+    session, tool = attempt.session, attempt.tool
+    instant = session.host.gates.instant
+
+    def require_time_left() -> None:
+        # A successor may reconcile once the deadline has passed, so never start after it.
+        if session.now() >= context.deadline:
+            raise ToolRetry("The call's deadline passed before it could start.")
+
+    def it_waits() -> None:
+        instant.discard(tool)
+        session.recorder.commit_meanwhile()
+
+    def abandoned(thread: asyncio.Future[Any]) -> None:
+        attempt.abandoned_thread = thread
+
+    on_first_wait = asyncio.get_running_loop().call_soon(it_waits)
+    if tool.body.is_async:
+        instant.add(tool)
+    try:
+        return await tool.body.call(context, attempt.arguments, require_time_left, abandoned)
+    finally:
+        on_first_wait.cancel()
+
+
+async def _did_nothing(
+    attempt: Attempt, error: ToolFailed | ToolRetry, context: ToolContext[Any]
+) -> None:
+    attempt.cost(context.reported_cost or "0")
+    if attempt.operation is not None:
+        await attempt.operation.take_back()
+    content, trusted = await attempt.guarded(str(error), context), attempt.tool.trusted
+    if isinstance(error, ToolRetry):
+        retry_at = _next_try(attempt, at_least=error.after)
+        attempt.report("retryable", content, trusted=trusted, retry_at=retry_at)
+    else:
+        attempt.report("failed", content, trusted=trusted)
+
+
+def _broke(attempt: Attempt, content: str, detail: str = "", worth_retrying: bool = False) -> None:
+    attempt.cost(None)
+    match attempt.tool.effect:
+        case "read" if worth_retrying:
+            attempt.report("retryable", content, retry_at=_next_try(attempt))
+        case "read":
+            attempt.report("failed", content, detail=detail)
+        case "idempotent":
+            attempt.report("unknown", content, retry_at=_next_try(attempt), detail=detail)
+        case _:
+            attempt.report("unknown", content, detail=detail)
+
+
+def _next_try(attempt: Attempt, at_least: float = 0.0) -> datetime | None:
+    tries = attempt.call.tries
+    if tries >= attempt.tool.retries:
+        return None
+    return attempt.session.retry_time(tries + 1, first=0.2, at_least=at_least)
