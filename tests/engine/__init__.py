@@ -1,0 +1,1 @@
+"""The engine, fact by fact."""

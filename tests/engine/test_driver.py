@@ -1,0 +1,103 @@
+"""Corners of the driver that the simulation's well-behaved tools do not reach."""
+
+import asyncio
+
+import pytest
+
+from tailrace import Agent, Budget, ToolContext, ToolFailed, tool
+from tailrace.budget import RunCeiling
+from tailrace.errors import OutcomeUnknown
+from tailrace.ports import Completion
+from tailrace_schemas.conversation import Reply, ToolCall, Usage
+
+
+class FreeModel:
+    """Makes the given calls in one turn, and then answers."""
+
+    name, timeout, bound = "free", 60.0, 0
+
+    def __init__(self, *tools):
+        calls = tuple(ToolCall(str(index), name, "{}") for index, name in enumerate(tools))
+        self._replies = [Reply("tool_calls", calls=calls), Reply("end", "Done.")]
+
+    def prepare(self, request):
+        return self
+
+    async def send(self):
+        return Completion(self._replies.pop(0), Usage(), 0)
+
+    async def aclose(self):
+        pass
+
+
+async def test_a_tool_that_swallows_a_cancel_does_not_keep_its_run_going():
+    started, writes = asyncio.Event(), []
+
+    @tool(effect="read")
+    async def stubborn() -> str:
+        started.set()
+        try:
+            await asyncio.Event().wait()
+        except asyncio.CancelledError:
+            return "Carried on."
+
+    @tool
+    async def write() -> None:
+        writes.append(1)
+
+    agent = Agent("agent", model=FreeModel("stubborn", "write"), tools=[stubborn, write])
+    running = asyncio.create_task(agent.run("Go."))
+    await started.wait()
+    running.cancel()
+    await asyncio.wait([running])
+    assert running.cancelled() and not writes
+
+
+async def test_a_write_that_was_cut_short_cannot_assert_that_nothing_happened():
+    @tool(timeout=0.05)
+    async def write() -> None:
+        try:
+            await asyncio.Event().wait()
+        except asyncio.CancelledError:
+            raise ToolFailed("No answer.") from None
+
+    with pytest.raises(OutcomeUnknown) as raised:
+        await Agent("agent", model=FreeModel("write"), tools=[write]).run("Go.")
+    assert [effect.status for effect in raised.value.result.effects] == ["unknown"]
+
+
+async def test_a_paid_read_waits_for_the_hold_of_the_read_beside_it():
+    refused = asyncio.Event()
+
+    class Watched(RunCeiling):
+        async def reserve(self, hold):
+            grant = await super().reserve(hold)
+            if grant.decision == "refused":
+                refused.set()
+            return grant
+
+    @tool(effect="read", cost="0.10")
+    async def search(ctx: ToolContext) -> str:
+        await refused.wait()
+        ctx.report_cost("0.01")
+        return "Found."
+
+    agent = Agent("agent", model=FreeModel("search", "search"), tools=[search])
+    result = await agent.run("Go.", budget=Budget("0.15"), budget_policy=Watched())
+    assert str(result.cost_usd) == "0.02"
+
+
+async def test_a_failure_in_a_tools_own_task_group_is_only_that_tools_failure():
+    """Before Python 3.13 it leaves the tool's task looking as if it were being cancelled."""
+
+    async def fail():
+        raise ValueError
+
+    @tool(effect="read")
+    async def fan_out() -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(fail())
+
+    result = await Agent("agent", model=FreeModel("fan_out"), tools=[fan_out]).run("Go.")
+    assert result.output == "Done."
+    assert asyncio.current_task().cancelling() == 0
