@@ -1,6 +1,6 @@
 BIN := .venv/bin
 
-.PHONY: help setup demo test lint test-slow bench lock
+.PHONY: help setup demo test lint test-slow simulate bench lock
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -23,6 +23,9 @@ lint: setup ## Check style, types and the direction of imports
 
 test-slow: setup ## Run the tests that need a large download or many minutes
 	$(BIN)/pytest -m slow
+
+simulate: setup ## Check the promises on 100,000 seeded schedules; ARGS="--seed N --jobs J"
+	$(BIN)/python -m tests.simulation --schedules 100000 $(ARGS)
 
 bench: setup ## Measure the whole path
 	$(BIN)/python -m bench

@@ -1,0 +1,1 @@
+"""The real engine, driver, recorder and `answer_wake` in a world that one seed decides."""

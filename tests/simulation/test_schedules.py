@@ -1,0 +1,69 @@
+"""The promises hold on every schedule, and the schedules reach what they are meant to."""
+
+from collections import Counter
+
+import pytest
+
+from tailrace_schemas.facts import RunResult
+from tests.simulation import agents
+from tests.simulation.audit import MOST_KILLS
+from tests.simulation.chance import RATES
+from tests.simulation.world import ANYTHING, Plan, simulate
+
+ENDINGS = (
+    "completed budget_exceeded cancelled deadline_exceeded guard_blocked invalid_output "
+    "model_rejected model_unavailable outcome_unknown output_truncated runner_crashed"
+)
+OUTCOMES = {
+    *(f"run ended: {ending}" for ending in ENDINGS.split()),
+    *(f"run released: {why}" for why in ("handover", "incompatible", "stalled", "timer")),
+    *(f"tool ok: by {source}" for source in ("call", "earlier_call", "person", "reconcile")),
+    *(f"tool retryable: by {source}" for source in ("call", "person", "reconcile")),
+    *(f"intent: {tool.name}" for tool in agents.WRITES),
+    "tool unknown: by call",
+    "tool unknown: by earlier_call",
+    "tool unknown: runner lost",
+    "tool run alone",
+    "model call lost",
+    "run continued",
+    "append fenced",
+    "hold waits",
+    "hold swept",
+    "hold refused by the run's ceiling",
+    "hold refused by the shared budget",
+    "repeat dropped by its key",
+    "request refused after its deadline",
+}
+
+
+def checked(seed, plan=ANYTHING):
+    report = simulate(seed, plan)
+    if report.broken:
+        pytest.fail(f"{plan}\n{report}", pytrace=False)
+    return report
+
+
+def test_no_schedule_breaks_a_promise_and_every_fault_and_outcome_is_met():
+    met = Counter()
+    for seed in range(3000):
+        report = checked(seed)
+        met.update(report.faults + report.seen)
+    assert (RATES.keys() | OUTCOMES) - met.keys() == set()
+
+
+def test_a_seed_decides_the_whole_trace():
+    first = [simulate(seed).trace for seed in range(100)]
+    again = [simulate(seed).trace for seed in reversed(range(100))]
+    assert first == again[::-1]
+    assert first[0] != first[1]
+
+
+@pytest.mark.parametrize("warm", [0, 1])
+@pytest.mark.parametrize("killer", MOST_KILLS)
+def test_a_run_that_kills_its_runners_fails_and_its_neighbours_complete(killer, warm):
+    for seed in range(60):
+        report = checked(seed, Plan(faults={}, killer=killer, tight_limits=False, warm=warm))
+        for event in report.trace:
+            if isinstance(event.data, RunResult):
+                code = event.data.error and event.data.error.code
+                assert code == ("runner_crashed" if event.run.startswith("killer") else None)

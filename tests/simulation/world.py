@@ -1,0 +1,174 @@
+"""One schedule: a few tasks, a few runners, and whatever faults the seed brings."""
+
+import logging
+from collections import Counter
+from dataclasses import dataclass
+from datetime import timedelta
+
+import msgspec
+
+from tailrace.recorder import Recorder
+from tailrace_schemas import facts
+from tailrace_schemas.money import to_nanos
+from tests.simulation import agents
+from tests.simulation.audit import MOST_KILLS, Audit
+from tests.simulation.chance import Dice, Network
+from tests.simulation.gateway import Gateway
+from tests.simulation.loop import EPOCH, VirtualLoop
+from tests.simulation.runners import Queue, Runner
+from tests.simulation.stores import Guardrail, Journal, Keys, Ledger
+from tests.simulation.witnesses import CENT, Bill, Provider, Receiver, call_of
+
+_MOST_STEPS = 100_000
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a test fixes, in place of leaving it to the seed."""
+
+    faults: dict[str, float] | None = None
+    killer: str | None = None
+    tight_limits: bool = True
+    warm: float = 0.5
+    """The chance that a new runner already takes the instant tool to be instant."""
+
+
+ANYTHING = Plan()
+
+
+class World:
+    def __init__(self, seed, plan):
+        self.seed, self.plan = seed, plan
+        self.loop = VirtualLoop()
+        self.dice = dice = Dice(seed)
+        dice.choose_faults(plan.faults)
+        self.seen = Counter()
+        self.trace = []
+        self.network = Network(self.loop, dice)
+        self.audit = Audit(self)
+        self.journal, self.keys, self.guardrail = Journal(self), Keys(self), Guardrail(self)
+        self.ledger = Ledger(self, self._rarely(dice.randint(6, 30), 10_000) * CENT)
+        self.bill, self.provider, self.receiver = Bill(self), Provider(self), Receiver(self)
+        self.queue, self.gateway = Queue(self), Gateway(self)
+        self.processes, self.runners = [], []
+
+        self.killer = plan.killer or self._rarely(dice.choice(list(MOST_KILLS)), None, chance=0.02)
+        self.kills = 0
+        # Few tools in a schedule, so that its runs meet on the same business keys.
+        self._writes = [dice.choice(agents.KEYED), dice.choice(agents.WRITES)]
+        self.agent = agents.agent_with(*self._writes)
+        self.scripts = {}
+        for number in range(dice.choice((1, 2, 2, 3))):
+            self._submit(f"run{number}", self._script(number))
+        if self.killer:
+            self._submit("killer", [(call_of("0", "instant", self.killer),)])
+        for _ in range(dice.choice((1, 2, 2, 3))):
+            Runner(self)
+
+    def _rarely(self, rare, usual, chance=0.2):
+        return rare if self.dice.random() < chance and self.plan.tight_limits else usual
+
+    def _script(self, task):
+        return [self._turn(f"{task}.{turn}") for turn in range(self.dice.choice((1, 1, 2)))]
+
+    def _turn(self, place):
+        if self.dice.random() < 0.05:  # They hold money at the same time.
+            return tuple(call_of(f"{place}.{index}", "read_paid", place) for index in range(3))
+        width = self.dice.choice((1, 1, 1, 1, 2, 2, 3, 4))
+        return tuple(self._call(f"{place}.{index}") for index in range(width))
+
+    def _call(self, place):
+        """The item names the operation: one for all runs if the tool has a key, else this call."""
+        roll = self.dice.random()
+        if roll < 0.02:
+            return call_of(place, "no_such_tool", place)
+        tool = self.dice.choice(agents.READS if roll < 0.35 else self._writes)
+        return call_of(place, tool.name, "shared" if tool.key else place)
+
+    def _submit(self, run, script):
+        dice, self.scripts[run] = self.dice, script
+        at = dice.choice((0.0, 0.0, 0.02, 4.0))
+        accepted = facts.RunAccepted(
+            task_id=run,
+            task_source="simulation",
+            pool="default",
+            input=run,
+            budget_usd=self._rarely(f"0.{dice.randint(4, 14):02}", "5.00"),
+            deadline=self._rarely(EPOCH + timedelta(seconds=at + dice.a_while()), None, 0.1),
+        )
+        self.loop.outside(at, self.gateway.accept, run, accepted)
+
+    def ceiling_of(self, run):
+        return to_nanos(self.journal.runs[run][0].events[0].data.budget_usd)
+
+    def recorder_over(self, entries):
+        return Recorder.over(self.journal, entries, clock=self.loop, rng=self.dice)
+
+    def appended(self, events):
+        self.trace += events
+        for event in events:
+            self.audit.event(event)
+        if events[0].ordinal > 1:  # What a continuation copies was counted in its origin.
+            self.seen.update(filter(None, (_outcome(event.data) for event in events)))
+        self.ledger.follow(events)
+        self.gateway.follow(events)
+
+
+def _outcome(fact):
+    match fact:
+        case facts.RunResult():
+            return f"run ended: {fact.error.code if fact.error else 'completed'}"
+        case facts.RunReleased():
+            return f"run released: {fact.reason}"
+        case facts.ToolFinished():
+            return f"tool {fact.outcome}: {'runner lost' if fact.lost else f'by {fact.by}'}"
+        case facts.ToolStarted(alone=True):
+            return "tool run alone"
+        case facts.ToolStarted():
+            return f"intent: {fact.tool}"
+        case facts.ModelFailed(lost=True):
+            return "model call lost"
+        case facts.OutputRejected():
+            return "answer repaired"
+
+
+@dataclass(frozen=True)
+class Report:
+    seed: int
+    broken: dict[str, str]
+    faults: Counter
+    seen: Counter
+    trace: list
+
+    def __str__(self):
+        return "\n".join(
+            [
+                f"Seed {self.seed} broke:",
+                *(f"  {promise}: {details}" for promise, details in self.broken.items()),
+                f"Faults: {dict(self.faults)}",
+                *map(_line, self.trace),
+                f"To repeat it: python -m tests.simulation --seed {self.seed} --schedules 1",
+            ]
+        )
+
+
+def _line(event):
+    fact = msgspec.json.encode(event.data).decode()[:300]
+    seconds = (event.time - EPOCH).total_seconds()
+    return f"{seconds:8.3f} {event.id:11} {event.writer[:4]} {type(event.data).__name__} {fact}"
+
+
+def simulate(seed, plan=ANYTHING):
+    log = logging.getLogger("tailrace")
+    was_disabled, log.disabled = log.disabled, True
+    world = World(seed, plan)
+    try:
+        try:
+            world.audit.at_the_end(world.loop.run_until_quiet(_MOST_STEPS))
+        except Exception as error:  # From the engine, where the gateway uses it.
+            world.audit.require(False, "the engine raises nothing", repr(error))
+        audit, dice = world.audit, world.dice
+        return Report(seed, {**audit.broken}, dice.faults.copy(), world.seen.copy(), world.trace)
+    finally:
+        world.loop.unwind(world.processes)
+        log.disabled = was_disabled
