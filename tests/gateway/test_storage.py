@@ -93,7 +93,7 @@ async def test_a_full_journal_refuses_new_tasks_and_leaves_room_for_live_runs(st
     runs, refused = await fill(stack, "echo", "x " * 20_000)
     assert refused.problem == (503, "unavailable") and "journal_bytes" in refused.json["detail"]
     client = await stack.nats()
-    await publish(client, task_event("echo"))
+    await publish(client, task_event("echo", "x " * 30_000))
     gate.open()
     assert (await stack.result(live))["status"] == "completed"
     assert await stored(bus, subjects.intake_stream("acme")) == 1
