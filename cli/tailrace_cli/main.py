@@ -19,6 +19,7 @@ COMMANDS = {
     "usage": ("commands.usage:usage", "Show what was spent, by user, agent, model or day."),
     "budget": ("commands.budget:app", "List, set and remove budgets."),
     "ledger": ("commands.ledger:app", "Check the ledger against the journal."),
+    "guard": ("commands.guard:app", "Scan files, and manage guardrail policies."),
     "stop": ("commands.switches:stop", "Halt a tenant's runs, an agent's, or all of them."),
     "resume": ("commands.switches:resume", "Let stopped runs go on."),
     "switches": ("commands.switches:switches", "List what is stopped."),

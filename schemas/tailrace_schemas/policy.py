@@ -116,7 +116,7 @@ class Policy(_Head, frozen=True):
 
 
 class PolicyDraft(_Head, frozen=True):
-    """A Policy whose rules are yet to be checked, one by one, so that an error can name its rule."""
+    """A Policy whose rules are yet to be checked, one by one, so that an error can name one."""
 
     rules: tuple[dict[str, Any], ...] = ()
 

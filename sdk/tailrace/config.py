@@ -1,16 +1,17 @@
 """The shape of the configuration. `tailrace.config_loader` reads it from its sources."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, SecretStr
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, model_validator
 
 from tailrace.budget import Dollars
-from tailrace_schemas import names
+from tailrace_schemas import names, policy
 
 DEFAULT_POOL = "default"
 
 TenantName = Annotated[str, Field(pattern=f"^{names.TENANT.pattern}$")]
 PoolName = Annotated[str, Field(pattern=f"^{names.POOL.pattern}$")]
+AgentName = Annotated[str, Field(pattern=f"^{names.AGENT.pattern}$")]
 Count = Annotated[int, Field(gt=0)]
 Seconds = Annotated[float, Field(gt=0)]
 
@@ -62,6 +63,25 @@ class Rate(Section):
     per: Literal["second", "minute", "hour"] = "second"
 
 
+class PolicyConfig(Section):
+    """A guardrail policy. `tailrace_schemas.policy` has the shape of its rules."""
+
+    autonomy: policy.Autonomy = "default"
+    agent_autonomy: dict[AgentName, policy.Autonomy] = {}
+    dry_run: bool = False
+    rules: tuple[dict[str, Any], ...] = ()
+
+    @model_validator(mode="after")
+    def _is_usable(self) -> Self:
+        self.parsed()
+        return self
+
+    def parsed(self) -> policy.Policy:
+        from tailrace.guards.parsing import parse_policy  # Only a policy needs RE2.
+
+        return parse_policy(policy.PolicyDraft(**dict(self)))
+
+
 class TenantConfig(Section):
     token: SecretStr | None = None
     """The product's bearer token. Give it by environment; `tailrace dev` makes one."""
@@ -73,6 +93,7 @@ class TenantConfig(Section):
     """The tenant's share of each pool."""
     max_queued: Count = 100_000
     rate: Rate | None = None
+    policy: PolicyConfig | None = None
 
 
 class PoolConfig(Section):
@@ -106,6 +127,17 @@ class GuardConfig(Section):
     max_context_bytes: Count = 64 << 10
     max_tool_result_bytes: Count = 8 << 20
     max_output_bytes: Count = 512 << 10
+    max_tool_arguments_bytes: Count = 1 << 20
+    max_memory_write_bytes: Count = 1 << 20
+    max_telemetry_bytes: Count = 8 << 20
+    policy: PolicyConfig | None = None
+    """For every tenant."""
+    custom: dict[str, str] = {}
+    """The `module:name` of each guard that a rule may use, by the name that rules know it by."""
+    ner_model: str | None = None
+    """A name on the Hugging Face Hub, or a folder. With it, people and places are found too."""
+    timeout: Seconds = 2
+    """For all the rules of one check."""
 
 
 class StorageConfig(Section):

@@ -11,7 +11,7 @@ import pydantic_core
 
 from tailrace.agent import Agent, RunOptions, is_model
 from tailrace.budget import Budget, RunCeiling
-from tailrace.config import GuardConfig, Settings
+from tailrace.config import Settings
 from tailrace.config_loader import load_settings
 from tailrace.door import acceptance, deadline_after
 from tailrace.driver import Host, Hosted, claim, drive
@@ -27,7 +27,7 @@ from tailrace.errors import (
     RunError,
     error_from,
 )
-from tailrace.guards import DefaultGuardrail
+from tailrace.guards import guardrail_for
 from tailrace.inprocess import MemoryJournal, MemoryKeyValue
 from tailrace.outcome import Result
 from tailrace.recorder import Recorder
@@ -52,7 +52,7 @@ async def run_here[Input, Output](
     tenant, task = _task_from(agent, given, options)
     settings = options.get("settings") or _settings_in(os.getcwd())  # noqa: PTH109
     host = Host(
-        options["guardrail"] if "guardrail" in options else _guardrail_for(settings.guards),
+        options["guardrail"] if "guardrail" in options else guardrail_for(settings),
         options.get("budget_policy", _CEILING),
         options.get("keys", _KEYS),
         residents_here().gates,
@@ -158,8 +158,3 @@ async def _host(agent: Agent[Any, Any], options: RunOptions, settings: Settings)
 def _settings_in(folder: str) -> Settings:
     """Read once for each working folder, which decides the file that is found."""
     return load_settings()
-
-
-@functools.cache
-def _guardrail_for(config: GuardConfig) -> DefaultGuardrail:
-    return DefaultGuardrail(config)

@@ -2,6 +2,12 @@
 
 from stdnum import luhn
 
+from tailrace_schemas.checks import Verdict
+
+
+def redaction(text, *kinds):
+    return Verdict("redact", text, kinds, policy="builtin", rule="secrets")
+
 
 def noise(length):
     return ("a1B2c3D4e5F6g7H8" * 20)[:length]

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import threading
+from typing import get_args
 
 import pytest
 
@@ -11,8 +12,8 @@ from tailrace.config import GuardConfig
 from tailrace.errors import Unavailable
 from tailrace.guards import DefaultGuardrail
 from tailrace_guardrail.server import running
-from tailrace_schemas.checks import Check, Verdict
-from tests.guards.samples import KEY, VISA
+from tailrace_schemas.checks import Check, Stage, Verdict
+from tests.guards.samples import KEY, VISA, redaction
 
 LIMITS = {"max_input_bytes": 100, "max_context_bytes": 200, "max_output_bytes": 300}
 pytestmark = pytest.mark.settings(guards=LIMITS)
@@ -43,13 +44,13 @@ async def test_each_of_many_checks_gets_its_own_verdict(guardrail):
     )
     assert verdicts == [
         Verdict("allow"),
-        Verdict("redact", "[REDACTED:card] é [REDACTED:anthropic_key]", ("anthropic_key", "card")),
-        Verdict("redact", f'[{VISA}, "[REDACTED:card]"]', ("card",)),
+        redaction("[REDACTED:card] é [REDACTED:anthropic_key]", "anthropic_key", "card"),
+        redaction(f'[{VISA}, "[REDACTED:card]"]', "card"),
     ]
 
 
 async def test_each_stage_has_its_limit_in_bytes(guardrail):
-    for stage in ("input", "context", "output", "tool_result"):
+    for stage in get_args(Stage.__value__):
         key = f"max_{stage}_bytes"
         limit = getattr(GuardConfig(**LIMITS), key)
         assert await guardrail.check(check("é" * (limit // 2), stage)) == Verdict("allow")

@@ -11,7 +11,7 @@ from stdnum import luhn
 from tailrace.guards import DefaultGuardrail
 from tailrace.guards.rules import default_scanner
 from tailrace_schemas.checks import Check, Verdict
-from tests.guards.samples import INNOCENT, KEY, PEM, PLACED, SECRETS, VISA, card, noise
+from tests.guards.samples import INNOCENT, KEY, PEM, PLACED, SECRETS, VISA, card, noise, redaction
 
 SENTENCES = Path(__file__).parents[3] / "shared/data/pii/sentences.jsonl"
 GUARDRAIL = DefaultGuardrail()
@@ -49,7 +49,7 @@ def cleaned(text, is_json=False):
 )
 def test_only_the_secret_is_replaced(kind, around, secret):
     text, expected = around.replace("@@", secret), around.replace("@@", f"[REDACTED:{kind}]")
-    assert judge(text) == Verdict("redact", expected, (kind,))
+    assert judge(text) == redaction(expected, kind)
     assert json.loads(cleaned(json.dumps([text]), is_json=True)) == [expected]
     escaped = "".join(f"\\u{ord(character):04x}" for character in text)
     assert json.loads(cleaned(f'"{escaped}"', is_json=True)) == expected

@@ -1,68 +1,55 @@
-"""The guardrail that is on by default: size limits, then redaction."""
+"""The guardrail: what is built in, and the policies over it."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
 
-from tailrace.guards.redaction import TooDeep, is_json, redact_json, redact_text
-from tailrace_schemas.checks import Check, Stage, Verdict
+from tailrace.config import GuardConfig, Settings, TenantConfig
+from tailrace.guards.builtin import Builtin, sized
+from tailrace.guards.policies import Policies
+from tailrace.guards.trial import Trial
+from tailrace_schemas.checks import PLACEHOLDER_STAGES, Check, Verdict
 
-if TYPE_CHECKING:
-    from tailrace.config import GuardConfig
-
-_ALLOW = Verdict("allow")
-_INLINE_CHARACTERS = 32 << 10
-"""Below this, a scan of ordinary text costs less than the hand-over to a thread."""
-_MOST_PASSES = 8
+_REMEMBERED = 16
+_for_settings: dict[int, tuple[Settings, "DefaultGuardrail"]] = {}
 
 
 class DefaultGuardrail:
-    """Blocks text that is too large for its stage, and redacts secrets and card numbers."""
+    """Limits sizes, redacts secrets, and applies the policies of `config` and of `tenants`."""
 
-    def __init__(self, config: "GuardConfig | None" = None) -> None:
-        # Imported here to keep Pydantic and RE2 out of `import tailrace`.
-        from tailrace.config import GuardConfig
-        from tailrace.guards.rules import default_scanner
-
+    def __init__(
+        self, config: GuardConfig | None = None, tenants: Mapping[str, TenantConfig] | None = None
+    ) -> None:
         config = config or GuardConfig()
-        self._scanner = default_scanner()
-        self._limits: dict[Stage, int] = {
-            "input": config.max_input_bytes,
-            "context": config.max_context_bytes,
-            "tool_result": config.max_tool_result_bytes,
-            "output": config.max_output_bytes,
-        }
+        self._builtin = Builtin(config)
+        self._timeout = config.timeout
+        self.policies = Policies(config, tenants or {})
 
     async def check(self, check: Check) -> Verdict:
-        """Judge a large text in a thread, so that it stalls nothing else on the event loop."""
-        if len(check.text) <= _INLINE_CHARACTERS:
-            return self.judge(check)
-        import asyncio
-
-        return await asyncio.to_thread(self.judge, check)
+        policies = self.policies.over(check.tenant)
+        if not (policies or check.placeholders):
+            return await sized(self.judge, check)
+        rules = [
+            [step for step in policy.steps[check.stage] if step.covers(check)]
+            for policy in policies
+        ]
+        reversible = check.stage in PLACEHOLDER_STAGES and (
+            bool(check.placeholders)
+            or any(each.uses_placeholders(check.agent) for each in policies)
+        )
+        if not (reversible or any(rules)):
+            return await sized(self.judge, check)
+        return await Trial(self._builtin, check, self._timeout, reversible).verdict(rules)
 
     def judge(self, check: Check) -> Verdict:
-        text = check.text.encode(errors="surrogatepass")
-        what, limit = check.stage.replace("_", " "), self._limits[check.stage]
-        if len(text) > limit:
-            reason = (
-                f"the {what} is too large: {len(text)} bytes; "
-                f"the limit is {limit} (guards.max_{check.stage}_bytes)"
-            )
-            return Verdict("block", reason=reason, code="too_large")
-        try:
-            redact = redact_json if check.is_json and is_json(text) else redact_text
-        except TooDeep:
-            reason = f"the {what} is JSON that is nested too deeply to be checked"
-            return Verdict("block", reason=reason, code="too_large")
+        """The verdict of the built-in guards alone, under no policy."""
+        return self._builtin.judge(check)
 
-        # Removing one thing can expose its neighbour, so only a text that scans clean is let out.
-        # The cap keeps a text built to do that again and again from taking quadratic time.
-        kinds: set[str] = set()
-        for _ in range(_MOST_PASSES):
-            text, found = redact(text, self._scanner)
-            if not found:
-                if not kinds:
-                    return _ALLOW
-                return Verdict("redact", text.decode(errors="surrogatepass"), tuple(sorted(kinds)))
-            kinds |= found
-        reason = f"the {what} still held secrets after it was redacted {_MOST_PASSES - 1} times"
-        return Verdict("block", findings=tuple(sorted(kinds)), reason=reason)
+
+def guardrail_for(settings: Settings) -> DefaultGuardrail:
+    """Built once for each Settings. Those are kept too, so that no other can take their id."""
+    known = _for_settings.get(id(settings))
+    if known is None:
+        if len(_for_settings) >= _REMEMBERED:
+            _for_settings.clear()
+        known = settings, DefaultGuardrail(settings.guards, settings.tenants)
+        _for_settings[id(settings)] = known
+    return known[1]

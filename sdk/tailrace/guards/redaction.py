@@ -1,9 +1,10 @@
 """Replacing findings by markers, in plain text and inside the strings of a JSON document."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from itertools import accumulate
-from typing import NamedTuple, Protocol
+from operator import itemgetter
 
 import msgspec
 
@@ -16,17 +17,12 @@ _SYNTAX = msgspec.json.Decoder(msgspec.Raw)
 _STRING = json.JSONDecoder(strict=False)
 
 
-class Finding(NamedTuple):
-    """Offsets count bytes of UTF-8."""
-
-    start: int
-    end: int
-    kind: str
+type Finding = tuple[int, int, str]
+"""A start and an end, which count bytes of UTF-8, and a kind."""
 
 
-class Finder(Protocol):
-    def find(self, text: bytes) -> list[Finding]:
-        """Findings in order, none overlapping another."""
+type Mark = Callable[[bytes, str], bytes]
+"""Given what was found and its kind, what takes its place."""
 
 
 class TooDeep(Exception):
@@ -44,34 +40,59 @@ def is_json(text: bytes) -> bool:
     return True
 
 
-def redact_text(text: bytes, finder: Finder) -> tuple[bytes, set[str]]:
-    """The redacted text, and the kinds that were found."""
-    findings = finder.find(text)
-    if not findings:
-        return text, set()
-    return _splice(text, findings), {finding.kind for finding in findings}
+def marker(found: bytes, kind: str) -> bytes:
+    return _marker(kind)
 
 
-def redact_json(document: bytes, finder: Finder) -> tuple[bytes, set[str]]:
-    """As `redact_text`, for valid JSON. Only the strings that hold a finding are rewritten."""
-    view = _unescaped(document)
-    findings = finder.find(view)
-    if not findings:
-        return document, set()
+@cache
+def _marker(kind: str) -> bytes:
+    return MARKER_START + kind.encode() + b"]"
+
+
+def merged(findings: list[Finding]) -> list[Finding]:
+    """Overlapping findings become one, named by the leftmost and then by the first given."""
+    result: list[Finding] = []
+    reached = 0
+    for finding in sorted(findings, key=itemgetter(0)):
+        start, end, _ = finding
+        if start >= reached:
+            result.append(finding)
+            reached = end
+        elif end > reached:
+            result[-1] = result[-1][0], end, result[-1][2]
+            reached = end
+    return result
+
+
+def view_of(text: bytes, in_json: bool) -> bytes:
+    """What guards look at, and what the offsets of their findings refer to."""
+    return _unescaped(text) if in_json else text
+
+
+def rewrite(
+    text: bytes, in_json: bool, findings: list[Finding], mark: Mark = marker
+) -> tuple[bytes, set[str]]:
+    """The text with its merged findings replaced, and the kinds that were replaced.
+
+    In JSON, only the strings that hold a finding are rewritten.
+    """
+    if not in_json:
+        return _splice(text, findings, mark), {kind for _, _, kind in findings}
+    view = _unescaped(text)
     by_piece: dict[int, list[Finding]] = {}
     for piece, finding in _inside_strings(view, findings):
         by_piece.setdefault(piece, []).append(finding)
 
-    masked = document.replace(b"\\\\", b"__").replace(b'\\"', b"__")
+    masked = text.replace(b"\\\\", b"__").replace(b'\\"', b"__")
     lengths = list(accumulate(map(len, masked.split(b'"'))))
     parts: list[bytes] = []
     done = 0
     for piece, inside in by_piece.items():
         start, end = lengths[piece - 1] + piece, lengths[piece] + piece
-        parts += document[done:start], _escape(_splice(_unescape(document[start:end]), inside))
+        parts += text[done:start], escape(_splice(_unescape(text[start:end]), inside, mark))
         done = end
-    parts.append(document[done:])
-    return b"".join(parts), {finding.kind for inside in by_piece.values() for finding in inside}
+    parts.append(text[done:])
+    return b"".join(parts), {kind for inside in by_piece.values() for _, _, kind in inside}
 
 
 def _unescaped(document: bytes) -> bytes:
@@ -93,15 +114,15 @@ def _inside_strings(view: bytes, findings: Iterable[Finding]) -> Iterator[tuple[
                 piece_start = view.rindex(EDGE, seen, start) + 1
             seen = start
             if part and piece % 2:
-                yield piece, Finding(start - piece_start, start - piece_start + len(part), kind)
+                yield piece, (start - piece_start, start - piece_start + len(part), kind)
             start += len(part) + 1
 
 
-def _splice(text: bytes, findings: Iterable[Finding]) -> bytes:
+def _splice(text: bytes, findings: Iterable[Finding], mark: Mark) -> bytes:
     parts: list[bytes] = []
     done = 0
     for start, end, kind in findings:
-        parts += text[done:start], MARKER_START, kind.encode(), b"]"
+        parts += text[done:start], mark(text[start:end], kind)
         done = end
     parts.append(text[done:])
     return b"".join(parts)
@@ -110,10 +131,17 @@ def _splice(text: bytes, findings: Iterable[Finding]) -> bytes:
 def _unescape(string: bytes) -> bytes:
     if b"\\" not in string:
         return string
-    decoded: str = _STRING.raw_decode(f'"{string.decode(errors="surrogatepass")}"')[0]
-    return decoded.encode(errors="surrogatepass")
+    return encoded(_STRING.raw_decode(f'"{decoded(string)}"')[0])
 
 
-def _escape(string: bytes) -> bytes:
-    quoted = json.dumps(string.decode(errors="surrogatepass"), ensure_ascii=False)
+def escape(string: bytes) -> bytes:
+    quoted = json.dumps(decoded(string), ensure_ascii=False)
     return quoted[1:-1].encode(errors="backslashreplace")  # Only half a surrogate pair needs it.
+
+
+def encoded(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
+
+
+def decoded(text: bytes) -> str:
+    return text.decode(errors="surrogatepass")

@@ -1,11 +1,22 @@
-"""The rules that are on by default, the most specific first."""
+"""The scanners. Each is built on first use, and lists its most specific rules first."""
 
 from functools import cache
 
 from tailrace.guards import cards, credentials, tokens
 from tailrace.guards.scanner import Scanner
 
+PATTERN_KINDS = frozenset({"email", "phone", "iban", "ssn", "ip"})
+
 
 @cache
 def default_scanner() -> Scanner:
+    """Secrets and card numbers."""
     return Scanner((*tokens.RULES, *credentials.RULES, *cards.RULES))
+
+
+@cache
+def personal_scanner() -> Scanner:
+    """The PATTERN_KINDS."""
+    from tailrace.guards import identifiers, phones  # Many processes never need their libraries.
+
+    return Scanner((*identifiers.RULES, *phones.RULES))

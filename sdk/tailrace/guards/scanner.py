@@ -9,12 +9,15 @@ from typing import Any
 
 import re2  # type: ignore[import-untyped]
 
-from tailrace.guards.redaction import Finding
+from tailrace.guards.redaction import Finding, merged
 
 type Span = tuple[int, int]
 
 WORD_START = rb"(?:\b|\\[nrt])"
 """Plain text often holds escaped text, where a line starts after the letter of `\\n`."""
+
+NEAR = 64
+"""How many bytes around a candidate count as its surroundings."""
 
 _OPTIONS = re2.Options()
 _OPTIONS.encoding = re2.Options.Encoding.LATIN1  # One byte, one character: the smallest automata.
@@ -26,8 +29,17 @@ def regex(pattern: bytes) -> Any:
     return re2.compile(pattern, _OPTIONS)
 
 
-def _as_matched(text: bytes, start: int, end: int) -> Iterable[Span]:
-    return ((start, end),)
+def matches(*patterns: bytes) -> Callable[[bytes], list[int] | None]:
+    """Which of the patterns occur in a text. Saying only that is several times faster."""
+    any_of = re2.Set.SearchSet(_OPTIONS)
+    for pattern in patterns:
+        any_of.Add(pattern)
+    any_of.Compile()
+    return any_of.Match  # type: ignore[no-any-return]
+
+
+def before(text: bytes, start: int) -> bytes:
+    return text[start - NEAR : start] if start > NEAR else text[:start]
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +47,7 @@ class Rule:
     kind: str
     pattern: bytes
     """For RE2. Its one group is the candidate, and the rest is context."""
-    confirm: Callable[[bytes, int, int], Iterable[Span]] = _as_matched
+    confirm: Callable[[bytes, int, int], Iterable[Span]] | None = None
     """Given the text and a candidate's place, the spans that really are of this kind."""
     needs: bytes | None = None
     """A pattern without which, somewhere in the text, no candidate could be confirmed."""
@@ -45,32 +57,30 @@ class Scanner:
     """One pass tells which rules match at all, and only those then look for their places."""
 
     def __init__(self, rules: Sequence[Rule]) -> None:
-        self._any = re2.Set.SearchSet(_OPTIONS)
-        self._rules = {}
-        for rule in rules:
-            index = self._any.Add(rule.pattern)
-            needed = self._any.Add(rule.needs) if rule.needs else index
-            self._rules[index] = rule, regex(rule.pattern), needed
-        self._any.Compile()
+        patterns = [rule.pattern for rule in rules]
+        self._rules = []
+        for index, rule in enumerate(rules):
+            if rule.needs:
+                patterns.append(rule.needs)
+            needed = len(patterns) - 1 if rule.needs else index
+            self._rules.append((rule, regex(rule.pattern), needed))
+        self._matching = matches(*patterns)
 
     def find(self, text: bytes) -> list[Finding]:
-        """Overlapping findings become one, named by the leftmost and then by the earliest rule."""
-        matched = self._any.Match(text)
+        """Findings in order. Those that overlap become one."""
+        matched = self._matching(text)
         if matched is None:
             return []
-        findings = []
-        for index in sorted(self._rules.keys() & matched):
+        findings: list[Finding] = []
+        for index in sorted(matched):
+            if index >= len(self._rules):
+                break
             rule, pattern, needed = self._rules[index]
-            if needed in matched:
-                for match in pattern.finditer(text):
-                    for start, end in rule.confirm(text, *match.span(1)):
-                        findings.append(Finding(start, end, rule.kind))
-        findings.sort(key=lambda finding: finding.start)
-
-        merged: list[Finding] = []
-        for finding in findings:
-            if not merged or finding.start >= merged[-1].end:
-                merged.append(finding)
-            elif finding.end > merged[-1].end:
-                merged[-1] = merged[-1]._replace(end=finding.end)
-        return merged
+            if needed not in matched:
+                continue
+            kind, confirm = rule.kind, rule.confirm
+            for match in pattern.finditer(text):
+                span = match.span(1)
+                for start, end in confirm(text, *span) if confirm else (span,):
+                    findings.append((start, end, kind))
+        return merged(findings)
