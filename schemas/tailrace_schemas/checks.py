@@ -33,6 +33,10 @@ class Check(Struct, frozen=True, omit_defaults=True):
     """As the tool declares it, at `tool_arguments`."""
     placeholders: dict[str, str] = {}
     """At the PLACEHOLDER_STAGES, all that earlier verdicts gave this run; usually none."""
+    partial: bool = False
+    """The text is a piece of a stream, and more may follow. See `Verdict.settled`."""
+    before: str = ""
+    """With `partial`: the end of what came before, which has been judged already."""
 
 
 class DryRun(Struct, frozen=True, omit_defaults=True):
@@ -61,6 +65,9 @@ class Verdict(Struct, frozen=True, omit_defaults=True):
     dry_run: tuple[DryRun, ...] = ()
     placeholders: dict[str, str] = {}
     """The placeholders that are new in `text`, such as `<EMAIL_1>`, and their real values."""
+    settled: int = 0
+    """After a `partial` check: how many of the text's characters nothing that follows can turn
+    into a finding. The verdict is on those alone, and the rest are to be asked about again."""
 
 
 class ScanRequest(Struct, frozen=True, forbid_unknown_fields=True):

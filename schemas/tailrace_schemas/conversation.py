@@ -35,12 +35,12 @@ class Media(Struct, frozen=True, omit_defaults=True):
     name: str = ""
 
 
-class UserMessage(Struct, frozen=True):
+class UserMessage(Struct, frozen=True, omit_defaults=True, tag="user", tag_field="role"):
     text: str
     media: tuple[Media, ...] = ()
 
 
-class Reply(Struct, frozen=True, omit_defaults=True):
+class Reply(Struct, frozen=True, omit_defaults=True, tag="assistant", tag_field="role"):
     stop: Stop
     text: str = ""
     calls: tuple[ToolCall, ...] = ()
@@ -48,7 +48,7 @@ class Reply(Struct, frozen=True, omit_defaults=True):
     """What else the provider needs back verbatim (signed reasoning, say), keyed by its API."""
 
 
-class ToolResult(Struct, frozen=True):
+class ToolResult(Struct, frozen=True, omit_defaults=True, tag="tool", tag_field="role"):
     call_id: str
     tool: str
     content: str

@@ -26,6 +26,17 @@ OUTPUT_REJECTED = "tailrace.output.rejected.v1"
 TOOL_STARTED = "tailrace.tool.started.v1"
 TOOL_FINISHED = "tailrace.tool.finished.v1"
 TOOL_RESOLVED = "tailrace.tool.resolved.v1"
+TOOL_EXTRACTED = "tailrace.tool.extracted.v1"
+MODEL_SWITCHED = "tailrace.model.switched.v1"
+SESSION_JOINED = "tailrace.session.joined.v1"
+GUARD_RULED = "tailrace.guard.ruled.v1"
+RESULTS_STORED = "tailrace.history.stored.v1"
+HISTORY_COMPACTED = "tailrace.history.compacted.v1"
+CHILDREN_REQUESTED = "tailrace.children.requested.v1"
+CHILD_FINISHED = "tailrace.child.finished.v1"
+
+TEXT_DELTA = "tailrace.text.delta.v1"
+"""Not in the journal. Its `ordinal` is that of the request whose reply it is part of."""
 
 RESULT_TYPES = {"completed": RUN_COMPLETED, "failed": RUN_FAILED, "cancelled": RUN_CANCELLED}
 
@@ -40,6 +51,14 @@ FACT_TYPES: dict[str, type[Fact]] = {
     TOOL_STARTED: facts.ToolStarted,
     TOOL_FINISHED: facts.ToolFinished,
     TOOL_RESOLVED: facts.ToolResolved,
+    TOOL_EXTRACTED: facts.ValuesExtracted,
+    MODEL_SWITCHED: facts.ModelSwitched,
+    SESSION_JOINED: facts.SessionJoined,
+    GUARD_RULED: facts.GuardRuled,
+    RESULTS_STORED: facts.ResultsStored,
+    HISTORY_COMPACTED: facts.HistoryCompacted,
+    CHILDREN_REQUESTED: facts.ChildrenRequested,
+    CHILD_FINISHED: facts.ChildFinished,
     RUN_RELEASED: facts.RunReleased,
     RUN_MOVED: facts.RunMoved,
     **dict.fromkeys(RESULT_TYPES.values(), RunResult),

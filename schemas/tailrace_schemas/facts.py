@@ -5,10 +5,12 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from tailrace_schemas.conversation import Effect, JsonSchema, Reply, ToolSpec, Usage
+from tailrace_schemas.checks import Action, DryRun, Stage
+from tailrace_schemas.conversation import Effect, JsonSchema, Media, Message, Reply, ToolSpec, Usage
 from tailrace_schemas.errors import ErrorInfo
 from tailrace_schemas.money import Usd
-from tailrace_schemas.spending import Charge, Held
+from tailrace_schemas.phrases import DEFAULT_PHRASES, Phrases
+from tailrace_schemas.spending import Charge, Held, Share
 
 type Ending = Literal["completed", "failed", "cancelled"]
 type Status = Literal[
@@ -19,7 +21,7 @@ type Outcome = Literal["ok", "failed", "retryable", "invalid", "denied", "unknow
 """How an attempt at a tool call ended. All but `ok` and `unknown` mean that nothing happened."""
 
 type ReleaseReason = Literal[
-    "handover", "timer", "stopped", "stalled", "incompatible", "outcome_unknown"
+    "handover", "timer", "stopped", "stalled", "incompatible", "outcome_unknown", "children"
 ]
 
 
@@ -37,13 +39,53 @@ class RunAccepted(Struct, frozen=True, kw_only=True, omit_defaults=True):
     budget_usd: Usd | None = None
     deadline: datetime | None = None
     redacted: tuple[str, ...] = ()
+    masked: bool = False
+    """The model is to see placeholders for some of the input. They are made when the run starts,
+    since a session's earlier runs decide which are taken."""
+    dry_run: tuple[DryRun, ...] = ()
     principal: str = ""
     scopes: tuple[str, ...] = ()
     root: str | None = None
     parent: str | None = None
     origin: str | None = None
     """The run whose past this one copies."""
-    previous_in_session: str | None = None
+    stream: bool = False
+    models: tuple[str, ...] = ()
+    """Aliases to ask for second opinions."""
+    model: str | None = None
+    """Makes this run a second opinion: it uses this alias, and only tools that read."""
+    as_text: bool = False
+    """Input and output are plain text, whatever the agent's types."""
+    shares: tuple[Share, ...] = ()
+
+    @property
+    def joins_session(self) -> bool:
+        """It waits for its turn in the session, and for the conversation up to then."""
+        return self.session is not None and self.parent is None and self.origin is None
+
+
+class SessionJoined(Struct, frozen=True, omit_defaults=True):
+    """The run's turn has come. It holds the conversation so far, so it needs no other journal."""
+
+    previous: str | None = None
+    messages: tuple[Message, ...] = ()
+    prompt_digest: str = ""
+    """Of the instructions and tools that the providers' signatures in the messages bind."""
+    untrusted_source: str | None = None
+    placeholders: dict[str, str] = {}
+
+
+class GuardRuled(Struct, frozen=True, omit_defaults=True):
+    """A verdict that was more than a plain `allow`. It never quotes what was found."""
+
+    stage: Stage
+    action: Action
+    policy: str = ""
+    rule: str = ""
+    findings: tuple[str, ...] = ()
+    dry_run: tuple[DryRun, ...] = ()
+    placeholders: dict[str, str] = {}
+    """Except for these: the real values that tools are to be given."""
 
 
 class RunClaimed(Struct, frozen=True):
@@ -62,9 +104,10 @@ class Limits(Struct, frozen=True):
     max_calls_per_turn: int
     max_repairs: int
     max_model_attempts: int
+    max_result_chars: int = 100_000
 
 
-class RunStarted(Struct, frozen=True):
+class RunStarted(Struct, frozen=True, omit_defaults=True):
     """The prompt and the tools, frozen for the run. Only a move leads to a second."""
 
     model: str
@@ -74,13 +117,34 @@ class RunStarted(Struct, frozen=True):
     output_schema: JsonSchema | None
     limits: Limits
     ceiling_usd: Usd
+    scopes: tuple[str, ...] = ()
+    """What both the caller and the agent may do."""
+    fallbacks: tuple[str, ...] = ()
+    max_output_tokens: int | None = None
+    media: tuple[Media, ...] = ()
+    fragments: dict[str, str] = {}
+    """The version of each named part of the instructions."""
+    phrases: Phrases = DEFAULT_PHRASES
 
 
-class ModelRequested(Struct, frozen=True):
+class Aside(Struct, frozen=True, omit_defaults=True):
+    """A request of the kit's own, outside the conversation and with no tools."""
+
+    purpose: Literal["summary", "extraction"]
+    instructions: str
+    text: str
+    max_output_tokens: int
+    output_schema: JsonSchema | None = None
+
+
+class ModelRequested(Struct, frozen=True, omit_defaults=True):
     """Written before the request is sent. Its messages are those of the events before it."""
 
     step: int
     held: Held
+    checksum: int = 0
+    """CRC-32 of the request's body, which shows that a later rendering of it is exact."""
+    aside: Aside | None = None
 
 
 class ModelReplied(Struct, frozen=True, omit_defaults=True):
@@ -88,6 +152,7 @@ class ModelReplied(Struct, frozen=True, omit_defaults=True):
     latency_ms: int
     charge: Charge | None = None
     """Absent only in a past that was copied from another run."""
+    aside: bool = False
     redacted: tuple[str, ...] = ()
 
 
@@ -98,6 +163,38 @@ class ModelFailed(Struct, frozen=True, omit_defaults=True):
     """Absent when another attempt would be useless."""
     lost: bool = False
     """The runner went away during the call; the provider is not to blame."""
+    outage: bool = False
+    """The provider was away, which uses up none of the run's attempts."""
+    context_window: int | None = None
+    """After the prompt proved too long: the window to assume from now on."""
+
+
+class ModelSwitched(Struct, frozen=True):
+    """The run moves to the next alias of its fallback chain, and stays there."""
+
+    model: str
+    reason: ErrorInfo
+
+
+class StoredResult(Struct, frozen=True):
+    message: int
+    handle: str
+    shown: int
+    notice: str
+
+
+class ResultsStored(Struct, frozen=True):
+    """Tool results are cut short in the conversation. The model can page through the rest."""
+
+    results: tuple[StoredResult, ...]
+    page_chars: int
+
+
+class HistoryCompacted(Struct, frozen=True):
+    """A summary replaces the first messages, except the task's own."""
+
+    messages: int
+    summary: str
 
 
 class OutputRejected(Struct, frozen=True):
@@ -138,6 +235,17 @@ class ToolFinished(Struct, frozen=True, omit_defaults=True):
     redacted: tuple[str, ...] = ()
     detail: str = ""
     """For people, never for the model."""
+    media: tuple[Media, ...] = ()
+    quarantined: bool = False
+    """The model is not shown this, only the values that are extracted from it."""
+
+
+class ValuesExtracted(Struct, frozen=True):
+    """What the model is told in place of a quarantined result."""
+
+    call: int
+    content: str
+    ok: bool
 
 
 class ToolResolved(Struct, frozen=True):
@@ -174,7 +282,16 @@ class SideEffect(Struct, frozen=True, omit_defaults=True):
     """An earlier call had done it, and this run was given that result."""
 
 
-class RunResult(Struct, frozen=True):
+class Opinion(Struct, frozen=True):
+    model: str
+    run_id: str
+    status: Ending
+    output: Any
+    error: ErrorInfo | None
+    cost_usd: Usd
+
+
+class RunResult(Struct, frozen=True, omit_defaults=True):
     run_id: str
     task_id: str
     status: Ending
@@ -184,10 +301,50 @@ class RunResult(Struct, frozen=True):
     context: Any
     usage: Usage
     cost_usd: Usd
+    """With that of its children; so too the usage and the effects."""
+    opinions: tuple[Opinion, ...] = ()
+    parent: str | None = None
+    """A child's result goes to its parent, and not to the product."""
+
+
+class Child(Struct, frozen=True, omit_defaults=True):
+    run: str
+    agent: str
+    input: Any
+    call: int | None = None
+    """The call that it answers; None if the task asked for it."""
+    model: str | None = None
+    as_text: bool = False
+
+
+class ChildrenRequested(Struct, frozen=True):
+    """The run is released in the same append, and the gateway begins these."""
+
+    children: tuple[Child, ...]
+    share: Share
+
+
+class ChildFinished(Struct, frozen=True):
+    result: RunResult
+
+
+class TextDelta(Struct, frozen=True):
+    """A piece of a reply as it is written. It is published at most once, and never journaled."""
+
+    offset: int
+    text: str
 
 
 type Fact = (
     RunAccepted
+    | SessionJoined
+    | GuardRuled
+    | ModelSwitched
+    | ResultsStored
+    | HistoryCompacted
+    | ValuesExtracted
+    | ChildrenRequested
+    | ChildFinished
     | RunClaimed
     | RunStarted
     | ModelRequested

@@ -10,7 +10,14 @@ from tailrace_schemas.money import Usd
 type CostKind = Literal["model", "tool", "embedding", "judge"]
 
 
-class Hold(Struct, frozen=True):
+class Share(Struct, frozen=True):
+    """What a waiting parent had left. It is one budget for its children and all below them."""
+
+    id: str
+    ceiling_usd: Usd
+
+
+class Hold(Struct, frozen=True, omit_defaults=True):
     """Asks to set aside the worst-case cost of one call. Amounts are nanodollars."""
 
     id: str
@@ -26,6 +33,8 @@ class Hold(Struct, frozen=True):
     """The claim that asks. Only it can journal the call, and only until another writes."""
     after: int
     """The journal position that the claim had reached."""
+    shares: tuple[Share, ...] = ()
+    """One for each run above this one."""
 
 
 class Grant(Struct, frozen=True, omit_defaults=True):

@@ -4,6 +4,7 @@
 TASKS = "tailrace.tasks"
 RESULTS = "tailrace.results.{agent}"
 PROGRESS = "tailrace.progress.{run}"
+TEXT = "tailrace.text.{run}"
 ALERTS = "tailrace.alerts"
 TENANT_PREFIX = "tailrace"
 
@@ -49,6 +50,10 @@ def live(tenant: str, topic: str) -> str:
 
 def progress(tenant: str, run: str) -> str:
     return live(tenant, f"progress.{run}")
+
+
+def text(tenant: str, run: str) -> str:
+    return live(tenant, f"text.{run}")
 
 
 def journal_stream(partition: int) -> str:

@@ -46,6 +46,10 @@ class Task(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     timeout: (
         Annotated[float, Meta(gt=0, le=1e8, description="Seconds until the run's deadline.")] | None
     ) = None
+    stream: Annotated[bool, Meta(description="Publish the model's text as it is written.")] = False
+    models: Annotated[
+        tuple[Label, ...], Meta(max_length=8, description="Aliases to ask for second opinions.")
+    ] = ()
 
 
 def is_label(value: object) -> TypeGuard[str]:

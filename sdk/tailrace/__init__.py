@@ -31,8 +31,12 @@ if TYPE_CHECKING:
     from tailrace.budget import Budget
     from tailrace.client import Client
     from tailrace.context import Ask, ToolContext
+    from tailrace.media import Document, Image
     from tailrace.outcome import Result
-    from tailrace.tools import Tool, tool
+    from tailrace.prompts import Fragment
+    from tailrace.streaming import Discard, Text
+    from tailrace.tools import Tool, second_opinions, tool
+    from tailrace_schemas.phrases import Phrases
 else:
     # Loaded on first use: the CLI and a product that only sends tasks need no Pydantic.
     _HOMES = {
@@ -40,7 +44,14 @@ else:
         "Ask": "context",
         "Budget": "budget",
         "Client": "client",
+        "Discard": "streaming",
+        "Document": "media",
+        "Fragment": "prompts",
+        "Image": "media",
+        "Phrases": "agent",
         "Result": "outcome",
+        "Text": "streaming",
+        "second_opinions": "tools",
         "Tool": "tools",
         "ToolContext": "context",
         "tool": "tools",
@@ -64,24 +75,31 @@ __all__ = [
     "Client",
     "ConfigError",
     "Conflict",
+    "Discard",
+    "Document",
+    "Fragment",
     "GuardBlocked",
+    "Image",
     "InvalidInput",
     "InvalidOutput",
     "LimitReached",
     "ModelError",
     "NotFound",
     "OutcomeUnknown",
+    "Phrases",
     "RateLimited",
     "RequestError",
     "Result",
     "RunCancelled",
     "RunError",
     "TailraceError",
+    "Text",
     "Tool",
     "ToolContext",
     "ToolError",
     "ToolFailed",
     "ToolRetry",
     "Unavailable",
+    "second_opinions",
     "tool",
 ]

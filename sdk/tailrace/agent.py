@@ -1,10 +1,10 @@
 """An agent: a prompt, a model, tools, and the types of its input and output."""
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Generic, TypedDict, Unpack, cast, get_args
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypedDict, Unpack, cast, get_args
 
 import msgspec
 from typing_extensions import TypeVar
@@ -21,12 +21,16 @@ from tailrace.ports import (
     ToolRegistry,
     Tracer,
 )
+from tailrace.prompts import Fragment
 from tailrace.shapes import Shape
 from tailrace.signatures import UserFunction
-from tailrace.tools import Toolbox, is_count, is_seconds
+from tailrace.streaming import Discard, Text
+from tailrace.tools import Toolbox, is_count, is_seconds, scope_list
 from tailrace_schemas import names
 from tailrace_schemas.catalogue import AgentSpec
 from tailrace_schemas.facts import Limits
+from tailrace_schemas.phrases import DEFAULT_PHRASES, Phrases
+from tailrace_schemas.scopes import ANY
 from tailrace_schemas.spending import CostKind
 
 if TYPE_CHECKING:
@@ -36,6 +40,9 @@ Input = TypeVar("Input", default=str)
 Output = TypeVar("Output", default=str)
 
 type Lifespan = Callable[[], AbstractAsyncContextManager[Any]]
+type PromptPart = str | Fragment | Callable[..., Any]
+
+_OUTPUT_TIERS = {"8k": 8192, "16k": 16_384, "32k": 32_768}
 
 
 class RunOptions(TypedDict, total=False):
@@ -49,6 +56,10 @@ class RunOptions(TypedDict, total=False):
     model: str | Model
     budget: Budget | None
     timeout: float | None
+    scopes: Sequence[str]
+    """The caller's; all of them unless given."""
+    models: Sequence[str]
+    """Aliases to ask for second opinions."""
     settings: "Settings"
     guardrail: Guardrail
     budget_policy: BudgetPolicy
@@ -63,7 +74,7 @@ class Agent(Generic[Input, Output]):
         name: str,
         *,
         model: str | Model = "smart",
-        instructions: str | Callable[..., Any] = "",
+        instructions: PromptPart | Sequence[PromptPart] = "",
         tools: Iterable[Callable[..., Any]] | ToolRegistry = (),
         input: type[Input] | None = None,
         output: type[Output] | None = None,
@@ -75,22 +86,32 @@ class Agent(Generic[Input, Output]):
         max_calls_per_turn: int = 16,
         max_repairs: int = 2,
         max_model_attempts: int = 5,
+        max_result_chars: int = 100_000,
+        output_tokens: Literal["8k", "16k", "32k"] | None = None,
+        scopes: Sequence[str] = (ANY,),
+        phrases: Phrases = DEFAULT_PHRASES,
         charge_as: CostKind = "model",
     ) -> None:
         self.name = name
         self.model = model
-        if not isinstance(instructions, str) and not callable(instructions):
-            raise ConfigError(f"Agent {name!r}: instructions are text, or a function of `ctx`.")
-        self.instructions = (
-            instructions if isinstance(instructions, str) else UserFunction(instructions)
-        )
+        parts = instructions if isinstance(instructions, list | tuple) else [instructions]
+        self.instructions = tuple(_prompt_part(name, part) for part in parts)
         self.tools = _registry(name, tools)
         self.input: Shape[Input] = Shape(input, f"The input of {name}")
         self.output: Shape[Output] = Shape(output, f"The output of {name}")
         self.lifespan = lifespan
         self.budget = budget
         self.timeout = timeout
-        self.limits = Limits(max_steps, max_calls_per_turn, max_repairs, max_model_attempts)
+        self.limits = Limits(
+            max_steps, max_calls_per_turn, max_repairs, max_model_attempts, max_result_chars
+        )
+        if output_tokens is not None and output_tokens not in _OUTPUT_TIERS:
+            raise ConfigError(
+                f"Agent {name!r}: output_tokens is one of {', '.join(_OUTPUT_TIERS)}."
+            )
+        self.max_output_tokens = None if output_tokens is None else _OUTPUT_TIERS[output_tokens]
+        self.scopes = scope_list(scopes, f"Agent {name!r}")
+        self.phrases = phrases
         self.charge_as: CostKind = charge_as
         self._version = version
         self._require_sense()
@@ -110,6 +131,14 @@ class Agent(Generic[Input, Output]):
 
         return await run_here(self, input, options)
 
+    def stream(
+        self, input: Input, **options: Unpack[RunOptions]
+    ) -> AsyncGenerator[Text | Discard | Result[Output], None]:
+        """`run`, giving the model's text as it is written, and last the result."""
+        from tailrace.library import stream_here
+
+        return stream_here(self, input, options)
+
     def run_sync(self, input: Input, **options: Unpack[RunOptions]) -> Result[Output]:
         """`run`, for code that is not async."""
         from tailrace.residents import on_shared_loop
@@ -117,16 +146,13 @@ class Agent(Generic[Input, Output]):
         return on_shared_loop(self.run(input, **options))
 
     def _fingerprint(self, shapes: object) -> str:
-        prompt = self.instructions
-        if isinstance(prompt, UserFunction):
-            try:
-                prompt = inspect.getsource(prompt.layers[-1])
-            except (OSError, TypeError):
-                prompt = self.name
-        return names.digest(prompt, msgspec.json.encode(shapes, order="sorted").decode())[:12]
+        fixed = msgspec.json.encode((shapes, self.phrases), order="sorted").decode()
+        return names.digest(*map(_source_of, self.instructions), fixed)[:12]
 
     def _require_sense(self) -> None:
-        limits, prompt = self.limits, self.instructions
+        limits = self.limits
+        functions = [part for part in self.instructions if isinstance(part, UserFunction)]
+        fragments = [part.name for part in self.instructions if isinstance(part, Fragment)]
         counts = limits.max_steps, limits.max_calls_per_turn, limits.max_model_attempts
         kinds = get_args(CostKind.__value__)
         mistakes = [
@@ -155,14 +181,39 @@ class Agent(Generic[Input, Output]):
                 "lifespan is a function under @asynccontextmanager, not the result of calling it",
             ),
             (
-                isinstance(prompt, UserFunction)
-                and any(p.default is p.empty for p in prompt.parameters),
+                any(p.default is p.empty for function in functions for p in function.parameters),
                 "an instructions function takes only `ctx`",
+            ),
+            (len(set(fragments)) < len(fragments), "two fragments have one name"),
+            (not is_count(limits.max_result_chars, 1000), "max_result_chars is 1000 or more"),
+            (
+                not isinstance(self.phrases, Phrases),
+                'phrases is written like Phrases(repair="...")',
             ),
         ]
         for wrong, rule in mistakes:
             if wrong:
                 raise ConfigError(f"Agent {self.name!r}: {rule}.")
+
+
+def _prompt_part(agent: str, part: object) -> str | Fragment | UserFunction:
+    if isinstance(part, str | Fragment):
+        return part
+    if not callable(part):
+        raise ConfigError(
+            f"Agent {agent!r}: instructions are text, a Fragment, a function of `ctx`, "
+            "or a list of those."
+        )
+    return UserFunction(part)
+
+
+def _source_of(part: str | Fragment | UserFunction) -> str:
+    if isinstance(part, Fragment):
+        return part.versions[part.version({})]
+    try:
+        return part if isinstance(part, str) else inspect.getsource(part.layers[-1])
+    except (OSError, TypeError):
+        return ""
 
 
 def is_model(value: object) -> bool:

@@ -1,5 +1,6 @@
 """A run's ceiling, and the policy that enforces it where there is no ledger."""
 
+from collections import Counter
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated
@@ -49,10 +50,32 @@ def judge_run_ceiling(hold: Hold, ceiling: int) -> Grant:
 
 
 class RunCeiling:
-    """The budget policy of library mode: each run's own ceiling, and nothing shared."""
+    """The budget policy of library mode, for one run and the children that share its ceiling."""
+
+    def __init__(self) -> None:
+        self._holds: dict[str, Hold] = {}
+        self._spent: Counter[str] = Counter()
+        self._held: Counter[str] = Counter()
 
     async def reserve(self, hold: Hold) -> Grant:
-        return judge_run_ceiling(hold, hold.run_ceiling)
+        grant = judge_run_ceiling(hold, hold.run_ceiling)
+        if grant is not GRANTED or not hold.shares or hold.id in self._holds:
+            return grant
+        room = min(to_nanos(share.ceiling_usd) - self._spent[share.id] for share in hold.shares)
+        if hold.amount > room:
+            cost, left = to_usd(hold.amount), to_usd(max(0, room))
+            return Grant("refused", f"The next call could cost ${cost}; a parent has ${left} left.")
+        for share in hold.shares:
+            if self._spent[share.id] + self._held[share.id] + hold.amount > to_nanos(
+                share.ceiling_usd
+            ):
+                return Grant("wait")
+        self._holds[hold.id] = hold
+        self._held.update({share.id: hold.amount for share in hold.shares})
+        return GRANTED
 
     def settle(self, charge: Charge) -> None:
-        """Nothing to do: each hold says what its run has spent."""
+        if hold := self._holds.pop(charge.hold, None):
+            for share in hold.shares:
+                self._held[share.id] -= hold.amount
+                self._spent[share.id] += to_nanos(charge.usd)

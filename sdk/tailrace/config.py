@@ -49,6 +49,12 @@ class ModelConfig(Section):
     price: Price | None = None
     timeout: Seconds = 600
     capabilities: DeclaredCapabilities = Field(default_factory=DeclaredCapabilities)
+    classes: tuple[Literal["cheap", "smart", "reasoning"], ...] = ()
+    """An agent that names one of these gets the first alias in it that can do its job."""
+    fallback: tuple[str, ...] = ()
+    """Aliases that a run moves to, in order, when this one's provider fails."""
+    concurrency: Count | None = None
+    """The most calls at once from one runner to this provider, under any alias."""
 
 
 class PeriodBudget(Section):
@@ -158,6 +164,8 @@ class Settings(Section):
     """The module that holds the agents: short for one pool, named `default`."""
     pools: dict[PoolName, PoolConfig] = {}
     models: dict[str, ModelConfig] = {}
+    pins: dict[str, str] = {}
+    """The version to use of a prompt fragment, by the fragment's name."""
     tenants: dict[TenantName, TenantConfig] = {}
     nats_url: SecretStr | None = None
     """The services' own NATS account; several servers are separated by commas."""

@@ -118,7 +118,7 @@ def _dev_state(path: Path, tenants: object) -> _Source:
 
 def _environment(known: Table) -> Iterator[_Source]:
     for variable, text in sorted(os.environ.items()):
-        if not variable.startswith(_PREFIX) or not text:
+        if not variable.startswith(_PREFIX) or variable.startswith(f"{_PREFIX}SECRET_") or not text:
             continue
         key = _spelt_as_in(known, variable.removeprefix(_PREFIX).split("__"))
         # TAILRACE_URL and its like belong to others, but a double underscore can only be ours.

@@ -6,12 +6,15 @@ from typing import Any
 import msgspec
 
 from tailrace.errors import GuardBlocked, Unavailable
+from tailrace.guards import restore
 from tailrace.ports import Guardrail
 from tailrace_schemas.catalogue import AgentSpec
 from tailrace_schemas.checks import Check, Stage, Verdict
 from tailrace_schemas.errors import ErrorCode
-from tailrace_schemas.facts import RunAccepted
+from tailrace_schemas.facts import GuardRuled, RunAccepted
 from tailrace_schemas.task import Task
+
+_ALLOW = Verdict("allow")
 
 
 async def verdict_on(guardrail: Guardrail, check: Check) -> Verdict:
@@ -28,20 +31,33 @@ def blocked(stage: Stage, verdict: Verdict) -> GuardBlocked:
     return GuardBlocked(f"The {stage} was blocked. {verdict.reason}", code=ErrorCode(verdict.code))
 
 
+def ruling(stage: Stage, verdict: Verdict) -> GuardRuled:
+    return GuardRuled(
+        stage,
+        verdict.action,
+        verdict.policy,
+        verdict.rule,
+        verdict.findings,
+        verdict.dry_run,
+        verdict.placeholders,
+    )
+
+
 async def screen(
     guardrail: Guardrail, tenant: str, agent: str, stage: Stage, value: Any
-) -> tuple[Any, tuple[str, ...]]:
-    """A JSON value without its secrets, and what was found. Raises GuardBlocked or Unavailable."""
+) -> tuple[Any, Verdict]:
+    """A JSON value as it may be stored, and the verdict. Raises GuardBlocked or Unavailable."""
     if value is None:
-        return None, ()
+        return None, _ALLOW
     is_json = not isinstance(value, str)
     text = msgspec.json.encode(value).decode() if is_json else value
     verdict = await verdict_on(guardrail, Check(tenant, agent, stage, text, is_json))
-    if verdict.action == "block":
+    if verdict.action in ("block", "ask"):
         raise blocked(stage, verdict)
     if verdict.action == "redact":
-        value = msgspec.json.decode(verdict.text) if is_json else verdict.text
-    return value, verdict.findings
+        text = restore(verdict.text, verdict.placeholders, is_json)
+        value = msgspec.json.decode(text) if is_json else text
+    return value, verdict
 
 
 async def acceptance(
@@ -55,8 +71,9 @@ async def acceptance(
     pool: str,
     now: datetime,
 ) -> RunAccepted:
-    given, in_input = await screen(guardrail, tenant, agent.name, "input", task.input)
-    context, in_context = await screen(guardrail, tenant, agent.name, "context", task.context)
+    """With no principal or scopes yet."""
+    given, on_input = await screen(guardrail, tenant, agent.name, "input", task.input)
+    context, on_context = await screen(guardrail, tenant, agent.name, "context", task.context)
     return RunAccepted(
         task_id=task_id,
         task_source=task_source,
@@ -67,7 +84,11 @@ async def acceptance(
         project=task.project,
         budget_usd=task.budget.usd if task.budget else None,
         deadline=deadline_after(now, task.timeout, agent.timeout),
-        redacted=tuple(dict.fromkeys(in_input + in_context)),
+        redacted=tuple(dict.fromkeys(on_input.findings + on_context.findings)),
+        masked=bool(on_input.placeholders),
+        dry_run=on_input.dry_run + on_context.dry_run,
+        stream=task.stream,
+        models=task.models,
     )
 
 

@@ -4,18 +4,20 @@ import asyncio
 import functools
 import os
 import uuid
+from collections.abc import AsyncGenerator
+from contextlib import AsyncExitStack
 from typing import Any
 
 import msgspec
 import pydantic_core
+from msgspec import structs
 
 from tailrace.agent import Agent, RunOptions, is_model
 from tailrace.budget import Budget, RunCeiling
 from tailrace.config import Settings
 from tailrace.config_loader import load_settings
 from tailrace.door import acceptance, deadline_after
-from tailrace.driver import Host, Hosted, claim, drive
-from tailrace.driver.conversation import unfenced
+from tailrace.driver import Host, Hosted
 from tailrace.engine.decide import DEADLINE_PASSED
 from tailrace.engine.state import RunState
 from tailrace.errors import (
@@ -23,83 +25,119 @@ from tailrace.errors import (
     GuardBlocked,
     InvalidInput,
     RequestError,
-    RunCancelled,
     RunError,
     error_from,
 )
 from tailrace.guards import guardrail_for
+from tailrace.hosting import hosting
 from tailrace.inprocess import MemoryJournal, MemoryKeyValue
+from tailrace.library_gateway import run_tree, turn_in_session
 from tailrace.outcome import Result
+from tailrace.ports import Tracer
 from tailrace.recorder import Recorder
 from tailrace.residents import residents_here
 from tailrace.shapes import Misfit
+from tailrace.streaming import Discard, Text, TextReader
 from tailrace.tasks import until_available
+from tailrace.tools import scope_list
 from tailrace_schemas import names
 from tailrace_schemas.errors import Invalid
+from tailrace_schemas.events import Event
+from tailrace_schemas.facts import Fact
+from tailrace_schemas.scopes import ANY
 from tailrace_schemas.task import Task, task_from
 from tailrace_schemas.trace import traceparent_for
 
 DEFAULT_TENANT = "local"
 
 _KEYS = MemoryKeyValue()
-_CEILING = RunCeiling()
 
 
 async def run_here[Input, Output](
-    agent: Agent[Input, Output], given: Input, options: RunOptions
+    agent: Agent[Input, Output], given: Input, options: RunOptions, reader: "_Reader | None" = None
 ) -> Result[Output]:
     spec = agent.spec  # First, so that a type with no schema is not blamed on the input.
-    tenant, task = _task_from(agent, given, options)
+    tenant, task = _task_from(agent, given, options, stream=reader is not None)
     settings = options.get("settings") or _settings_in(os.getcwd())  # noqa: PTH109
     host = Host(
         options["guardrail"] if "guardrail" in options else guardrail_for(settings),
-        options.get("budget_policy", _CEILING),
+        options.get("budget_policy", RunCeiling()),
         options.get("keys", _KEYS),
         residents_here().gates,
-        options.get("tracer"),
+        reader or options.get("tracer"),
     )
+    if reader is not None:
+        host.on_text = reader.read
     run = f"run_{uuid.uuid4().hex}"
     state = RunState(tenant, task.user or "", run, agent.name, traceparent_for(run, None))
     state.agent_version = spec.version
-    recorder = Recorder(options.get("journal", MemoryJournal()), state)
+    journal = options.get("journal", MemoryJournal())
+    recorder = Recorder(journal, state)
 
     now = recorder.clock.now()
     deadline = deadline_after(now, task.timeout, agent.timeout)
     origin = {"task_id": run, "task_source": "library", "pool": ""}
-    try:
-        async with asyncio.timeout((deadline - now).total_seconds() if deadline else None):
-            accepted = await until_available(
-                lambda: acceptance(host.guardrail, tenant, task, spec, now=now, **origin)
-            )
-            hosted = await _host(agent, options, settings)
-    except TimeoutError:
-        raise error_from(DEADLINE_PASSED) from None
-    except GuardBlocked as refusal:
-        raise error_from(refusal.info) from None  # As a Client would raise it.
-    recorder.record(accepted)
-    claim(recorder, hosted, "library", wake=0, delivery=1)
-    return await _finish(host, hosted, recorder)
-
-
-async def _finish(host: Host, hosted: Hosted, recorder: Recorder) -> Result[Any]:
-    state, shape = recorder.state, hosted.agent.output
-    try:
-        cause = await drive(host, hosted, recorder)
-    except asyncio.CancelledError:
-        if state.result is None:
-            recorder.end(error=RunCancelled("The caller cancelled the run.").info)
-        await recorder.commit()
-        raise
+    async with AsyncExitStack() as turn:
+        try:
+            async with asyncio.timeout((deadline - now).total_seconds() if deadline else None):
+                accepted = await until_available(
+                    lambda: acceptance(host.guardrail, tenant, task, spec, now=now, **origin)
+                )
+                hosted = await _host(agent, options, settings)
+                held = scope_list(options.get("scopes", (ANY,)), "run()")
+                recorder.record(structs.replace(accepted, scopes=held))
+                if task.session is not None:
+                    recorder.record(await turn.enter_async_context(turn_in_session(state)))
+        except TimeoutError:
+            raise error_from(DEADLINE_PASSED) from None
+        except GuardBlocked as refusal:
+            raise error_from(refusal.info) from None  # As a Client would raise it.
+        ending = await run_tree(host, hosted, journal, recorder)
     assert state.result is not None
     if state.result.error is not None:
-        raise error_from(state.result.error, state.result) from cause
-    # From the model's own words: the recorded output has been through the validators already.
-    answer = state.answer or ""
-    output = answer if shape.is_text else shape.parse_json(unfenced(answer))
-    return Result.of(state.result, lambda _: output)
+        raise error_from(state.result.error, state.result) from ending.cause
+    return Result.of(state.result, lambda _: ending.output)
 
 
-def _task_from(agent: Agent[Any, Any], given: object, options: RunOptions) -> tuple[str, Task]:
+class _Reader:
+    """Turns a run's events into text. Its queue has no bound, so a slow reader slows no run."""
+
+    def __init__(self, tracer: Tracer | None) -> None:
+        self.pieces: asyncio.Queue[Text | Discard | None] = asyncio.Queue()
+        self._tracer = tracer
+        self._text = TextReader()
+        self._run = ""
+
+    def record(self, event: Event[Fact]) -> None:
+        self._run = self._run or event.run
+        if event.run == self._run:
+            self.read(event)
+        if self._tracer is not None:
+            self._tracer.record(event)
+
+    def read(self, event: Event[Any]) -> None:
+        for piece in self._text.read(event):
+            self.pieces.put_nowait(piece)
+
+
+async def stream_here[Input, Output](
+    agent: Agent[Input, Output], given: Input, options: RunOptions
+) -> AsyncGenerator[Text | Discard | Result[Output], None]:
+    reader = _Reader(options.get("tracer"))
+    running = asyncio.create_task(run_here(agent, given, options, reader))
+    running.add_done_callback(lambda _: reader.pieces.put_nowait(None))
+    try:
+        while (piece := await reader.pieces.get()) is not None:
+            yield piece
+        yield running.result()
+    finally:
+        running.cancel()
+        await asyncio.gather(running, return_exceptions=True)
+
+
+def _task_from(
+    agent: Agent[Any, Any], given: object, options: RunOptions, *, stream: bool
+) -> tuple[str, Task]:
     if unknown := options.keys() - RunOptions.__optional_keys__:
         raise TypeError(f"run() has no option {', '.join(sorted(unknown))}")
     tenant, budget = options.get("tenant", DEFAULT_TENANT), options.get("budget")
@@ -112,6 +150,8 @@ def _task_from(agent: Agent[Any, Any], given: object, options: RunOptions) -> tu
         "input": _valid_input(agent, given),
         "context": _as_json(options.get("context"), "context"),
         "budget": budget and budget.usd,
+        "stream": stream,
+        "models": options.get("models", ()),
         **{name: options.get(name) for name in ("user", "session", "project", "timeout")},
     }
     try:
@@ -142,16 +182,17 @@ async def _host(agent: Agent[Any, Any], options: RunOptions, settings: Settings)
     chosen = options.get("model", agent.model)
     if not is_model(chosen):
         raise ConfigError("model is an alias from [models], or a Model.")
-    model = residents.model(chosen, settings)
-    deps = options.get("deps")
+    hosted = hosting(agent, chosen, settings, residents)
+    for alias in options.get("models", ()):
+        hosted.model(alias)
+    hosted.deps, hosted.input_is_valid = options.get("deps"), True
     if "deps" not in options and agent.lifespan is not None:
         try:
-            deps = await residents.entered(agent.lifespan)
+            hosted.deps = await residents.entered(agent.lifespan)
         except Exception as error:
             message = f"The lifespan of {agent.name} raised {type(error).__name__}."
             raise RunError(message) from error
-    alias = chosen if isinstance(chosen, str) else model.name
-    return Hosted(agent, alias, lambda _: model, deps, input_is_valid=True)
+    return hosted
 
 
 @functools.cache

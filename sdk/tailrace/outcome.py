@@ -7,7 +7,7 @@ from typing import Any
 
 from tailrace.errors import error_from
 from tailrace_schemas.conversation import Usage
-from tailrace_schemas.facts import RunResult, SideEffect
+from tailrace_schemas.facts import Opinion, RunResult, SideEffect
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +18,8 @@ class Result[Output]:
     usage: Usage
     effects: tuple[SideEffect, ...]
     context: Any
+    opinions: tuple[Opinion, ...] = ()
+    """Other models' answers, if the task asked for them."""
 
     @staticmethod
     def of[Parsed](result: RunResult, parse_output: Callable[[Any], Parsed]) -> "Result[Parsed]":
@@ -31,4 +33,5 @@ class Result[Output]:
             result.usage,
             result.effects,
             result.context,
+            result.opinions,
         )

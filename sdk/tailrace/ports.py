@@ -185,6 +185,11 @@ class Guardrail(Protocol):
         """After Unavailable the run waits and asks again; any other exception blocks."""
 
 
+class Authority(Protocol):
+    async def rights(self, tenant: str, principal: str) -> tuple[str, ...] | None:
+        """The scopes that a run's caller holds now; None if revoked. May raise Unavailable."""
+
+
 class Tracer(Protocol):
     def record(self, event: Event[Fact]) -> None:
         """Told of each event once it is journaled. It must not block."""

@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Callable, Coroutine
 from contextlib import AbstractAsyncContextManager, aclosing, suppress
+from math import inf
 from typing import Any
 
 from tailrace.config import ModelConfig, Settings
@@ -24,6 +25,7 @@ class Residents:
     def __init__(self) -> None:
         self.gates = Gates()
         self._values: dict[object, asyncio.Future[Any]] = {}
+        self._limits: dict[str, int] = {}
         self._models: dict[ModelConfig, Model] = {}
         self._keepers: list[asyncio.Task[None]] = []
 
@@ -45,6 +47,9 @@ class Residents:
         if config not in self._models:
             model = self._models[config] = build_model(chosen, config)
             self._enter(config, lambda: aclosing(model))
+            if config.concurrency and config.concurrency < self._limits.get(model.provider, inf):
+                self._limits[model.provider] = config.concurrency
+                self.gates.providers[model.provider] = asyncio.Semaphore(config.concurrency)
         return self._models[config]
 
     def _enter[T](

@@ -10,7 +10,9 @@ from typing import Any, TypedDict, Unpack, get_args, overload
 import docstring_parser
 
 from tailrace.budget import dollars
+from tailrace.engine.requests import PAGER
 from tailrace.errors import ConfigError
+from tailrace.quarantine import free_text_in
 from tailrace.shapes import Shape
 from tailrace.signatures import UserFunction
 from tailrace_schemas import names
@@ -43,9 +45,16 @@ class ToolOptions(TypedDict, total=False):
     cost: str | Decimal
     """The most that one call costs, in dollars."""
     charge_as: CostKind
+    scopes: Sequence[str]
+    """What both the caller and the agent must hold for it to run."""
+    extract: type
+    """Quarantine its results: the model sees only values of this narrow type, read from them."""
 
 
 class Tool[**Params, Returns]:
+    opinions_of: tuple[str, ...] = ()
+    """Child runs on these aliases answer the call, in place of the function."""
+
     def __init__(self, function: Callable[Params, Returns], **options: Unpack[ToolOptions]) -> None:
         self.body = UserFunction(function)
         functools.update_wrapper(self, function, updated=())
@@ -64,6 +73,8 @@ class Tool[**Params, Returns]:
         except ValueError as error:
             raise ConfigError(f"Tool {self.name!r}: cost {error}.") from None
         self.charge_as: CostKind = options.get("charge_as", "tool")
+        self.scopes = scope_list(options.get("scopes", ()), f"Tool {self.name!r}")
+        self.extract = self._narrow(options["extract"]) if "extract" in options else None
         key = options.get("key")
         if key is not None and not callable(key):
             raise ConfigError(f"Tool {self.name!r}: key is a function, like lambda id: id.")
@@ -113,6 +124,16 @@ class Tool[**Params, Returns]:
             for position, parameter in enumerate(self.body.parameters)
         }
 
+    def _narrow(self, kind: type) -> Shape[Any]:
+        shape: Shape[Any] = Shape(kind, f"What is extracted from {self.name}")
+        if place := free_text_in(shape.schema or {"type": "string"}):
+            raise ConfigError(
+                f"Tool {self.name!r}: in extract=, {place} is free text, which could carry an "
+                "instruction. Use a number, bool, date, UUID, Literal or Enum, or a string with "
+                'a narrow pattern, such as Field(pattern=r"^A-[0-9]+$").'
+            )
+        return shape
+
     def _hook(self, function: Callable[..., Any], role: str) -> UserFunction:
         hook = UserFunction(function)
         hook.require_subset_of(self.body, role)
@@ -123,6 +144,7 @@ class Tool[**Params, Returns]:
         unknown = options.keys() - ToolOptions.__annotations__.keys()
         function = self._function
         mistakes = [
+            (self.name == PAGER, "that name is the kit's own"),
             (unknown, f"there is no option {', '.join(sorted(unknown))}"),
             (
                 # Its effect and its authorize rule would be lost without a word.
@@ -184,6 +206,28 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOp
     if not callable(function):
         raise ConfigError(f'tool() takes options by name, like effect="read"; got {function!r}.')
     return Tool(function, **options)
+
+
+def scope_list(given: Sequence[str], owner: str) -> tuple[str, ...]:
+    if isinstance(given, str) or not all(isinstance(scope, str) and scope for scope in given):
+        raise ConfigError(f'{owner}: scopes is a list of names, like ["orders:refund"].')
+    return tuple(given)
+
+
+def second_opinions(
+    *aliases: str, description: str = "Ask other models a question, and get each one's answer."
+) -> Tool[[str], None]:
+    """A tool that puts a question to these aliases, as read-only children of the run."""
+    if not aliases or not all(isinstance(alias, str) for alias in aliases):
+        raise ConfigError('second_opinions takes aliases, like second_opinions("opus", "kimi").')
+
+    def ask_other_models(question: str) -> None:
+        raise ConfigError("Only a run can ask for second opinions.")
+
+    ask_other_models.__doc__ = description
+    asking = Tool(ask_other_models, effect="read")
+    asking.opinions_of = tuple(dict.fromkeys(aliases))
+    return asking
 
 
 class Toolbox:

@@ -10,10 +10,11 @@ import pydantic_core
 from tailrace.context import ToolContext
 from tailrace.driver.operations import Operation
 from tailrace.driver.session import Session, encodable
-from tailrace.engine import phrases
 from tailrace.engine.endings import at_worst
 from tailrace.engine.state import CallState
+from tailrace.media import split_result
 from tailrace.tools import Tool
+from tailrace_schemas.conversation import Media
 from tailrace_schemas.facts import Outcome, ToolFinished
 from tailrace_schemas.spending import Charge, Held
 
@@ -31,6 +32,7 @@ class Attempt:
     business_key: str | None = None
     operation: Operation | None = None
     held: Held | None = None
+    media: tuple[Media, ...] = ()
     latency_ms: int = 0
     charge: Charge | None = None
     redacted: tuple[str, ...] = ()
@@ -52,6 +54,7 @@ class Attempt:
         detail: str = "",
     ) -> None:
         """`trusted` is for the kit's own words; a tool's get the tool's standing."""
+        quarantined = self.tool.extract is not None and outcome == "ok"
         self.session.finished(
             ToolFinished(
                 self.call.index,
@@ -65,16 +68,21 @@ class Attempt:
                 charge=self.charge,
                 redacted=self.redacted,
                 detail=detail,
+                media=self.media,
+                quarantined=quarantined,
             )
         )
 
     async def guarded(self, value: object, context: ToolContext[Any]) -> str:
         """What the model may see of something that the tool produced."""
         text = context.without_secrets(_as_text(value))
-        verdict = await self.session.check("tool_result", text, not isinstance(value, str))
+        verdict = await self.session.check(
+            "tool_result", text, not isinstance(value, str), self.tool
+        )
         self.redacted = verdict.findings
-        if verdict.action == "block":
-            return phrases.withheld(verdict.reason)
+        if verdict.action in ("block", "ask"):
+            self.media = ()
+            return self.session.phrases.withheld.format(reason=verdict.reason)
         return verdict.text if verdict.action == "redact" else text
 
     async def succeeded(
@@ -83,19 +91,21 @@ class Attempt:
         context: ToolContext[Any],
         by: Literal["call", "reconcile", "person"] = "call",
     ) -> None:
+        value, self.media = split_result(value, self.session.phrases.attachment)
         content = await self.guarded(value, context)
-        if self.operation is not None:
-            await self.operation.finish(content, self.tool.trusted)
+        if self.operation is not None:  # Placeholders mean nothing in another run.
+            await self.operation.finish(self.session.restored(content, False), self.tool.trusted)
         self.report("ok", content, trusted=self.tool.trusted, by=by)
 
-    def done_already(self) -> bool:
+    async def done_already(self) -> bool:
         """Report the stored result, if the operation's record says that it is done."""
         if self.operation is None or (record := self.operation.record).state != "done":
             return False
+        content = await self.guarded(record.content, self.session.context(0))
         if self.call.in_doubt and record.run == self.session.state.run:
-            self.report("ok", record.content, trusted=record.trusted, by="reconcile")
+            self.report("ok", content, trusted=record.trusted, by="reconcile")
         else:
-            content = phrases.done_earlier(record.content)
+            content = self.session.phrases.done_earlier.format(result=content)
             self.report("ok", content, trusted=record.trusted, by="earlier_call")
         return True
 

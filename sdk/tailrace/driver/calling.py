@@ -1,27 +1,37 @@
 """All that comes before a tool runs: validation, permission, its key, its hold and its intent."""
 
 import asyncio
+from collections.abc import Coroutine
 from datetime import datetime
 from itertools import count
+from typing import Any
 
+from tailrace.driver.asides import delegate
 from tailrace.driver.attempt import CLOCK_SKEW, Attempt
 from tailrace.driver.invoking import invoke
 from tailrace.driver.operations import Operation
-from tailrace.driver.permission import objection
+from tailrace.driver.permission import arguments_for, objection, policy_denial, revocation
 from tailrace.driver.session import Session, encodable
-from tailrace.engine import phrases
+from tailrace.engine.children import child_id
 from tailrace.engine.decide import is_suspect
 from tailrace.engine.state import CallState
 from tailrace.shapes import Misfit
 from tailrace_schemas import names
-from tailrace_schemas.facts import ToolStarted
+from tailrace_schemas.facts import Child, ToolStarted
 
 
 async def run_calls(session: Session, calls: list[CallState]) -> None:
+    children: list[Child] = []
     if len(calls) == 1:
-        await _make(session, calls[0])
-        return
-    running = [asyncio.create_task(_make(session, call)) for call in calls]
+        await _make(session, calls[0], children)
+    else:
+        await _together([_make(session, call, children) for call in calls])
+    if children:
+        delegate(session, children)
+
+
+async def _together(calls: list[Coroutine[Any, Any, None]]) -> None:
+    running = [asyncio.create_task(call) for call in calls]
     try:
         await asyncio.gather(*running)
     except BaseException:
@@ -31,11 +41,17 @@ async def run_calls(session: Session, calls: list[CallState]) -> None:
         raise
 
 
-async def _make(session: Session, call: CallState) -> None:
+async def _make(session: Session, call: CallState, children: list[Child]) -> None:
     tool = session.agent.tools.get(call.call.name)
     assert tool is not None, "compatibility was checked at the claim"
     attempt = Attempt(session, call, tool)
     if not await _is_permitted(attempt):
+        return
+    if tool.opinions_of:
+        state, question = session.state, attempt.arguments["question"]
+        for place, alias in enumerate(tool.opinions_of):
+            run = child_id(state, call.index, place)
+            children.append(Child(run, state.agent, question, call.index, alias, as_text=True))
         return
     if attempt.operation is not None and not await _comes_to_rest(attempt, attempt.operation):
         return
@@ -55,17 +71,23 @@ async def _make(session: Session, call: CallState) -> None:
 
 async def _is_permitted(attempt: Attempt) -> bool:
     session, tool = attempt.session, attempt.tool
+    text, verdict = await arguments_for(session, attempt.call)
+    if denial := policy_denial(session, tool.name, verdict):
+        attempt.report("denied", denial[0], detail=denial[1])
+        return False
     try:
-        attempt.arguments = tool.parse_arguments(attempt.call.call.arguments)
+        attempt.arguments = tool.parse_arguments(text)
         _name_keys(attempt)
     except Misfit as misfit:
-        attempt.report("invalid", phrases.invalid_arguments(str(misfit)))
+        attempt.report("invalid", session.phrases.invalid_arguments.format(problems=misfit))
         return False
     except Exception as error:  # from a validator, or the key function
         detail = await session.explain(error, session.context(tool.timeout), tool.name)
-        attempt.report("failed", phrases.tool_raised(type(error).__name__), detail=detail)
+        attempt.report(
+            "failed", session.phrases.tool_raised.format(error=type(error).__name__), detail=detail
+        )
         return False
-    denial = await objection(session, tool, attempt.arguments, attempt.idempotency_key)
+    denial = await objection(session, tool, attempt.arguments, attempt.idempotency_key, verdict)
     if denial is not None:
         attempt.report("denied", denial[0], detail=denial[1])
     return denial is None
@@ -106,7 +128,10 @@ async def _comes_to_rest(attempt: Attempt, operation: Operation) -> bool:
 
 async def _start(attempt: Attempt) -> None:
     session, tool = attempt.session, attempt.tool
-    if session.interrupted or _settled_by_record(attempt):
+    if denial := await revocation(session, tool):
+        attempt.report("denied", denial[0], detail=denial[1])
+        return
+    if session.interrupted or await _settled_by_record(attempt):
         return
     if tool.cost:
         # No await comes between this and the intent, so the next hold counts this one.
@@ -129,7 +154,7 @@ async def _start(attempt: Attempt) -> None:
         attempt.report("retryable", "Another run began the same operation.", retry_at=session.now())
 
 
-def _settled_by_record(attempt: Attempt) -> bool:
+async def _settled_by_record(attempt: Attempt) -> bool:
     """If another call did the operation, or may have, this one shares its outcome."""
     if attempt.operation is None:
         return False
@@ -137,7 +162,7 @@ def _settled_by_record(attempt: Attempt) -> bool:
     if record.state == "free" or (record.state, attempt.tool.effect) == ("pending", "idempotent"):
         return False
     _record_intent(attempt, record.deadline or attempt.session.now())
-    if not attempt.done_already():
+    if not await attempt.done_already():
         message = f"The same operation was begun by {record.run}, with no outcome."
         attempt.report("unknown", message, by="earlier_call")
     return True

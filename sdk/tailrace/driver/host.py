@@ -8,19 +8,21 @@ from typing import Any
 
 from tailrace.agent import Agent
 from tailrace.engine.state import RunState
-from tailrace.ports import BudgetPolicy, Guardrail, KeyValueStore, Model, Tracer
+from tailrace.ports import Authority, BudgetPolicy, Guardrail, KeyValueStore, Model, Tracer
 from tailrace.tools import Tool
-from tailrace_schemas.facts import RunReleased
+from tailrace_schemas.events import Event
+from tailrace_schemas.facts import RunReleased, TextDelta
 
 
 @dataclass(slots=True)
 class Gates:
-    """Limits on running tools."""
+    """Limits on what runs at once."""
 
     solitary: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Held by the one run, of all those suspected of killing runners, whose code may run."""
     instant: set[Tool[..., Any]] = field(default_factory=set)
     """Tools whose latest call returned without waiting for anything."""
+    providers: dict[str, asyncio.Semaphore] = field(default_factory=dict)
     _limits: dict[Tool[..., Any], asyncio.Semaphore] = field(default_factory=dict)
 
     def limit_of(self, tool: Tool[..., Any]) -> asyncio.Semaphore | None:
@@ -40,6 +42,8 @@ class Host:
     """Something will wake a released run. Otherwise a run waits where it is, or fails."""
     interruption: Callable[[RunState], RunReleased | None] = lambda _: None
     """Asked before each step: a reason to give the run up instead."""
+    authority: Authority | None = None
+    on_text: Callable[[Event[TextDelta]], None] = lambda _: None
 
 
 @dataclass
@@ -54,9 +58,13 @@ class Hosted:
     deps: Any = None
     input_is_valid: bool = False
     """The caller has validated the input, and a validator that transforms must not run twice."""
+    fallbacks: tuple[str, ...] = ()
+    fragments: dict[str, str] = field(default_factory=dict)
+    """The version in use of each fragment of the instructions."""
 
     @cached_property
     def step_seconds(self) -> float:
         tools = (self.agent.tools.get(spec.name) for spec in self.agent.tools.specs())
         # A call may take its timeout once to be authorized and once to run.
-        return max([self.model(self.alias).timeout, *(2 * tool.timeout for tool in tools if tool)])
+        models = (self.model(alias).timeout for alias in (self.alias, *self.fallbacks))
+        return max([*models, *(2 * tool.timeout for tool in tools if tool)])

@@ -8,7 +8,6 @@ from tailrace.context import ToolContext
 from tailrace.driver.attempt import Attempt
 from tailrace.driver.containment import contained
 from tailrace.driver.session import milliseconds
-from tailrace.engine import phrases
 from tailrace.errors import ToolFailed, ToolRetry
 
 
@@ -21,12 +20,20 @@ async def invoke(attempt: Attempt, context: ToolContext[Any]) -> None:
         attempt.cost(context.reported_cost or (attempt.held.usd if attempt.held else None))
         await attempt.succeeded(ended.value, context)
     elif ended.timed_out:  # Whatever it raised on being cut short, it cannot know.
-        _broke(attempt, phrases.timed_out(tool.timeout), worth_retrying=True)
+        _broke(
+            attempt,
+            session.phrases.timed_out.format(seconds=f"{tool.timeout:g}"),
+            worth_retrying=True,
+        )
     elif isinstance(ended.error, ToolFailed | ToolRetry):
         await _did_nothing(attempt, ended.error, context)
     else:
         detail = await session.explain(ended.error, context, tool.name)
-        _broke(attempt, phrases.tool_raised(type(ended.error).__name__), detail=detail)
+        _broke(
+            attempt,
+            session.phrases.tool_raised.format(error=type(ended.error).__name__),
+            detail=detail,
+        )
 
 
 async def _body(attempt: Attempt, context: ToolContext[Any]) -> object:
@@ -36,7 +43,7 @@ async def _body(attempt: Attempt, context: ToolContext[Any]) -> object:
     def require_time_left() -> None:
         # A successor may reconcile once the deadline has passed, so never start after it.
         if session.now() >= context.deadline:
-            raise ToolRetry("The call's deadline passed before it could start.")
+            raise ToolRetry(session.phrases.too_late)
 
     def it_waits() -> None:
         instant.discard(tool)

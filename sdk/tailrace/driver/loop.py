@@ -3,11 +3,13 @@
 import asyncio
 from datetime import datetime, timedelta
 
+from tailrace.driver.asides import ask_opinions, collect, extract
+from tailrace.driver.bookends import check_answer, set_up
 from tailrace.driver.calling import run_calls
-from tailrace.driver.conversation import ask_model, check_answer, set_up
 from tailrace.driver.host import Host, Hosted
 from tailrace.driver.recovery import recover
-from tailrace.driver.session import Session
+from tailrace.driver.session import Ending, Session
+from tailrace.driver.turn import ask_model
 from tailrace.engine import decide as engine
 from tailrace.engine.compatibility import incompatibility
 from tailrace.engine.state import CallState
@@ -28,23 +30,20 @@ def claim(recorder: Recorder, hosted: Hosted | None, runner: str, wake: int, del
     recorder.close_loose_ends()
 
 
-async def drive(host: Host, hosted: Hosted | None, recorder: Recorder) -> Exception | None:
-    """Advance a claimed run until it has a result or is released, and commit that.
-
-    Returns the exception, if any, from the agent's own code that failed the run. Raises Fenced.
-    """
-    cause = None
+async def drive(host: Host, hosted: Hosted | None, recorder: Recorder) -> Ending:
+    """Advance a claimed run until it has a result or is released, and commit; or raise Fenced."""
+    ending = Ending()
     try:
         if hosted is None:
             _release_incompatible(recorder, "this runner has no agent of that name")
         elif problem := _cannot_continue(hosted, recorder):
             _release_incompatible(recorder, problem)
         else:
-            cause = await _advance_to_deadline(Session(host, hosted, recorder))
+            ending.cause = await _advance_to_deadline(Session(host, hosted, recorder, ending))
         await recorder.commit()
     finally:
         recorder.abandon()
-    return cause
+    return ending
 
 
 def _cannot_continue(hosted: Hosted, recorder: Recorder) -> str | None:
@@ -52,10 +51,12 @@ def _cannot_continue(hosted: Hosted, recorder: Recorder) -> str | None:
     if state.needs_setup:
         return None
     try:
-        hosted.model(state.started.model)
+        for alias in state.models:
+            hosted.model(alias)
     except ConfigError:
-        return f"the model alias {state.started.model} is not usable"
-    return incompatibility(state.started, spec.tools, spec.output_schema)
+        return f"the model alias {alias} is not usable"
+    schema = None if state.accepted.as_text else spec.output_schema
+    return incompatibility(state.started, spec.tools, schema)
 
 
 def _release_incompatible(recorder: Recorder, problem: str) -> None:
@@ -116,7 +117,7 @@ async def _carry_out_alone(session: Session, command: engine.Command) -> None:
 async def _carry_out(session: Session, command: engine.Command) -> None:
     match command:
         case engine.CheckAnswer(text):
-            check_answer(session, text)
+            await check_answer(session, text)
         case engine.Fail(error):
             session.recorder.end(error=error)
         case engine.Deny(finished):
@@ -129,6 +130,12 @@ async def _carry_out(session: Session, command: engine.Command) -> None:
             await run_calls(session, calls)
         case engine.SetUp():
             await set_up(session)
+        case engine.Extract(call):
+            await extract(session, call)
+        case engine.AskOpinions():
+            ask_opinions(session)
+        case engine.Collect(call):
+            await collect(session, call)
         case engine.Wait(until):
             await _wait(session, until, "Waiting to try again.")
         case engine.Recover(call):

@@ -7,7 +7,6 @@ from typing import Literal
 import msgspec
 
 from tailrace.driver.session import Session
-from tailrace.engine import phrases
 from tailrace.tasks import until_available
 
 _MAX_KEPT_BYTES = 512 << 10
@@ -58,9 +57,7 @@ class Operation:
     async def finish(self, content: str, trusted: bool) -> None:
         done = Record("done", self.session.state.run, content=content, trusted=trusted)
         if len(msgspec.json.encode(done)) > _MAX_KEPT_BYTES:
-            done = Record(
-                "done", done.run, None, phrases.withheld("It was too large to keep."), True
-            )
+            done = Record("done", done.run, None, self.session.phrases.too_large_to_keep, True)
         while self.record.state != "done":
             await self._change(done)
 

@@ -8,7 +8,6 @@ from tailrace.driver.attempt import CLOCK_SKEW, Attempt
 from tailrace.driver.containment import contained
 from tailrace.driver.operations import Operation
 from tailrace.driver.session import Session
-from tailrace.engine import phrases
 from tailrace.engine.state import CallState
 from tailrace.errors import OutcomeUnknown
 from tailrace_schemas.facts import ToolFinished
@@ -28,7 +27,7 @@ async def recover(session: Session, call: CallState) -> datetime | None:
     if intent.business_key is not None:
         attempt.operation = Operation(session, intent.idempotency_key)
         record = await attempt.operation.read()
-        if attempt.done_already():
+        if await attempt.done_already():
             return None
         last_deadline = max(last_deadline, record.deadline or last_deadline)
 
@@ -57,7 +56,10 @@ async def _reconcile(attempt: Attempt, context: ToolContext[Any]) -> object:
     assert lookup is not None
 
     async def ask() -> object:
-        return await lookup.call(context, tool.parse_arguments(attempt.call.call.arguments))
+        return await lookup.call(
+            context,
+            tool.parse_arguments(attempt.session.restored(attempt.call.call.arguments, True)),
+        )
 
     ended = await contained(ask(), tool.timeout)
     if ended.error is not None:
@@ -77,13 +79,13 @@ async def _did_not_happen(
         await operation.free()
     again = by == "person" or attempt.call.tries <= attempt.tool.retries
     retry_at = attempt.session.now() if again else None
-    attempt.report("retryable", phrases.did_not_happen(), retry_at=retry_at, by=by)
+    attempt.report("retryable", attempt.session.phrases.did_not_happen, retry_at=retry_at, by=by)
 
 
 def _recover_removed(session: Session, call: CallState) -> None:
     answer, name = call.resolution, call.call.name
     if answer is None:
         raise OutcomeUnknown(f"{name} may or may not have happened, and the tool is gone.")
-    content = answer.content if answer.happened else phrases.did_not_happen()
+    content = answer.content if answer.happened else session.phrases.did_not_happen
     outcome: Literal["ok", "failed"] = "ok" if answer.happened else "failed"
     session.finished(ToolFinished(call.index, name, outcome, content, False, by="person"))

@@ -4,21 +4,26 @@ import asyncio
 import logging
 import traceback
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from functools import partial
 from itertools import count
 from typing import Any
 
 from tailrace.context import ToolContext
-from tailrace.door import verdict_on
+from tailrace.door import blocked, ruling, verdict_on
 from tailrace.driver.host import Host, Hosted
+from tailrace.driver.text_stream import TextStream
 from tailrace.errors import BudgetExceeded
+from tailrace.guards import combined, restore
 from tailrace.recorder import Recorder
 from tailrace.tasks import backoff, until_available
-from tailrace_schemas.checks import Check, Stage, Verdict
+from tailrace.tools import Tool
+from tailrace_schemas.checks import PLACEHOLDER_STAGES, Check, Stage, Verdict
 from tailrace_schemas.events import Event
 from tailrace_schemas.facts import Fact, charge_in
 from tailrace_schemas.money import to_nanos, to_usd
+from tailrace_schemas.phrases import Phrases
 from tailrace_schemas.spending import CostKind, Held, Hold
 
 log = logging.getLogger("tailrace")
@@ -27,8 +32,19 @@ LINGER_SECONDS = 0.1
 """The longest that a finished step waits to share an append with the next one's intent."""
 
 
+@dataclass(slots=True)
+class Ending:
+    """What a caller in the same process gets that the journal cannot hold."""
+
+    output: Any = None
+    """The answer as its type, which has been through its validators once."""
+    cause: Exception | None = None
+    """The exception, from the agent's own code, that failed the run."""
+
+
 class Session:
-    def __init__(self, host: Host, hosted: Hosted, recorder: Recorder) -> None:
+    def __init__(self, host: Host, hosted: Hosted, recorder: Recorder, ending: Ending) -> None:
+        self.ending = ending
         self.host = host
         self.hosted = hosted
         self.agent = hosted.agent
@@ -36,6 +52,10 @@ class Session:
         self.state = recorder.state
         self.now = recorder.clock.now
         self.memo: dict[str, Any] = {}
+        self.memo_rewrites = self.memo_messages = 0
+        self.stream: TextStream | None = None
+        self.cleared: set[int] = set()
+        """The latest reply's calls whose arguments the guardrail has just allowed."""
         self.reserving = asyncio.Lock()
         """Reads that run together reserve one at a time."""
         self._holds = count(1)
@@ -54,6 +74,10 @@ class Session:
     def finished(self, fact: Fact) -> None:
         self.recorder.record(fact)
         self.recorder.commit_within(LINGER_SECONDS)
+
+    @property
+    def phrases(self) -> Phrases:
+        return self.state.started.phrases
 
     @property
     def interrupted(self) -> bool:
@@ -81,18 +105,46 @@ class Session:
     async def pause(self, rounds: int) -> None:
         await asyncio.sleep(backoff(rounds, first=0.02, cap=1.0, rng=self.recorder.rng))
 
-    async def check(self, stage: Stage, text: str, is_json: bool = False) -> Verdict:
-        check = Check(self.state.tenant, self.state.agent, stage, text, is_json)
+    async def verdict(self, check: Check) -> Verdict:
         guardrail = self.host.guardrail
         return await until_available(lambda: verdict_on(guardrail, check), self.recorder.rng)
+
+    async def check(
+        self, stage: Stage, text: str, is_json: bool = False, tool: Tool[..., Any] | None = None
+    ) -> Verdict:
+        """The guardrail's verdict, which is put on the record unless it is a plain `allow`."""
+        state = self.state
+        about = (tool.name, tool.effect, tool.sends) if tool else ("", "write", False)
+        while True:
+            known = dict(state.placeholders) if stage in PLACEHOLDER_STAGES else {}
+            verdict = await self.verdict(
+                Check(state.tenant, state.agent, stage, text, is_json, *about, known)
+            )
+            # A read beside this one may have just given the same placeholder to another value.
+            if not verdict.placeholders or combined(state.placeholders, verdict.placeholders):
+                break
+        if verdict.action != "allow" or verdict.dry_run:
+            self.finished(ruling(stage, verdict))
+        return verdict
+
+    async def masked_input(self, text: str, is_json: bool) -> str:
+        """The prompt with placeholders, if the door found that the policy wants them."""
+        if not self.state.accepted.masked:
+            return text
+        verdict = await self.check("input", text, is_json)
+        if verdict.action in ("block", "ask"):
+            raise blocked("input", verdict)
+        return verdict.text if verdict.action == "redact" else text
+
+    def restored(self, text: str, is_json: bool) -> str:
+        placeholders = self.state.placeholders
+        return restore(text, placeholders, is_json) if placeholders else text
 
     async def explain(self, error: BaseException, context: ToolContext[Any], where: str) -> str:
         """Log an exception from the agent's code, and describe it. Neither holds a secret."""
         text = context.without_secrets(encodable(f"{type(error).__name__}: {error}"))[:100_000]
-        verdict = await self.check("tool_result", text)
-        text = {"allow": text, "redact": verdict.text, "block": type(error).__name__}[
-            verdict.action
-        ]
+        verdict = await self.verdict(Check(self.state.tenant, self.state.agent, "telemetry", text))
+        text = {"allow": text, "redact": verdict.text}.get(verdict.action, type(error).__name__)
         frames = "".join(traceback.format_tb(error.__traceback__))
         log.warning("%s raised in %s\n%s%s", where, self.state.run, frames, text[:2000])
         return text[:2000]
@@ -114,6 +166,7 @@ class Session:
                 to_nanos(state.started.ceiling_usd),
                 recorder.writer,
                 recorder.position,
+                state.accepted.shares,
             )
             grant = await until_available(partial(self.host.budget.reserve, hold), recorder.rng)
             if grant.decision == "granted":

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from tailrace.engine import phrases
+from tailrace.engine.requests import PAGER, page
 from tailrace.engine.state import CallState, RunState
 from tailrace_schemas.errors import ErrorCode, ErrorInfo
 from tailrace_schemas.facts import ToolFinished
@@ -46,7 +46,28 @@ class Recover:
 
 
 @dataclass(slots=True)
+class Extract:
+    """Turn a quarantined result into constrained values."""
+
+    call: CallState
+
+
+@dataclass(slots=True)
+class AskOpinions:
+    """The task asked other models too."""
+
+
+@dataclass(slots=True)
+class Collect:
+    """Answer a call with what its children returned."""
+
+    call: CallState
+
+
+@dataclass(slots=True)
 class Deny:
+    """An answer that needs no tool: a denial, or a page of a stored result."""
+
     finished: ToolFinished
 
 
@@ -60,9 +81,21 @@ class Fail:
     error: ErrorInfo
 
 
-type Command = SetUp | AskModel | CheckAnswer | RunCalls | Recover | Deny | Wait | Fail
+type Command = (
+    SetUp
+    | AskModel
+    | CheckAnswer
+    | RunCalls
+    | Recover
+    | Extract
+    | AskOpinions
+    | Collect
+    | Deny
+    | Wait
+    | Fail
+)
 
-RUNS_AGENT_CODE = SetUp, CheckAnswer, RunCalls, Recover
+RUNS_AGENT_CODE = SetUp, CheckAnswer, RunCalls, Recover, Extract
 
 
 def decide(state: RunState, now: datetime) -> Command:
@@ -79,12 +112,14 @@ def decide(state: RunState, now: datetime) -> Command:
         return SetUp()
     if state.fatal is not None:
         return Fail(state.fatal)
+    if state.retry_at is not None and now < state.retry_at:
+        return Wait(state.retry_at)
+    if state.accepted.models and not state.children:
+        return AskOpinions()
     if state.calls:
         return _next_calls(state, now)
     if state.answer is not None:
         return CheckAnswer(state.answer)
-    if state.retry_at is not None and now < state.retry_at:
-        return Wait(state.retry_at)
     cap = state.started.limits.max_steps
     if state.steps - state.steps_before_setup >= cap:
         message = f"The model had not answered after {cap} calls, the agent's max_steps."
@@ -114,11 +149,19 @@ def _next_calls(state: RunState, now: datetime) -> Command:
             continue
         if call.phase == "unknown":
             return Recover(call)
+        if call.phase == "quarantined":
+            return Extract(call)
+        if call.phase == "delegated":
+            return Collect(call)
+        if call.index >= (cap := setup.limits.max_calls_per_turn):
+            return _deny(call, setup.phrases.too_many_calls.format(cap=cap))
+        if call.call.name == PAGER and state.stored:
+            return Deny(page(state, call))
         effect = effects.get(call.call.name)
         if effect is None:
-            return _deny(call, phrases.no_such_tool(list(effects)))
-        if call.index >= setup.limits.max_calls_per_turn:
-            return _deny(call, phrases.too_many_calls(setup.limits.max_calls_per_turn))
+            return _deny(
+                call, setup.phrases.no_such_tool.format(tools=", ".join(effects) or "none")
+            )
         if effect == "read" or not group:
             group.append(call)
         if effect != "read":

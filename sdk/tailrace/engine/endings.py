@@ -6,13 +6,24 @@ from typing import Any
 
 from msgspec import structs
 
+from tailrace.engine.children import opinions
 from tailrace.engine.state import RunState
 from tailrace_schemas import facts
+from tailrace_schemas.conversation import Usage
 from tailrace_schemas.errors import ErrorCode, ErrorInfo
 from tailrace_schemas.facts import Fact
 from tailrace_schemas.money import to_usd
 from tailrace_schemas.spending import Charge, Held
 
+_NOT_INHERITED = (
+    facts.RunAccepted
+    | facts.RunClaimed
+    | facts.RunReleased
+    | facts.RunMoved
+    | facts.RunResult
+    | facts.ModelRequested
+    | facts.ModelFailed
+)
 _INTERRUPTED = "The call was interrupted before its outcome was recorded."
 
 
@@ -60,6 +71,8 @@ def result_of(
         state.accepted.context,
         state.usage,
         to_usd(state.spent),
+        opinions(state, [child for child in state.children.values() if child.call is None]),
+        state.accepted.parent,
     )
 
 
@@ -74,7 +87,10 @@ def inheritance(past: Iterable[Fact]) -> list[Fact]:
                 copied.append(structs.replace(fact, charge=None))
             case facts.ToolStarted():
                 copied.append(structs.replace(fact, held=None))
-            case facts.RunStarted() | facts.OutputRejected() | facts.ToolResolved():
+            case facts.ChildFinished(result):
+                free = structs.replace(result, cost_usd=to_usd(0), usage=Usage())
+                copied.append(facts.ChildFinished(free))
+            case _ if not isinstance(fact, _NOT_INHERITED):
                 copied.append(fact)
     return copied
 
@@ -86,9 +102,18 @@ def status_after(fact: Fact) -> facts.Status:
             return fact.status
         case facts.RunReleased(reason="outcome_unknown"):
             return "outcome_unknown"
-        case facts.RunReleased(reason="timer" | "stopped" | "incompatible"):
+        case (
+            facts.RunReleased(reason="timer" | "stopped" | "incompatible" | "children")
+            | facts.ChildFinished()
+        ):
             return "waiting"
-        case facts.RunAccepted() | facts.RunReleased() | facts.RunMoved() | facts.ToolResolved():
+        case (
+            facts.RunAccepted()
+            | facts.RunReleased()
+            | facts.RunMoved()
+            | facts.ToolResolved()
+            | facts.SessionJoined()
+        ):
             return "queued"
         case _:
             return "running"

@@ -7,19 +7,24 @@ from typing import Literal
 from tailrace_schemas.conversation import Message, ToolCall, ToolResult, Usage
 from tailrace_schemas.errors import ErrorInfo
 from tailrace_schemas.facts import (
+    Child,
     ModelRequested,
     RunAccepted,
     RunClaimed,
     RunReleased,
     RunResult,
     RunStarted,
+    SessionJoined,
     SideEffect,
     ToolResolved,
     ToolStarted,
 )
+from tailrace_schemas.money import to_nanos
+from tailrace_schemas.spending import Charge, Share
 
-type Phase = Literal["ready", "running", "unknown", "done"]
-"""ready → running → done, or back to ready for a retry; unknown is left only by an answer."""
+type Phase = Literal["ready", "running", "unknown", "quarantined", "delegated", "done"]
+"""ready → running → done, or back to ready for a retry. Unknown is left only by an answer,
+quarantined by an extraction, and delegated when its children have ended."""
 
 
 @dataclass(slots=True)
@@ -33,6 +38,8 @@ class CallState:
     in_doubt: bool = False
     """Some try may have taken effect. A later try's failure says nothing about that one."""
     resolution: ToolResolved | None = None
+    quarantined: str = ""
+    children: tuple[Child, ...] = ()
     result: ToolResult | None = None
 
 
@@ -62,14 +69,31 @@ class RunState:
     # The conversation.
     setup: RunStarted | None = None
     needs_setup: bool = True
+    joined: SessionJoined | None = None
     messages: list[Message] = field(default_factory=list)
+    prompt_at: int = 0
+    """Where the task's own message is."""
+    rewrites: int = 0
+    """How often the next request has been other than the last one with more messages."""
+    stored: dict[str, str] = field(default_factory=dict)
+    page_chars: int = 0
+    longest_result: int = 0
+    """Of those that the model has yet to read."""
+    placeholders: dict[str, str] = field(default_factory=dict)
     steps: int = 0
     steps_before_setup: int = 0
     repairs: int = 0
+    answer: str | None = None
+
+    # The model.
+    models: tuple[str, ...] = ()
+    """The alias in use, and then what is left of its fallback chain."""
+    context_window: int | None = None
     request: ModelRequested | None = None
     model_failures: int = 0
+    outages: int = 0
+    outage_began: datetime | None = None
     retry_at: datetime | None = None
-    answer: str | None = None
     fatal: ErrorInfo | None = None
 
     # The latest reply's calls.
@@ -79,6 +103,10 @@ class RunState:
     tainted_by: str | None = None
     """The same, as of the latest reply: results that the model has not read steered nothing."""
 
+    children: dict[str, Child] = field(default_factory=dict)
+    child_results: dict[str, RunResult] = field(default_factory=dict)
+    share: Share | None = None
+
     effects: dict[str, SideEffect] = field(default_factory=dict)
     usage: Usage = field(default_factory=Usage)
     spent: int = 0
@@ -87,6 +115,18 @@ class RunState:
     def started(self) -> RunStarted:
         assert self.setup is not None
         return self.setup
+
+    def make_runnable(self) -> None:
+        self.claim, self.released, self.runnable_since = None, None, self.ordinal
+
+    def charge(self, charge: Charge | None) -> None:
+        if charge is not None:
+            self.spent += to_nanos(charge.usd)
+            if charge.usage is not None:
+                self.usage += charge.usage
+
+    def live_children(self) -> list[Child]:
+        return [child for run, child in self.children.items() if run not in self.child_results]
 
     def unknown_call(self) -> CallState | None:
         return next((call for call in self.calls if call.phase == "unknown"), None)

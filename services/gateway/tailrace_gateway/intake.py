@@ -20,6 +20,7 @@ from tailrace_schemas import names
 from tailrace_schemas.cloudevent import Incoming, Salvaged, task_in
 from tailrace_schemas.errors import ErrorInfo
 from tailrace_schemas.facts import RunAccepted
+from tailrace_schemas.scopes import ANY
 from tailrace_schemas.task import Task
 from tailrace_schemas.trace import traceparent_for
 
@@ -94,7 +95,7 @@ class Intake:
         traceparent = traceparent_for(run, event.traceparent)
         state = RunState(tenant, task.user or "", run, task.agent, traceparent, agent.spec.version)
         recorder = Recorder(self._journal, state)
-        recorder.record(structs.replace(accepted, principal=f"tenant:{tenant}"))
+        recorder.record(structs.replace(accepted, principal=f"tenant:{tenant}", scopes=(ANY,)))
         async with impatiently():
             await recorder.commit()
 

@@ -2,14 +2,13 @@
 
 import importlib
 import traceback
-from functools import partial
 from typing import Any
 
 from tailrace.agent import Agent
 from tailrace.config import Settings
 from tailrace.driver import Hosted
 from tailrace.errors import ConfigError
-from tailrace.ports import Model
+from tailrace.hosting import hosting
 from tailrace.residents import Residents
 
 
@@ -48,12 +47,7 @@ def _import_failure(app: str, error: Exception) -> str:
 
 async def host(agent: Agent[Any, Any], settings: Settings, residents: Residents) -> Hosted:
     """A missing key or a failing lifespan stops the runner now, not a run later."""
-    own = residents.model(agent.model, settings)
-    alias = agent.model if isinstance(agent.model, str) else own.name
-    configured = partial(residents.model, settings=settings)
-
-    def model(wanted: str) -> Model:
-        return own if wanted == alias else configured(wanted)
-
-    deps = None if agent.lifespan is None else await residents.entered(agent.lifespan)
-    return Hosted(agent, alias, model, deps)
+    hosted = hosting(agent, agent.model, settings, residents)
+    if agent.lifespan is not None:
+        hosted.deps = await residents.entered(agent.lifespan)
+    return hosted

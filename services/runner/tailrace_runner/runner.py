@@ -20,6 +20,7 @@ from tailrace.bus.pull import Puller, delivery_of
 from tailrace.bus.remote import RemoteBudget, RemoteGuardrail
 from tailrace.bus.work import Eviction, Wake
 from tailrace.driver import Host, Hosted
+from tailrace.driver.host import Gates
 from tailrace.engine.state import RunState
 from tailrace.errors import Unavailable
 from tailrace.ports import Entry
@@ -28,8 +29,8 @@ from tailrace.tasks import Spawned, background, until_available
 from tailrace_runner.claims import Delivery, answer_wake
 from tailrace_runner.heartbeat import Heartbeat
 from tailrace_schemas import subjects
-from tailrace_schemas.events import opened
-from tailrace_schemas.facts import RunReleased
+from tailrace_schemas.events import CONTENT_TYPE, Event, opened
+from tailrace_schemas.facts import RunReleased, TextDelta
 
 log = logging.getLogger("tailrace.runner")
 
@@ -47,7 +48,7 @@ class _Lease:
 
 
 class Runner:
-    def __init__(self, bus: Bus, pool: str, agents: Mapping[str, Hosted]) -> None:
+    def __init__(self, bus: Bus, pool: str, agents: Mapping[str, Hosted], gates: Gates) -> None:
         self._bus = bus
         self._pool = pool
         self._agents = agents
@@ -60,7 +61,9 @@ class Runner:
             RemoteBudget(bus),
             JetStreamKeyValue(bus, subjects.KEYS_BUCKET),
             can_park=True,
+            gates=gates,
             interruption=self._interruption,
+            on_text=self._publish_text,
         )
         self._leases: dict[int, _Lease] = {}
         self._runs = Spawned()
@@ -86,6 +89,10 @@ class Runner:
 
     def _held(self) -> set[str]:
         return {lease.reply for lease in self._leases.copy().values()}  # Read from another thread.
+
+    def _publish_text(self, event: Event[TextDelta]) -> None:
+        subject, headers = subjects.text(event.tenant, event.run), {"Content-Type": CONTENT_TYPE}
+        self._runs.start(self._bus.publish(subject, msgspec.json.encode(event), headers))
 
     def _interruption(self, state: RunState) -> RunReleased | None:
         if self._draining:

@@ -39,5 +39,5 @@ async def running(settings: Settings, bus: Bus, pool: str) -> AsyncIterator[None
             for name, agent in load_agents(settings, pool).items()
         }
         await register(settings, bus, pool)
-        async with Runner(bus, pool, agents).working():
+        async with Runner(bus, pool, agents, residents.gates).working():
             yield

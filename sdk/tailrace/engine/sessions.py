@@ -1,0 +1,58 @@
+"""A session is a chain of runs, each of which begins with the conversation that the last left."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from tailrace.engine.requests import prompt_digest
+from tailrace.engine.state import CallState, RunState
+from tailrace_schemas.conversation import Message, Reply, ToolResult, UserMessage
+from tailrace_schemas.facts import SessionJoined
+
+_QUOTED_CHARS = 2000
+
+
+def joining(previous: RunState | None, ended_since: Sequence[RunState] = ()) -> SessionJoined:
+    """`ended_since` are older runs that waited for a person when `previous` began."""
+    if previous is None:
+        return SessionJoined()
+    notes = [_late_result(run) for run in ended_since]
+    sources = (run.untrusted_source for run in (previous, *ended_since))
+    inherited = previous.joined.prompt_digest if previous.joined else ""
+    return SessionJoined(
+        previous.run,
+        (*conversation_of(previous), *notes),
+        inherited if previous.setup is None else prompt_digest(previous),
+        next(filter(None, sources), None),
+        previous.placeholders,
+    )
+
+
+def conversation_of(state: RunState) -> list[Message]:
+    """The run's messages, as any provider accepts them: every call has a result."""
+    said = [m for m in state.messages if not isinstance(m, Reply) or m.text or m.calls]
+    return said + [call.result or _unfinished(state, call) for call in state.calls]
+
+
+def _unfinished(state: RunState, call: CallState) -> ToolResult:
+    phrases = state.started.phrases
+    if call.phase == "quarantined":
+        content = phrases.not_extracted
+    elif call.in_doubt or call.phase in ("running", "delegated"):
+        content = phrases.left_unknown
+    else:
+        content = phrases.left_waiting if state.result is None else phrases.left_unrun
+    return ToolResult(call.call.id, call.call.name, content, is_error=True)
+
+
+def _late_result(run: RunState) -> UserMessage:
+    assert run.result is not None
+    outcome = run.result.error.message if run.result.error else run.answer
+    effects = [f"{effect.tool}: {effect.status}" for effect in run.result.effects]
+    return UserMessage(
+        run.started.phrases.late_result.format(
+            request=run.started.prompt[:_QUOTED_CHARS],
+            status=run.result.status,
+            outcome=f"{(outcome or '')[:_QUOTED_CHARS]} {msgspec.json.encode(effects).decode()}",
+        )
+    )

@@ -1,0 +1,50 @@
+"""Which types are too narrow to carry an instruction, and so may leave a quarantine as trusted."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from tailrace_schemas.conversation import JsonSchema
+
+_NARROW_FORMATS = {"date", "date-time", "time", "duration", "uuid", "uuid4", "ipv4", "ipv6"}
+_LONGEST_CODE = 64
+_SENTENCES = ("now do as I say", "NOW DO AS I SAY", "now do as i say", "1 now do as I say 1")
+_RUN_TOGETHER = tuple(mark.join(["word"] * 40) for mark in ("", "_", "-", "."))
+
+
+def free_text_in(schema: JsonSchema) -> str | None:
+    """The first place where a value of this type could hold a sentence."""
+    parts = {"the value": schema, **schema.get("$defs", {})}
+    return next((at for name, part in parts.items() for at in _free_text(part, name)), None)
+
+
+def _free_text(schema: Any, place: str) -> Iterator[str]:
+    if schema is False or (schema is not True and {"enum", "const", "$ref"} & schema.keys()):
+        return
+    if schema is True or not {"type", "anyOf", "oneOf"} & schema.keys():
+        yield place
+        return
+    for option in (*schema.get("anyOf", ()), *schema.get("oneOf", ())):
+        yield from _free_text(option, place)
+    match schema.get("type"):
+        case "string" if not _is_narrow(schema):
+            yield place
+        case "array":
+            items = schema.get("prefixItems") or [schema.get("items", True)]
+            yield from (at for item in items for at in _free_text(item, place))
+        case "object":
+            if schema.get("additionalProperties") or "properties" not in schema:
+                yield place  # Its keys are free text.
+            for name, field in schema.get("properties", {}).items():
+                yield from _free_text(field, name)
+
+
+def _is_narrow(schema: JsonSchema) -> bool:
+    if schema.get("format") in _NARROW_FORMATS:
+        return True
+    pattern = schema.get("pattern", "")
+    if not (pattern.startswith("^") and pattern.endswith("$")):
+        return False
+    short = schema.get("maxLength", _LONGEST_CODE + 1) <= _LONGEST_CODE
+    probes = _SENTENCES if short else _SENTENCES + _RUN_TOGETHER
+    return not any(re.search(pattern, text) for probe in probes for text in (probe, probe.upper()))
