@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-Service = Literal["ledger", "guardrail", "gateway", "runner"]
+Service = Literal["ledger", "guardrail", "memory", "gateway", "runner"]
 """In the order that they start in one process: each may call those before it while it drains."""
 
 READY = "Ready:"

@@ -60,7 +60,14 @@ async def result(project, run_id):
 def test_its_state_is_private_and_unseen_by_git(project):
     project.dev()
     assert stat.S_IMODE((project.state / "connection.json").stat().st_mode) == 0o600
-    assert project.pids.keys() == {"dev", "nats", "postgres", "services", "runner-default"}
+    assert project.pids.keys() == {
+        "dev",
+        "nats",
+        "postgres",
+        "services",
+        "memory",
+        "runner-default",
+    }
     subprocess.run(["git", "init", "-q"], cwd=project.folder, check=True)
     assert b".tailrace" not in subprocess.check_output(["git", "status"], cwd=project.folder)
 
@@ -138,7 +145,7 @@ async def test_without_a_runner_tasks_wait_for_one(project):
     pools = '[pools.a]\napp = "agents"\n[pools.b]\napp = "others"\n'
     project.write(f"{pools}{MODEL}[tenants.acme]", others=AGENTS.replace("greeter", "other"))
     project.dev(without=["runner"])
-    assert project.pids.keys() == {"dev", "nats", "postgres", "services"}
+    assert project.pids.keys() == {"dev", "nats", "postgres", "services", "memory"}
     run_id = await submit(project, "1", agent="other")
     assert (await call(project, "GET", f"/v1/runs/{run_id}"))["status"] == "queued"
 

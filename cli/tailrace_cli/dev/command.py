@@ -57,7 +57,8 @@ def dev(
                         for name, server in (("nats", nats), ("postgres", postgres))
                     ]
                 )
-                supervisor.start(_service_jobs(config, state, settings, without))
+                for stage in _service_stages(config, state, settings, without):
+                    supervisor.start(stage)
                 _announce(state, settings, nats, without)
                 supervisor.watch()
             except Interrupted:
@@ -111,9 +112,9 @@ def _prepare_servers(state: State, configured: Settings) -> tuple[NatsServer, Po
     return nats, postgres
 
 
-def _service_jobs(
+def _service_stages(
     config: Path, state: State, settings: Settings, without: Sequence[Service]
-) -> list[Job]:
+) -> list[list[Job]]:
     def job(name: str, *arguments: str, ready_line: str | None = READY) -> Job:
         launch = partial(
             Process,
@@ -126,14 +127,17 @@ def _service_jobs(
         )
         return Job(name, launch, ready_line, stop_seconds=settings.runner.drain + _EXIT_SECONDS)
 
-    shared = [service for service in get_args(Service) if service not in (*without, "runner")]
+    apart = (*without, "runner", "memory")
+    shared = [service for service in get_args(Service) if service not in apart]
     jobs = [job("services", "serve", *shared)] if shared else []
     for pool in settings.all_pools:
         if "runner" in without:
             jobs.append(job(f"register-{pool}", "register", "--pool", pool, ready_line=None))
         else:
             jobs.append(job(f"runner-{pool}", "serve", "runner", "--pool", pool))
-    return jobs
+    # Memory has a process of its own, so that embedding stalls nothing. It starts last and is not
+    # waited for, since the gateway holds an early request until it answers.
+    return [jobs, [] if "memory" in without else [job("memory", "serve", "memory", ready_line="")]]
 
 
 def _announce(

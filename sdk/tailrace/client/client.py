@@ -14,6 +14,7 @@ from tailrace.client.sse import SseParser
 from tailrace.client.task import Amount, TaskOptions, encode, encode_task, run_budget
 from tailrace.client.transport import LONGEST_WAIT, Patience, Query, Transport
 from tailrace.errors import InvalidOutput, NotFound, TailraceError, Unavailable
+from tailrace.memory.collection import Collection
 from tailrace.outcome import Result
 from tailrace.shapes import Misfit, Shape
 from tailrace_schemas import names
@@ -21,6 +22,7 @@ from tailrace_schemas.api import AgentList, Continuation, Resolution, RunList, R
 from tailrace_schemas.catalogue import AgentSpec
 from tailrace_schemas.events import CONTENT_TYPE, FACT_TYPES, RESULT_TYPES, Event, opened
 from tailrace_schemas.facts import Fact, RunResult, Status
+from tailrace_schemas.memory import CollectionList, CollectionSummary
 
 
 class StillRunning(Unavailable):
@@ -223,6 +225,13 @@ class Client:
 
     async def agents(self) -> list[AgentSpec]:
         return (await self.request("GET", "/v1/agents", AgentList)).agents
+
+    def collection(self, name: str) -> Collection:
+        """The tenant's collection of documents of this name, which need not exist yet."""
+        return Collection(self, name)
+
+    async def collections(self) -> list[CollectionSummary]:
+        return (await self.request("GET", "/v1/collections", CollectionList)).collections
 
     async def request[Answer](
         self,

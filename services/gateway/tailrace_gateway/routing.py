@@ -62,6 +62,7 @@ class Route:
     query: type[msgspec.Struct] | None = None
     body: type[msgspec.Struct] | None = None
     operator_only: bool = False
+    max_body_bytes: int = MAX_TASK_BYTES
 
     async def answer(self, gateway: Gateway, request: Request) -> Response:
         try:
@@ -93,7 +94,8 @@ class Route:
             call.query = _converted(dict(request.query_params), self.query, "query", strict=False)
         if self.body is not None:
             try:
-                given = decode((await call.raw_body()).strip() or b"{}", "the body")
+                raw = await call.raw_body(self.max_body_bytes)
+                given = decode(raw.strip() or b"{}", "the body")
             except Invalid as error:
                 too_large = error.info.code is ErrorCode.TOO_LARGE
                 raise error if too_large else RequestError(error.info.message) from None

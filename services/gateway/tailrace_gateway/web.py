@@ -17,13 +17,19 @@ from starlette.responses import Response
 
 from tailrace.config import GatewayConfig
 from tailrace.errors import ConfigError
-from tailrace_gateway import routes_admin, routes_guard, routes_runs, routes_spend
+from tailrace_gateway import routes_admin, routes_guard, routes_memory, routes_runs, routes_spend
 from tailrace_gateway.gateway import Gateway
 from tailrace_gateway.openapi import describe
 from tailrace_gateway.routing import Route, problem
 from tailrace_schemas.errors import ErrorCode, ErrorInfo
 
-ROUTES = [*routes_runs.ROUTES, *routes_admin.ROUTES, *routes_spend.ROUTES, *routes_guard.ROUTES]
+ROUTES = [
+    *routes_runs.ROUTES,
+    *routes_admin.ROUTES,
+    *routes_spend.ROUTES,
+    *routes_guard.ROUTES,
+    *routes_memory.ROUTES,
+]
 
 
 def application(gateway: Gateway) -> Starlette:

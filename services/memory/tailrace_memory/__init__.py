@@ -1,0 +1,1 @@
+"""The memory service: collections of documents, and search over them."""
