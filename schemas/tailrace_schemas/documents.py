@@ -13,7 +13,15 @@ from tailrace_schemas import names, subjects
 from tailrace_schemas.cloudevent_attributes import MAX_IDENTITY_BYTES, REQUIRED
 from tailrace_schemas.conversation import JsonSchema
 from tailrace_schemas.errors import Problem
-from tailrace_schemas.events import CONTENT_TYPE, FACT_TYPES, FORMAT_VERSION, RESULT_TYPES, Event
+from tailrace_schemas.events import (
+    CONTENT_TYPE,
+    FACT_TYPES,
+    FORMAT_VERSION,
+    RESULT_TYPES,
+    TEXT_DELTA,
+    Event,
+)
+from tailrace_schemas.facts import TextDelta
 from tailrace_schemas.ledger import BUDGET_ALERT, AlertEvent
 from tailrace_schemas.task import TASK_REQUESTED, Task
 
@@ -22,7 +30,7 @@ _IN_DEFS = "#/$defs/{name}"
 _IN_COMPONENTS = "#/components/schemas/{name}"
 
 # For an alert this is the whole event; for the others, the event's data.
-_TYPES = {TASK_REQUESTED: Task, **FACT_TYPES, BUDGET_ALERT: AlertEvent}
+_TYPES = {TASK_REQUESTED: Task, **FACT_TYPES, TEXT_DELTA: TextDelta, BUDGET_ALERT: AlertEvent}
 
 
 def documents() -> dict[str, str]:
@@ -105,6 +113,12 @@ def _asyncapi() -> dict[str, Any]:
         ),
         "progress": _channel(
             subjects.PROGRESS, "A run's events, as they happen.", FACT_TYPES, run="The run's id."
+        ),
+        "text": _channel(
+            subjects.TEXT,
+            "The model's text as it is written, if the task set `stream`. A piece may be lost.",
+            [TEXT_DELTA],
+            run="The run's id.",
         ),
         "alerts": _channel(subjects.ALERTS, "A budget has reached a threshold.", [BUDGET_ALERT]),
     }

@@ -6,28 +6,15 @@ import pytest
 
 from tailrace import Agent, Budget, ToolContext, ToolFailed, tool
 from tailrace.budget import RunCeiling
+from tailrace.config import Price
 from tailrace.errors import OutcomeUnknown
-from tailrace.ports import Completion
-from tailrace_schemas.conversation import Reply, ToolCall, Usage
+from tailrace.models.scripted import ScriptedModel, call
 
 
-class FreeModel:
+def free_model(*tools):
     """Makes the given calls in one turn, and then answers."""
-
-    name, timeout, bound = "free", 60.0, 0
-
-    def __init__(self, *tools):
-        calls = tuple(ToolCall(str(index), name, "{}") for index, name in enumerate(tools))
-        self._replies = [Reply("tool_calls", calls=calls), Reply("end", "Done.")]
-
-    def prepare(self, request):
-        return self
-
-    async def send(self):
-        return Completion(self._replies.pop(0), Usage(), 0)
-
-    async def aclose(self):
-        pass
+    script = [[call(name) for name in tools], "Done."]
+    return ScriptedModel(script, price=Price(input="0", output="0"))
 
 
 async def test_a_tool_that_swallows_a_cancel_does_not_keep_its_run_going():
@@ -45,7 +32,7 @@ async def test_a_tool_that_swallows_a_cancel_does_not_keep_its_run_going():
     async def write() -> None:
         writes.append(1)
 
-    agent = Agent("agent", model=FreeModel("stubborn", "write"), tools=[stubborn, write])
+    agent = Agent("agent", model=free_model("stubborn", "write"), tools=[stubborn, write])
     running = asyncio.create_task(agent.run("Go."))
     await started.wait()
     running.cancel()
@@ -62,7 +49,7 @@ async def test_a_write_that_was_cut_short_cannot_assert_that_nothing_happened():
             raise ToolFailed("No answer.") from None
 
     with pytest.raises(OutcomeUnknown) as raised:
-        await Agent("agent", model=FreeModel("write"), tools=[write]).run("Go.")
+        await Agent("agent", model=free_model("write"), tools=[write]).run("Go.")
     assert [effect.status for effect in raised.value.result.effects] == ["unknown"]
 
 
@@ -82,7 +69,7 @@ async def test_a_paid_read_waits_for_the_hold_of_the_read_beside_it():
         ctx.report_cost("0.01")
         return "Found."
 
-    agent = Agent("agent", model=FreeModel("search", "search"), tools=[search])
+    agent = Agent("agent", model=free_model("search", "search"), tools=[search])
     result = await agent.run("Go.", budget=Budget("0.15"), budget_policy=Watched())
     assert str(result.cost_usd) == "0.02"
 
@@ -98,6 +85,6 @@ async def test_a_failure_in_a_tools_own_task_group_is_only_that_tools_failure():
         async with asyncio.TaskGroup() as group:
             group.create_task(fail())
 
-    result = await Agent("agent", model=FreeModel("fan_out"), tools=[fan_out]).run("Go.")
+    result = await Agent("agent", model=free_model("fan_out"), tools=[fan_out]).run("Go.")
     assert result.output == "Done."
     assert asyncio.current_task().cancelling() == 0

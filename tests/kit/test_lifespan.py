@@ -123,11 +123,8 @@ def test_run_sync_inside_a_tool_works_in_a_thread_and_is_refused_on_its_own_loop
 
 
 def test_run_sync_survives_an_exit_on_its_loop():
-    async def leave():
-        raise SystemExit(3)
-
     with pytest.raises(SystemExit):
-        Agent("a", model=ECHO, instructions=leave).run_sync("go")
+        Agent("a", model=ScriptedModel([SystemExit(3)])).run_sync("go")
     assert Shop().agent().run_sync("go").output == "shop"
 
 

@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from tailrace import Agent, BudgetExceeded, LimitReached, ToolFailed, Unavailable, tool
 from tailrace.inprocess import MemoryJournal, MemoryKeyValue
 from tailrace.models.scripted import call
-from tailrace.ports import Completion
+from tailrace.ports import Capabilities, Completion
 from tailrace_schemas.checks import Verdict
 from tailrace_schemas.conversation import Reply, Usage
 from tailrace_schemas.spending import Grant
@@ -23,13 +23,13 @@ from tests.support.fake_openai import FakeOpenAI
 
 async def test_a_model():
     class Shouter:
-        name, timeout = "shouter", 1
+        name, timeout, provider, capabilities = "shouter", 1, "here", Capabilities()
 
         def prepare(self, request):
             async def send():
                 return Completion(Reply("end", request.messages[0].text.upper()), Usage(1, 2), 7)
 
-            return SimpleNamespace(bound=10, send=send)
+            return SimpleNamespace(bound=10, input_tokens=1, body=b"", send=send)
 
     result = await Agent("a", model=Shouter()).run("hi")
     assert (result.output, result.usage, result.cost_usd) == ("HI", Usage(1, 2), Decimal("7e-9"))

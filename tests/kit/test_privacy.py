@@ -66,7 +66,7 @@ async def test_instructions_and_rules_cannot_leak_a_secret(secret, tenant):
 async def secret_of(tenant, name):
     got = []
     agent = Agent("a", instructions=lambda ctx: got.append(ctx.secret(name)) or "")
-    await Probe().run(agent, tenant=tenant, settings=Settings())
+    await Probe().run(agent, tenant=tenant)
     return got[0]
 
 

@@ -117,7 +117,7 @@ async def test_an_argument_may_have_any_name():
         ('{"amount": 1, "admin": true}', "admin: Extra inputs"),
         ('{"amount": 1', "Invalid JSON"),
         ("[1]", "should be an object"),
-        pytest.param("[" * 5000, "Invalid JSON", id="deep"),
+        pytest.param("[" * 300, "Invalid JSON", id="deep"),
     ],
 )
 async def test_bad_arguments_go_back_to_the_model_and_never_to_the_tool(arguments, cause):

@@ -11,7 +11,8 @@ from msgspec import inspect
 from tailrace_schemas import subjects
 from tailrace_schemas.documents import documents
 from tailrace_schemas.errors import ErrorCode, Problem
-from tailrace_schemas.events import FACT_TYPES, Event
+from tailrace_schemas.events import FACT_TYPES, TEXT_DELTA, Event
+from tailrace_schemas.facts import TextDelta
 from tailrace_schemas.ledger import BUDGET_ALERT, AlertEvent
 from tailrace_schemas.task import RunBudget, Task
 from tests.schemas.samples import TRACE, event
@@ -33,6 +34,8 @@ def example(kind):
             return example(next(t for t in kind.types if not isinstance(t, inspect.NoneType)))
         case inspect.VarTupleType():
             return (example(kind.item_type),)
+        case inspect.DictType():
+            return {"a": example(kind.value_type)}
         case inspect.LiteralType():
             return kind.values[0]
         case inspect.EnumType():
@@ -44,7 +47,7 @@ def example(kind):
         inspect.BoolType: True,
         inspect.DateTimeType: NOW,
         inspect.DateType: NOW.date(),
-        inspect.DictType: {"a": 1},
+        inspect.BytesType: b"1",
         inspect.AnyType: {"a": [None]},
     }[type(kind)]
 
@@ -80,7 +83,7 @@ def test_each_journal_event_fits_its_schema(event_type):
     without_tenant = {name: value for name, value in real.items() if name != "tenant"}
     for validator in validators("events.schema.json", event_type):
         validator.validate(real)
-        assert not validator.is_valid(real | {"data": {}})
+        assert not validator.is_valid(real | {"data": []})
         assert not validator.is_valid(real | {"type": "other"})
         assert not validator.is_valid(without_tenant)
 
@@ -99,6 +102,14 @@ def test_an_alert_fits_its_schema():
     validator = jsonschema_rs.validator_for(in_asyncapi(BUDGET_ALERT))
     validator.validate(real)
     assert not validator.is_valid(real | {"data": {}})
+
+
+def test_a_piece_of_text_fits_its_schema():
+    blank = example(inspect.type_info(Event))
+    real = on_the_wire(blank) | {"type": TEXT_DELTA, "specversion": "1.0"}
+    validator = jsonschema_rs.validator_for(in_asyncapi(TEXT_DELTA))
+    validator.validate(real | {"data": on_the_wire(TextDelta(0, "Hello"))})
+    assert not validator.is_valid(real)
 
 
 def test_a_problem_fits_its_schema():

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from tailrace.errors import ToolFailed, ToolRetry
-from tailrace.ports import CallFailed, Completion
+from tailrace.ports import CallFailed, Capabilities, Completion
 from tailrace_schemas.conversation import Reply, ToolCall, Usage
 from tailrace_schemas.errors import ErrorCode
 
@@ -31,7 +31,8 @@ class Bill:
 class Provider:
     """A model that follows its task's script. Asked for a turn again, it makes the same calls."""
 
-    name = "simulated"
+    name = provider = "simulated"
+    capabilities = Capabilities()
     timeout = 6.0
 
     def __init__(self, world):
@@ -50,7 +51,7 @@ class _ModelCall:
     run: str
     """The agent's instructions begin with the id of the run, so that the bill can name it."""
     turns: list
-    bound = MODEL_BOUND
+    bound, body = MODEL_BOUND, b""
 
     async def send(self):
         dice, trip = self.world.dice, self.world.network.trip
