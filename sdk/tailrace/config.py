@@ -41,14 +41,26 @@ class DeclaredCapabilities(Section):
 
 
 class ModelConfig(Section):
-    api: Literal["anthropic", "openai-chat", "scripted"]
+    api: Literal["anthropic", "openai-responses", "openai-chat", "gemini", "scripted"]
     model: str
     """The provider's model id; for `scripted`, the `module:name` of the script."""
     base_url: str | None = None
     api_key_env: str | None = None
+    cloud: Literal["bedrock", "vertex", "foundry", "azure"] | None = None
+    region: str | None = None
+    project: str | None = None
+    api_version: Annotated[str, Field(pattern=r"^[a-z0-9-]+$")] | None = None
+    """Azure's or Gemini's, in place of the default."""
     max_output_tokens: Count = 8192
     price: Price | None = None
     timeout: Seconds = 600
+    idle_timeout: Seconds = 300
+    """How long a stream may be silent."""
+    reasoning: (
+        Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | Count | None
+    ) = None
+    """An effort, or a number of tokens. The provider's default if absent."""
+    prompt_cache: bool = True
     capabilities: DeclaredCapabilities = Field(default_factory=DeclaredCapabilities)
     classes: tuple[Literal["cheap", "smart", "reasoning"], ...] = ()
     """An agent that names one of these gets the first alias in it that can do its job."""

@@ -1,16 +1,45 @@
 import pytest
 
+from tailrace.config import ModelConfig
+from tailrace.models.anthropic import Messages
+from tailrace.models.gemini import Gemini
+from tailrace.models.openai_chat import Chat
+from tailrace.models.openai_responses import Responses
 from tailrace.ports import CallFailed, ModelRequest
 from tailrace_schemas.conversation import ToolResult, ToolSpec, UserMessage
+from tests.support import fake_clouds
+from tests.support.fake_anthropic import FakeAnthropic
+from tests.support.fake_gemini import FakeGemini
+from tests.support.fake_openai import FakeOpenAI
+from tests.support.fake_responses import FakeResponses
 
+APIS = [FakeAnthropic, FakeOpenAI, FakeResponses, FakeGemini]
+CLOUDS = [
+    fake_clouds.FakeBedrock,
+    fake_clouds.FakeVertexAnthropic,
+    fake_clouds.FakeFoundry,
+    fake_clouds.FakeAzureChat,
+    fake_clouds.FakeAzureResponses,
+    fake_clouds.FakeVertexGemini,
+]
+DIALECTS = {
+    "anthropic": Messages,
+    "openai-chat": Chat,
+    "openai-responses": Responses,
+    "gemini": Gemini,
+}
 LOOKUP = ToolSpec(
     "lookup", "Find an item.", {"type": "object", "properties": {"key": {"type": "string"}}}
 )
 HELLO = UserMessage("Hello")
 
 
-def request(*messages, **options):
-    return ModelRequest("acme", "Be brief.", messages or [HELLO], **options)
+def dialect_of(api, *host, **fields):
+    return DIALECTS[api](ModelConfig(**{"api": api, "model": "m"} | fields), *host)
+
+
+def request(*messages, tenant="acme", instructions="Be brief.", **options):
+    return ModelRequest(tenant, instructions, list(messages or [HELLO]), **options)
 
 
 async def ask(model, *messages, **options):

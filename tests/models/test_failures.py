@@ -8,6 +8,7 @@ import pytest
 from tailrace.models.transport import MAX_RESPONSE_BYTES
 from tailrace_schemas.errors import ErrorCode
 from tests.models.asking import ask, failure_of
+from tests.support.fake_anthropic import FakeAnthropic
 from tests.support.fake_provider import Drop, HttpError, Verbatim
 
 AGAIN, QUOTA, REJECTED = (
@@ -15,6 +16,7 @@ AGAIN, QUOTA, REJECTED = (
     ErrorCode.MODEL_QUOTA,
     ErrorCode.MODEL_REJECTED,
 )
+TOO_LONG = ErrorCode.CONTEXT_OVERFLOW
 
 
 def error(**fields):
@@ -45,6 +47,12 @@ def error(**fields):
         (Verbatim(error(type="overloaded_error")), AGAIN, True),
         (Verbatim(error(type="invalid_request_error")), REJECTED, True),
         (Verbatim(error(code=402)), QUOTA, True),
+        (Verbatim(error(code="context_length_exceeded")), TOO_LONG, True),
+        (HttpError(413), TOO_LONG, False),
+        (HttpError(400, "input length and `max_tokens` exceed context limit: 9"), TOO_LONG, False),
+        (HttpError(400, "the request exceeds the available context size"), TOO_LONG, False),
+        (HttpError(429, "Tokens per minute: the prompt is too long."), AGAIN, False),
+        (Verbatim(error(code="content_filter"), 400), ErrorCode.MODEL_REFUSED, False),
         (Verbatim(b""), AGAIN, True),
         (Verbatim(b"\xff<html>"), AGAIN, True),
         (Verbatim(b'{"x":' + b"[" * 100_000), AGAIN, True),
@@ -53,9 +61,11 @@ def error(**fields):
         (Drop(mid_body=True), AGAIN, True),
     ],
 )
-async def test_one_attempt_and_its_class(provider, connect, turn, code, maybe_billed):
-    failure = await failure_of(await connect(fake := provider([turn])))
+async def test_one_attempt_and_its_class(api, either_way, turn, code, maybe_billed):
+    failure = await failure_of(await either_way(fake := api([turn])))
     assert (failure.code, failure.maybe_billed) == (code, maybe_billed)
+    turned_away = getattr(turn, "status", 0) in (429, 503, 529) and not maybe_billed
+    assert failure.outage == (turned_away and code == AGAIN)
     assert len(fake.requests) == 1
     assert "'smart'" in failure.message
 
@@ -71,54 +81,60 @@ async def test_one_attempt_and_its_class(provider, connect, turn, code, maybe_bi
         ({}, 0),
     ],
 )
-async def test_retry_after(provider, connect, headers, seconds):
-    failure = await failure_of(await connect(provider([HttpError(429, headers=headers)])))
+async def test_retry_after(api, connect, headers, seconds):
+    failure = await failure_of(await connect(api([HttpError(429, headers=headers)])))
     assert failure.retry_after == seconds
 
 
-async def test_retry_after_as_a_date(provider, connect):
+async def test_retry_after_as_a_date(api, connect):
     headers = {"retry-after": formatdate(time.time() + 3600, usegmt=True)}
-    failure = await failure_of(await connect(provider([HttpError(429, headers=headers)])))
+    failure = await failure_of(await connect(api([HttpError(429, headers=headers)])))
     assert 3000 < failure.retry_after <= 3600
 
 
-async def test_a_connection_that_was_never_made_is_not_billed(provider, connect):
-    async with provider([]) as gone:
-        model = await connect(provider([]), base_url=gone.base_url)
+async def test_a_connection_that_was_never_made_is_not_billed(api, connect):
+    async with api([]) as gone:
+        model = await connect(api([]), base_url=gone.base_url)
     failure = await failure_of(model)
-    assert (failure.code, failure.maybe_billed) == (AGAIN, False)
+    assert (failure.code, failure.maybe_billed, failure.outage) == (AGAIN, False, True)
 
 
-async def test_the_model_works_again_after_a_dropped_connection(provider, connect):
+async def test_the_model_works_again_after_a_dropped_connection(api, connect):
     turns = iter([Drop(), "Back."])
-    model = await connect(provider(lambda _: next(turns)))
+    model = await connect(api(lambda _: next(turns)))
     await failure_of(model)
     assert (await ask(model)).reply.text == "Back."
 
 
-async def test_a_key_that_the_server_echoes_is_hidden(provider, connect, monkeypatch):
+async def test_a_key_that_the_server_echoes_is_hidden(api, connect, monkeypatch):
     monkeypatch.setenv("MY_KEY", key := "sk-" + "wrong" * 200)
-    failure = await failure_of(await connect(provider([], api_key="right"), api_key_env="MY_KEY"))
+    failure = await failure_of(await connect(api([], api_key="right"), api_key_env="MY_KEY"))
     assert "Incorrect API key" in failure.message
     assert key[:10] not in "".join(traceback.format_exception(failure))
 
 
-async def test_a_servers_words_are_short_and_printable(provider, connect):
-    failure = await failure_of(await connect(provider([HttpError(400, "\x1b[2J\n" * 9999)])))
+async def test_a_servers_words_are_short_and_printable(api, connect):
+    failure = await failure_of(await connect(api([HttpError(400, "\x1b[2J\n" * 9999)])))
     assert failure.message.isprintable()
     assert len(failure.message) < 600
 
 
-async def test_a_redirect_is_not_followed(provider, connect):
-    async with provider(["Taken."]) as other:
-        moved = Verbatim(b"", 307, {"Location": other.base_url + other.path})
-        failure = await failure_of(await connect(provider([moved])))
+async def test_a_redirect_is_not_followed(api, connect):
+    async with FakeAnthropic(["Taken."]) as other:
+        moved = Verbatim(b"", 307, {"Location": other.base_url + "/v1/messages"})
+        failure = await failure_of(await connect(api([moved])))
     assert (failure.code, failure.maybe_billed, other.requests) == (REJECTED, False, [])
 
 
-async def test_a_response_is_bounded_after_decompression(provider, connect):
+async def test_a_response_is_bounded_after_decompression(api, connect):
     packed = gzip.compress(b" " * (MAX_RESPONSE_BYTES + 1), 1)
-    fake = provider([Verbatim(packed, headers={"Content-Encoding": "gzip"})])
+    fake = api([Verbatim(packed, headers={"Content-Encoding": "gzip"})])
     failure = await failure_of(await connect(fake))
     assert (failure.code, failure.maybe_billed) == (REJECTED, True)
     assert "16 MiB" in failure.message
+
+
+async def test_gemini_says_in_its_body_when_to_retry(api, connect):
+    details = [{"@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": "34.5s"}]
+    failure = await failure_of(await connect(api([Verbatim(error(details=details), 429)])))
+    assert failure.retry_after == 34.5

@@ -3,8 +3,10 @@
 import pytest
 
 from tests.support.fake_anthropic import FakeAnthropic
+from tests.support.fake_gemini import FakeGemini
 from tests.support.fake_openai import FakeOpenAI
 from tests.support.fake_provider import Received, Rejected
+from tests.support.fake_responses import FakeResponses
 
 USER = {"role": "user", "content": "Hi"}
 USE = {"role": "assistant", "content": [{"type": "tool_use", "id": "a", "name": "t", "input": {}}]}
@@ -28,6 +30,7 @@ def function(name):
     ("changes", "words"),
     [
         ({"temperature": 0}, "Unknown field"),
+        ({"model": "claude-opus-4-7", "thinking": {"type": "enabled"}}, "not supported"),
         ({"messages": [USER, USE, USER]}, "before any text"),
         ({"messages": [USER, USE]}, "without tool_result"),
         ({"messages": [user(RESULT)]}, "unexpected tool_use_id"),
@@ -48,6 +51,7 @@ def test_anthropic(changes, words):
     [
         ({"messages": [USER, CALLED, USER, TOOL]}, "no response"),
         ({"messages": [USER, TOOL]}, "must answer"),
+        ({"messages": [USER, USER]}, "alternate"),
         ({"messages": [USER, CALLED, TOOL], "model": "gemini"}, "thought_signature"),
         ({"tools": [function("a.b")]}, "function name"),
         ({"tools": [function("t")], "model": "gpt-5.6"}, "reasoning_effort"),
@@ -65,3 +69,50 @@ def test_anthropic(changes, words):
 def test_openai(changes, words):
     with pytest.raises(Rejected, match=words):
         FakeOpenAI([]).read(Received("", {}, {"model": "m", "messages": [USER]} | changes))
+
+
+ITEM = {"type": "function_call", "call_id": "a", "name": "t", "arguments": "{}"}
+OUTPUT = {"type": "function_call_output", "call_id": "a", "output": "ok"}
+REASONING = {"type": "reasoning", "id": "rs_1", "summary": []}
+SIGNED = REASONING | {"encrypted_content": FakeResponses([]).sign("rs_1", [])}
+
+
+@pytest.mark.parametrize(
+    ("changes", "words"),
+    [
+        ({"input": [USER, ITEM, USER]}, "No tool output"),
+        ({"input": [USER, OUTPUT]}, "No tool call"),
+        ({"input": [USER, SIGNED, USER]}, "following item"),
+        ({"input": [USER, REASONING, ITEM, OUTPUT]}, "not found"),
+        ({"input": [USER, SIGNED | {"encrypted_content": "x"}, ITEM, OUTPUT]}, "encrypted"),
+        ({"tools": [{"type": "function", "name": "t", "parameters": OPEN}]}, "additional"),
+        ({"store": True}, "stores nothing"),
+    ],
+)
+def test_responses(changes, words):
+    body = {"model": "m", "store": False, "input": [USER]} | changes
+    with pytest.raises(Rejected, match=words):
+        FakeResponses([]).read(Received("", {}, body))
+
+
+TEXT = {"text": "Hi"}
+ASKS = {"functionCall": {"name": "t", "args": {}}}
+SKIPS = ASKS | {"thoughtSignature": "skip_thought_signature_validator"}
+ANSWERS = {"functionResponse": {"name": "t", "response": {"output": "ok"}}}
+
+
+@pytest.mark.parametrize(
+    ("turns", "words"),
+    [
+        ([[TEXT], [ASKS], [ANSWERS]], "missing a thought_signature"),
+        ([[TEXT], [ASKS | {"thoughtSignature": "x"}], [ANSWERS]], "Corrupted"),
+        ([[TEXT], [SKIPS, ASKS], [ANSWERS]], "number of function response"),
+        ([[TEXT], [SKIPS], [ANSWERS, TEXT]], "number of function response"),
+        ([[TEXT], [], [TEXT]], "must not be empty"),
+        ([[TEXT], [TEXT]], "ending with a model turn"),
+    ],
+)
+def test_gemini(turns, words):
+    contents = [{"role": ("user", "model")[n % 2], "parts": each} for n, each in enumerate(turns)]
+    with pytest.raises(Rejected, match=words):
+        FakeGemini([]).read(Received("", {}, {"contents": contents}))

@@ -97,7 +97,7 @@ def test_a_configured_price_is_exact_and_bounded(metered, uncached, output, read
     assert rates.cost(metered) <= rates.bound(usage.input_tokens, usage.output_tokens)
 
 
-@pytest.mark.parametrize("api", ["anthropic", "openai-chat"])
+@pytest.mark.parametrize("api", ["anthropic", "openai-chat", "openai-responses", "gemini"])
 def test_a_calls_bound_allows_a_token_for_every_byte(api):
     price = Price(input="1", output="2", cache_write="4")
     config = ModelConfig(api=api, model="m", base_url=GATEWAY, price=price, max_output_tokens=100)

@@ -7,7 +7,8 @@ from tailrace.config import ModelConfig, Price
 from tailrace.errors import ConfigError
 from tailrace.models import build_model
 from tailrace.models.scripted import ScriptedModel, call
-from tailrace_schemas.conversation import Reply
+from tailrace.ports import Capabilities
+from tailrace_schemas.conversation import Reply, UserMessage
 from tailrace_schemas.errors import ErrorCode
 from tests.models.asking import HELLO, ask, converse, failure_of, request
 
@@ -83,3 +84,22 @@ async def test_a_script_by_name(tmp_path, monkeypatch):
 def test_a_wrong_name(name):
     with pytest.raises(ConfigError, match=r"models\.demo\.model.*module:name"):
         build_model("demo", ModelConfig(api="scripted", model=name))
+
+
+async def test_text_is_streamed_in_pieces():
+    prepared, pieces = ScriptedModel([" One two\n"]).prepare(request()), []
+    assert await prepared.send(pieces.append) == await prepared.send()
+    assert pieces == [" ", "One ", "two\n"]
+
+
+async def test_a_window_is_enforced():
+    model = ScriptedModel(["Hi"], capabilities=Capabilities(context_window=50))
+    assert (await ask(model)).usage.input_tokens == model.prepare(request()).input_tokens
+    assert (await failure_of(model, UserMessage("word " * 50))).code == ErrorCode.CONTEXT_OVERFLOW
+
+
+def test_a_lower_cap_and_the_body():
+    model = ScriptedModel(["Hi"])
+    prepared = model.prepare(request(max_output_tokens=24))
+    assert model.prepare(request()).bound - prepared.bound == 1000 * 15_000
+    assert json.loads(prepared.body)["messages"][0]["text"] == "Hello"

@@ -39,12 +39,15 @@ def holding(kind):
     return create_model("Holder", value=(kind, ...))
 
 
+OPENAI = {"openai-chat", "openai-responses"}
+
+
 @pytest.mark.parametrize(
     ("kind", "native_for"),
     [
-        (Rich, {"anthropic", "openai-chat"}),
-        (Tree, {"openai-chat"}),
-        (holding(Tree), {"openai-chat"}),
+        (Rich, {"anthropic", "gemini", *OPENAI}),
+        (Tree, OPENAI),
+        (holding(Tree), OPENAI),
         (list[Cat], set()),
         (int, set()),
         (Cat | Dog, set()),
@@ -55,10 +58,8 @@ def holding(kind):
         (holding(tuple[int, str]), set()),
     ],
 )
-async def test_every_schema_works_and_is_native_where_it_can_be(
-    provider, connect, kind, native_for
-):
-    model = await connect(fake := provider(["{}"]))
+async def test_every_schema_works_and_is_native_where_it_can_be(api, connect, kind, native_for):
+    model = await connect(fake := api(["{}"]))
     await ask(model, output_schema=TypeAdapter(kind).json_schema())
     assert (fake.requests[0].conversation.output_schema is not None) == (fake.api in native_for)
 

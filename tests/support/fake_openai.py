@@ -1,6 +1,7 @@
 """Chat Completions, as strict as OpenAI's, or as the compatible servers'."""
 
 import json
+import re
 
 from tests.support.fake_provider import (
     TOOL_NAME,
@@ -8,38 +9,70 @@ from tests.support.fake_provider import (
     Conversation,
     FakeProvider,
     Said,
+    pieces,
+    read_media,
     rejecting_as,
     require,
     require_keys,
     subschemas,
 )
 
-_OPTIONS = ("max_tokens", "max_completion_tokens", "tools", "response_format", "store")
+_OPTIONS = (
+    *("max_tokens", "max_completion_tokens", "tools", "response_format", "store"),
+    *("reasoning_effort", "prompt_cache_key", "service_tier", "stream", "stream_options"),
+)
 _NOT_STRICT = {"allOf", "oneOf", "not", "if", "then", "else", "patternProperties", "prefixItems"}
 
 
-class FakeOpenAI(FakeProvider):
+class FakeOpenAIBase(FakeProvider):
+    """What OpenAI's two APIs share."""
+
+    prefix = "/v1"
+
+    def use_cache(self, received):
+        read, written = self.cache.use(received.body.get("prompt_cache_key"), received.prefixes)
+        return read, written if received.body["model"].startswith("gpt-5.6") else 0
+
+    def write_error(self, error):
+        kind = "server_error" if error.status >= 500 else "invalid_request_error"
+        code = "rate_limit_exceeded" if error.status == 429 else None
+        param = None
+        if error.quota:
+            kind = code = "insufficient_quota"
+        if error.message.startswith("Unsupported parameter: 'max_tokens'"):
+            code, param = "unsupported_parameter", "max_tokens"
+        return {"error": {"message": error.message, "type": kind, "param": param, "code": code}}
+
+
+class FakeOpenAI(FakeOpenAIBase):
     """`caps` says which output caps the server knows.
 
     - `both`: either, as vLLM does.
     - `max_tokens`: it silently ignores `max_completion_tokens`, as Ollama does.
     - `max_completion_tokens`: it rejects `max_tokens`, as OpenAI's reasoning models do.
 
-    For a model with `gemini` in its name, it signs calls and wants the signatures back.
+    For a model with `gemini` in its name, it signs calls and wants the signatures back. Like many
+    chat templates, it refuses two turns in a row from one role.
     """
 
     api = "openai-chat"
-    prefix = "/v1"
     path = "/chat/completions"
+    after_the_end = 2
+    too_long = (
+        "This model's maximum context length is {window} tokens. However, your messages resulted "
+        "in {tokens} tokens. Please reduce the length of the messages."
+    )
 
     def __init__(self, script, *, caps="both", **options):
         super().__init__(script, **options)
         self.caps = caps
         self._signatures = {"skip_thought_signature_validator"}
+        self._reasoning = {None}
 
     def read(self, received):
         body = received.body
-        require_keys(body, ("model", "messages"), (*_OPTIONS, "reasoning_effort"))
+        require_keys(body, ("model", "messages"), _OPTIONS)
+        require("stream_options" not in body or body.get("stream"), "stream_options needs stream.")
         require(body["messages"], "'messages' is empty.")
         require(body.get("tools") != [], "'tools' is empty.")
         for tool in body.get("tools", ()):
@@ -49,7 +82,7 @@ class FakeOpenAI(FakeProvider):
             require(TOOL_NAME.fullmatch(function["name"]), "Invalid function name.")
             require(function["parameters"].get("type") == "object", "Parameters must be an object.")
             if function.get("strict"):
-                _check_strict(function["parameters"])
+                check_strict(function["parameters"])
         if body["model"].startswith("gpt-5.6") and "tools" in body:
             require(
                 body.get("reasoning_effort") == "none",
@@ -62,6 +95,7 @@ class FakeOpenAI(FakeProvider):
             tools=[tool["function"]["name"] for tool in body.get("tools", ())],
             output_schema=self._read_format(body.get("response_format")),
             cap=self._read_cap(body),
+            definitions=body.get("tools", []),
         )
 
     def _read_format(self, response_format):
@@ -96,12 +130,15 @@ class FakeOpenAI(FakeProvider):
                 conversation.append(Said("tool", text, call_id=call_id))
                 continue
             require(not unanswered, f"These tool_call_ids have no response: {sorted(unanswered)}")
+            require(not conversation or conversation[-1].role != role, "Roles must alternate.")
             if role == "assistant":
                 extras = ("content", "tool_calls", "refusal", "reasoning_content", "extra_content")
                 require_keys(message, ("role",), extras)
                 require(message.get("tool_calls") != [], "'tool_calls' is empty.")
                 calls = [self._read_call(each) for each in message.get("tool_calls", ())]
-                require(calls or isinstance(text, str), "'content' is required without calls.")
+                require(calls or text, "'content' is required without calls.")
+                reasoning = message.get("reasoning_content")
+                require(reasoning in self._reasoning, "'reasoning_content' is unsupported.")
                 if calls and "gemini" in model:
                     self._check_signature(message["tool_calls"][0])
                 unanswered = {each.id for each in calls}
@@ -110,8 +147,8 @@ class FakeOpenAI(FakeProvider):
             else:
                 require(role in ("system", "user"), f"Invalid role: {role}")
                 require_keys(message, ("role", "content"))
-                require(isinstance(text, str), "'content' must be a string.")
-                conversation.append(Said(role, text))
+                text, media = _read_content(text)
+                conversation.append(Said(role, text, media=media))
         require(not unanswered, f"These tool_call_ids have no response: {sorted(unanswered)}")
         return conversation
 
@@ -137,6 +174,7 @@ class FakeOpenAI(FakeProvider):
             message |= {"content": None, "refusal": answer.text or "I cannot help with that."}
         if answer.thinking is not None:
             message["reasoning_content"] = answer.thinking
+            self._reasoning.add(answer.thinking)
         if answer.calls:
             message["tool_calls"] = [self._write_call(each) for each in answer.calls]
             if "gemini" in request["model"]:
@@ -161,6 +199,32 @@ class FakeOpenAI(FakeProvider):
             },
         }
 
+    def events(self, body, request):
+        [choice] = body["choices"]
+        message, deltas = choice["message"], [{"role": "assistant", "content": ""}]
+        for name in ("reasoning_content", "content", "refusal"):
+            if message.get(name) is not None:
+                deltas += [{name: piece} for piece in pieces(message[name]) or [""]]
+        for index, each in enumerate(message.get("tool_calls", ())):
+            text = each["function"]["arguments"]
+            fragments = [each | {"function": each["function"] | {"arguments": ""}}]
+            fragments += [{"function": {"arguments": p}} for p in pieces(text, 5 + len(text) // 20)]
+            deltas += [{"tool_calls": [{"index": index} | fragment]} for fragment in fragments]
+        chunk = {key: body[key] for key in ("id", "created", "model")}
+        chunk["object"] = "chat.completion.chunk"
+
+        def with_choice(delta, reason=None):
+            return chunk | {"choices": [{"index": 0, "delta": delta, "finish_reason": reason}]}
+
+        wanted = request.get("stream_options", {}).get("include_usage")
+        usage = chunk | {"choices": [], "usage": body.get("usage") if wanted else None}
+        ending = [with_choice({}, choice["finish_reason"]), usage, "[DONE]"]
+        said = [(with_choice(delta), bool(delta.get("content"))) for delta in deltas]
+        return said + [(event, False) for event in ending]
+
+    def frame(self, event):
+        return b"data: [DONE]\n\n" if event == "[DONE]" else super().frame(event)
+
     def _write_call(self, call):
         arguments = (
             call.arguments if isinstance(call.arguments, str) else json.dumps(call.arguments)
@@ -171,15 +235,28 @@ class FakeOpenAI(FakeProvider):
             "function": {"name": call.tool, "arguments": arguments},
         }
 
-    def write_error(self, error):
-        kind = "server_error" if error.status >= 500 else "invalid_request_error"
-        code = "rate_limit_exceeded" if error.status == 429 else None
-        param = None
-        if error.quota:
-            kind = code = "insufficient_quota"
-        if error.message.startswith("Unsupported parameter: 'max_tokens'"):
-            code, param = "unsupported_parameter", "max_tokens"
-        return {"error": {"message": error.message, "type": kind, "param": param, "code": code}}
+
+def read_data_url(url):
+    found = re.fullmatch(r"data:([a-z/]+);base64,(.*)", url)
+    require(found, "Expected a base64 data URL.")
+    return read_media(*found.groups())
+
+
+def _read_content(content):
+    if isinstance(content, str):
+        return content, []
+    texts, media = [], []
+    for part in content:
+        require(part["type"] in ("text", "image_url", "file"), "Invalid content part type.")
+        require_keys(part, ("type", part["type"]))
+        if part["type"] == "text":
+            texts.append(part["text"])
+        elif part["type"] == "file":
+            require_keys(part["file"], ("filename", "file_data"))
+            media.append(read_data_url(part["file"]["file_data"]))
+        else:
+            media.append(read_data_url(part["image_url"]["url"]))
+    return "".join(texts), media
 
 
 def _read_schema(response_format):
@@ -190,11 +267,11 @@ def _read_schema(response_format):
     schema = described["schema"]
     require(schema.get("type") == "object", "The schema must be of type 'object'.")
     if described.get("strict"):
-        _check_strict(schema)
+        check_strict(schema)
     return schema
 
 
-def _check_strict(schema):
+def check_strict(schema):
     require("anyOf" not in schema, "The root must not be 'anyOf'.")
     require(_levels(schema) <= 10, "More than 10 levels of nesting.")
     nodes = list(subschemas(schema))

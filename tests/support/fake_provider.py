@@ -12,18 +12,29 @@ Nothing here imports Tailrace, so the bill is an independent witness.
 """
 
 import asyncio
+import base64
 import inspect
 import itertools
 import json
 import re
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Awaitable, Callable
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from hashlib import sha256
 
 from aiohttp import web
 
+from tests.support.fake_metering import (
+    BYTES_PER_TOKEN,
+    CACHE_PRICE,
+    PRICE,
+    Bill,
+    Medium,
+    PromptCache,
+    count_prefixes,
+)
+
 TOOL_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
-PRICE = {"input": "3.00", "output": "15.00"}
-BYTES_PER_TOKEN = 4
 
 
 @dataclass
@@ -79,12 +90,29 @@ class Drop:
 
 
 @dataclass
+class Cut:
+    """Bill the turn, and end its response cleanly just short of the end, or with an error."""
+
+    turn: object = "Lost on the way."
+    error: HttpError | None = None
+
+
+@dataclass
+class Paced:
+    """A stream awaits `wait()` after each piece of its text."""
+
+    turn: object
+    wait: Callable[[], Awaitable]
+
+
+@dataclass
 class Verbatim:
     """Exactly this response. It is not billed."""
 
     body: bytes | dict | list
     status: int = 200
     headers: dict[str, str] = field(default_factory=dict)
+    piece_bytes: int | None = None
 
 
 @dataclass
@@ -94,6 +122,7 @@ class Said:
     text: str
     calls: list[Call] = field(default_factory=list)
     call_id: str | None = None
+    media: list[Medium] = field(default_factory=list)
 
 
 @dataclass
@@ -103,6 +132,8 @@ class Conversation:
     tools: list[str]
     output_schema: dict | None
     cap: int | None
+    definitions: list = field(default_factory=list)
+    """The tools as they were sent."""
 
     @property
     def turn(self):
@@ -117,6 +148,10 @@ class Conversation:
     def results(self):
         return [said.text for said in self.messages if said.role == "tool"]
 
+    @property
+    def media(self):
+        return [medium for said in self.messages for medium in said.media]
+
 
 @dataclass
 class Received:
@@ -126,18 +161,10 @@ class Received:
     body: dict
     conversation: Conversation | None = None
     """None if the request was rejected."""
-
-
-@dataclass
-class Bill:
-    calls: int = 0
-    input_tokens: int = 0
-    output_tokens: int = 0
-
-    @property
-    def nanos(self):
-        """Nanodollars, at PRICE."""
-        return self.input_tokens * 3_000 + self.output_tokens * 15_000
+    raw: bytes = b""
+    streamed: bool = False
+    peer: tuple | None = None
+    prefixes: list = field(default_factory=list)
 
 
 class Rejected(Exception):
@@ -176,14 +203,48 @@ def subschemas(schema):
             yield from subschemas(each)
 
 
-class FakeProvider:
-    """A subclass gives `api`, `prefix`, `path`, and `read`, `write` and `write_error`."""
+def pieces(text, size=5):
+    return [text[start : start + size] for start in range(0, len(text), size)]
 
-    def __init__(self, script, *, api_key=None, port=0, structured_output=True):
+
+def read_media(media_type, encoded):
+    try:
+        data = base64.b64decode(encoded, validate=True)
+    except ValueError:
+        raise Rejected("The media is not base64.") from None
+    try:
+        return Medium.of(media_type, data)
+    except ValueError as error:
+        raise Rejected(str(error)) from None
+
+
+class FakeProvider:
+    """A subclass gives `api`, `prefix`, `path`, `read`, `write`, `write_error` and `events`.
+
+    With `caching` it keeps a prompt cache and bills it at CACHE_PRICE. With `context_window` it
+    refuses a longer prompt in the provider's words.
+    """
+
+    stream_type = "text/event-stream"
+    after_the_end = 0
+    """How many events follow the one that finishes a stream."""
+
+    def __init__(
+        self,
+        script,
+        *,
+        api_key=None,
+        port=0,
+        structured_output=True,
+        caching=False,
+        context_window=None,
+    ):
         self.script = script
         self.api_key = api_key
         self.port = port
         self.structured_output = structured_output
+        self.cache = PromptCache() if caching else None
+        self.context_window = context_window
         self.requests = []
         self.rejections = []
         """Why each malformed request was refused. A correct client leaves it empty."""
@@ -192,7 +253,7 @@ class FakeProvider:
 
     async def __aenter__(self):
         app = web.Application(client_max_size=32 << 20)
-        app.router.add_post(self.prefix + self.path, self._handle)
+        self.add_routes(app.router)
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.05)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", self.port, backlog=4096).start()
@@ -203,22 +264,58 @@ class FakeProvider:
     async def __aexit__(self, *exception):
         await self._runner.cleanup()
 
+    def add_routes(self, router):
+        router.add_post(self.prefix + self.path, self._handle)
+
     def config(self, **changes):
         """The `[models.ALIAS]` table that reaches this server."""
-        table = {"api": self.api, "model": "fake", "base_url": self.base_url, "price": PRICE}
+        price = PRICE | CACHE_PRICE if self.cache else PRICE
+        table = {"api": self.api, "model": "fake", "base_url": self.base_url, "price": price}
+        if self.context_window:
+            table["capabilities"] = {"context_window": self.context_window}
         return table | {"max_output_tokens": 1024} | changes
+
+    def environment(self, folder):
+        """The variables from which a client gets its credentials for this server."""
+        return {}
 
     def new_id(self, prefix):
         return f"{prefix}{next(self._ids)}"
 
+    def sign(self, *signed):
+        """A signature that no other fake accepts."""
+        return sha256(json.dumps([self.port, *signed], sort_keys=True).encode()).hexdigest()
+
+    def authenticate(self, received):
+        if self.api_key:
+            given = received.headers.get("authorization")
+            require(given == f"Bearer {self.api_key}", f"Incorrect API key: {given}", 401)
+
+    def wants_stream(self, received):
+        return received.body.get("stream") is True
+
+    def frame(self, event):
+        named = f"event: {event['type']}\n" if "type" in event else ""
+        return f"{named}data: {json.dumps(event, ensure_ascii=False)}\n\n".encode()
+
+    def frame_error(self, error):
+        return self.frame(self.write_error(error))
+
+    def image_tokens(self, width, height):
+        return int(-(-width // 32) * -(-height // 32) * 1.2)
+
+    def use_cache(self, received):
+        """The tokens read from the cache, and those written to it."""
+        return self.cache.use(received.body.get("prompt_cache_key"), received.prefixes)[0], 0
+
     async def _handle(self, request):
-        raw = await request.read()
         try:
-            conversation = self._admit(request, raw)
+            received = self._admit(request, await request.read())
         except Rejected as rejected:
             self.rejections.append(rejected.error.message)
             return self._error(rejected.error)
 
+        conversation = received.conversation
         turn = (
             self.script(conversation) if callable(self.script) else self.script[conversation.turn]
         )
@@ -231,57 +328,111 @@ class FakeProvider:
         match turn:
             case HttpError():
                 return self._error(turn)
-            case Verbatim(body, status, headers):
-                body = body if isinstance(body, bytes) else json.dumps(body).encode()
-                return web.Response(body=body, status=status, headers=headers)
+            case Verbatim():
+                return await _verbatim(request, turn)
+        inner = turn.turn if isinstance(turn, Drop | Cut | Paced) else turn
+        body = self._answer(inner, received)
+        if isinstance(turn, Drop) and not turn.mid_body:
+            _hang_up(request)
+        if received.streamed:
+            return await self._stream(request, self.events(body, received.body), turn)
+        encoded = json.dumps(body, ensure_ascii=False).encode()
+        match turn:
             case Drop():
-                body = json.dumps(self._answer(turn.turn, conversation, raw)).encode()
-                if turn.mid_body:
-                    response = web.StreamResponse(headers={"Content-Length": str(len(body))})
-                    await response.prepare(request)
-                    await response.write(body[: len(body) // 2])
-                if request.transport:
-                    request.transport.close()
-                raise asyncio.CancelledError
-        return web.json_response(self._answer(turn, conversation, raw))
+                response = web.StreamResponse(headers={"Content-Length": str(len(encoded))})
+                await response.prepare(request)
+                await response.write(encoded[: len(encoded) // 2])
+                _hang_up(request)
+            case Cut(error=None):
+                encoded = encoded[:-1]
+            case Cut(error=error):
+                encoded = json.dumps(self.write_error(error)).encode()
+        return web.Response(body=encoded, content_type="application/json")
+
+    async def _stream(self, request, events, turn):
+        """`events` are pairs of an event and whether it holds answer text."""
+        if isinstance(turn, Cut | Drop):
+            events = events[: -1 - self.after_the_end]
+        response = web.StreamResponse(headers={"Content-Type": self.stream_type})
+        await response.prepare(request)
+        with suppress(ConnectionError):  # The client may have left.
+            for event, has_text in events:
+                await response.write(self.frame(event))
+                if has_text and isinstance(turn, Paced):
+                    await turn.wait()
+            if isinstance(turn, Drop):
+                _hang_up(request)
+            if isinstance(turn, Cut) and turn.error:
+                await response.write(self.frame_error(turn.error))
+            await response.write_eof()
+        return response
 
     def _admit(self, request, raw):
         headers = {name.lower(): value for name, value in request.headers.items()}
         try:
-            received = Received(request.path_qs, headers, json.loads(raw))
+            received = Received(request.raw_path, headers, json.loads(raw), raw=raw)
         except ValueError as error:
             raise Rejected(f"The body is not JSON: {error}") from None
         self.requests.append(received)
-        if self.api_key:
-            given = headers.get("authorization")
-            require(given == f"Bearer {self.api_key}", f"Incorrect API key: {given}", 401)
+        self.authenticate(received)
         require(request.content_type == "application/json", "Content-Type must be JSON.", 415)
-        received.conversation = self.read(received)
-        return received.conversation
+        received.streamed = self.wants_stream(received)
+        received.peer = request.transport and request.transport.get_extra_info("peername")
+        conversation = self.read(received)
+        received.prefixes = count_prefixes(conversation, self.image_tokens)
+        tokens = received.prefixes[-1][1]
+        if self.context_window and tokens > self.context_window:
+            raise Rejected(self.too_long.format(tokens=tokens, window=self.context_window))
+        received.conversation = conversation
+        return received
 
     def _error(self, error):
         body = self.write_error(error)
         return web.json_response(body, status=error.status, headers=error.headers)
 
-    def _answer(self, turn, conversation, raw):
-        answer = _long_form(turn)
+    def _answer(self, turn, received):
+        answer, cap = _long_form(turn), received.conversation.cap
         written = answer.text + (answer.thinking or "") + "".join(map(repr, answer.calls))
-        input_tokens = len(raw) // BYTES_PER_TOKEN + 1
+        input_tokens = received.prefixes[-1][1]
         output_tokens = len(written.encode()) // BYTES_PER_TOKEN + 1
-        truncated = conversation.cap is not None and output_tokens > conversation.cap
+        truncated = cap is not None and output_tokens > cap
         if truncated:
-            output_tokens = conversation.cap
-            answer = Answer(
-                **vars(answer) | {"text": answer.text[: output_tokens * BYTES_PER_TOKEN]}
-            )
+            output_tokens = cap
+            answer = replace(answer, text=answer.text[: output_tokens * BYTES_PER_TOKEN])
+        if self.cache:
+            read, write = self.use_cache(received)
+            answer = replace(answer, cache_read_tokens=read, cache_write_tokens=write)
         assert answer.cache_read_tokens + answer.cache_write_tokens <= input_tokens
         self.bill.calls += 1
         self.bill.input_tokens += input_tokens
         self.bill.output_tokens += output_tokens
-        body = self.write(answer, json.loads(raw), input_tokens, output_tokens, truncated)
+        self.bill.cache_read_tokens += answer.cache_read_tokens
+        self.bill.cache_write_tokens += answer.cache_write_tokens
+        body = self.write(answer, received.body, input_tokens, output_tokens, truncated)
         if not answer.report_usage:
-            del body["usage"]
+            body = {key: value for key, value in body.items() if not key.startswith("usage")}
         return body
+
+
+async def _verbatim(request, turn):
+    body, headers = turn.body, turn.headers
+    if not isinstance(body, bytes):
+        body, headers = json.dumps(body).encode(), {"Content-Type": "application/json"} | headers
+    if turn.piece_bytes is None:
+        return web.Response(body=body, status=turn.status, headers=headers)
+    response = web.StreamResponse(status=turn.status, headers=headers)
+    await response.prepare(request)
+    with suppress(ConnectionError):
+        for piece in pieces(body, turn.piece_bytes):
+            await response.write(piece)
+            await asyncio.sleep(0)
+    return response
+
+
+def _hang_up(request):
+    if request.transport:
+        request.transport.close()
+    raise asyncio.CancelledError
 
 
 def _long_form(turn):

@@ -1,30 +1,42 @@
-"""Anthropic's Messages API."""
+"""Anthropic's Messages API: direct, and on Bedrock, Vertex and Foundry."""
 
 import re
-from collections.abc import Mapping, Sequence, Set
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence, Set
+from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct
 from msgspec.json import Decoder, encode
 
 from tailrace.config import ModelConfig
-from tailrace.models.dialect import Negotiable, Tokens, read_usage, replayable, unique_ids
-from tailrace.models.endpoint import Vendor, find_endpoint
+from tailrace.errors import ConfigError
+from tailrace.models.anthropic_endpoint import VERSION, anthropic_endpoint
+from tailrace.models.anthropic_stream import MessageAssembler
+from tailrace.models.dialect import (
+    BLANK,
+    SCHEMA,
+    Dialect,
+    Negotiable,
+    Result,
+    Tokens,
+    Turn,
+    compact,
+    or_blank,
+    read_usage,
+    unique_ids,
+)
 from tailrace.models.http_model import HttpModel
+from tailrace.models.media import PDF, Part
 from tailrace.models.pricing import Metered
 from tailrace.models.strict_schema import strict_schema
 from tailrace.ports import ModelRequest
-from tailrace_schemas.conversation import Reply, Stop, ToolCall, ToolResult, Usage
+from tailrace_schemas.conversation import Reply, Stop, ToolCall, Usage
 
-if TYPE_CHECKING:
-    from anthropic.types import TextBlockParam, ToolParam, ToolResultBlockParam
-
-API = "anthropic"
-BLANK = "(no text)"
-"""Stands for text that is empty or all white space, which the API refuses."""
-
+_OLD_BEDROCK_VERSION = "bedrock-2023-05-31"
+_GENERATION = re.compile(r"claude-(?:[a-z]+-)?(\d+)(?:[-.](\d\d?)(?!\d))?")
+_CACHED = {"cache_control": {"type": "ephemeral"}}
+_CACHED_BLOCK_END = b",%b]}" % encode(_CACHED)[1:]
+_LEAST_BUDGET = 1024
 # Any other reason, known or not, is a reply that was cut short.
 _STOPS: dict[str, Stop] = {
     "end_turn": "end",
@@ -37,21 +49,28 @@ _STOPS: dict[str, Stop] = {
 
 
 def build(alias: str, config: ModelConfig) -> HttpModel:
-    endpoint = find_endpoint(alias, config, _VENDOR, "v1/messages")
-    dialect = Messages(config.model, config.max_output_tokens)
-    return HttpModel(alias, config, _VENDOR, endpoint, dialect)
+    if problem := _reasoning_problem(config):
+        raise ConfigError(f"models.{alias}.reasoning: {problem}.")
+    return HttpModel(alias, config, anthropic_endpoint(alias, config), Messages(config))
 
 
-def _sdk_defaults(key: str, base_url: str | None) -> tuple[str, Mapping[str, object]]:
-    from anthropic import Anthropic
-    from httpx2 import Client
-
-    unused = Client(trust_env=False)
-    with Anthropic(api_key=key, base_url=base_url, http_client=unused, open_telemetry=False) as sdk:
-        return str(sdk.base_url), sdk.default_headers
+def _generation(model: str) -> tuple[int, int] | None:
+    found = _GENERATION.search(model)
+    return (int(found[1]), int(found[2] or 0)) if found else None
 
 
-_VENDOR = Vendor("anthropic", "ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL", _sdk_defaults)
+def _reasoning_problem(config: ModelConfig) -> str | None:
+    generation = _generation(config.model)
+    match config.reasoning:
+        case "minimal":
+            return 'Claude\'s least effort is "low"'
+        case int() if generation and generation >= (4, 7):
+            return 'Claude 4.7 and later take an effort, such as "high", and no number of tokens'
+        case int(budget) if not _LEAST_BUDGET <= budget < config.max_output_tokens:
+            return f"give at least {_LEAST_BUDGET} tokens, and fewer than max_output_tokens"
+        case str(effort) if effort != "none" and generation and generation < (4, 6):
+            return "Claude before 4.6 takes a number of tokens, such as 4096, and no effort"
+    return None
 
 
 class _Block(Struct):
@@ -84,23 +103,35 @@ class _Usage(Struct):
 _BLOCK, _RESPONSE, _USAGE = Decoder(_Block), Decoder(_Response), Decoder(_Usage)
 
 
-@dataclass(frozen=True, slots=True)
-class Messages:
-    model: str
-    cap: int
-
-    history_field = "messages"
+class Messages(Dialect):
     # Older models have no structured output, and newer ones limit a schema's complexity.
     negotiable = (
-        Negotiable("output_config", re.compile(r"(?i)output[_ ](config|format)|\bschema|grammar")),
+        Negotiable(
+            SCHEMA, re.compile(r"(?i)output[_ ](config\.)?format|output_config:|\bschema|grammar")
+        ),
     )
+    binds_reasoning = True
 
-    def settings(self, request: ModelRequest) -> dict[str, Any]:
-        settings: dict[str, Any] = {"model": self.model, "max_tokens": self.cap}
-        if request.instructions.strip():
-            settings["system"] = request.instructions
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__(config)
+        self.write_premium = config.prompt_cache
+        # These two name the model in the address, and want the cache's mark on a block.
+        self._hosted = config.cloud in ("bedrock", "vertex")
+        self._address = {"anthropic_version": VERSION} if self._hosted else {"model": config.model}
+        if config.cloud == "bedrock":
+            self.stream_flags = b""
+            if (_generation(config.model) or (0, 0)) < (4, 7):
+                self._address = {"anthropic_version": _OLD_BEDROCK_VERSION}
+
+    def settings(self, request: ModelRequest, cap: int, without: Set[str]) -> dict[str, Any]:
+        settings: dict[str, Any] = {**self._address, "max_tokens": cap, **self._thinking(cap)}
+        cached = _CACHED if self.config.prompt_cache else {}
+        if not self._hosted:
+            settings |= cached
+        if request.instructions.strip():  # Its own mark lets an agent's runs share it.
+            settings["system"] = [{"type": "text", "text": request.instructions, **cached}]
         if request.tools:
-            tools: list[ToolParam] = [
+            settings["tools"] = [
                 {
                     "name": tool.name,
                     "description": tool.description,
@@ -108,71 +139,100 @@ class Messages:
                 }
                 for tool in request.tools
             ]
-            settings["tools"] = tools
-        if schema := strict_schema(request.output_schema, recursion=False):
-            settings["output_config"] = {"format": {"type": "json_schema", "schema": schema}}
+        if SCHEMA not in without and (
+            schema := strict_schema(request.output_schema, recursion=False)
+        ):
+            output = settings.setdefault("output_config", {})
+            output["format"] = {"type": "json_schema", "schema": schema}
         return settings
 
-    def preamble(self, instructions: str) -> bytes:
-        return b""
+    def _thinking(self, cap: int) -> dict[str, Any]:
+        match self.config.reasoning:
+            case "none":
+                return {"thinking": {"type": "disabled"}}
+            case str(effort):
+                return {"thinking": {"type": "adaptive"}, "output_config": {"effort": effort}}
+            case int(budget):
+                budget = budget if budget < cap else cap // 2  # A request may lower the cap.
+                if budget >= _LEAST_BUDGET:
+                    return {"thinking": {"type": "enabled", "budget_tokens": budget}}
+        return {}
 
-    def user_text(self, text: str) -> bytes:
-        block: TextBlockParam = {"type": "text", "text": text if text.strip() else BLANK}
-        return encode(block)
+    def user_turn(self, turn: Turn) -> bytes:
+        content = [*map(_result_block, turn.results), *map(_block, turn.content)]
+        return encode({"role": "user", "content": content})
 
-    def tool_result(self, result: ToolResult) -> bytes:
-        block: ToolResultBlockParam = {
-            "type": "tool_result",
-            "tool_use_id": result.call_id,
-            "content": result.content if result.content.strip() else BLANK,
-            "is_error": result.is_error,
-        }
-        return encode(block)
-
-    def user_turn(self, parts: Sequence[bytes]) -> bytes:
-        return b'{"role":"user","content":[%b]}' % b",".join(parts)
+    def last_turn(self, encoded: bytes) -> bytes:
+        if self._hosted and self.config.prompt_cache:
+            return encoded.removesuffix(b"}]}") + _CACHED_BLOCK_END
+        return encoded
 
     def model_turn(self, reply: Reply) -> bytes:
-        content = (reply.native or {}).get(API) or _plain_content(reply)
-        return encode({"role": "assistant", "content": content}) if content else b""
+        uses = (
+            {"type": "tool_use", "id": call.id, "name": call.name, "input": Raw(call.arguments)}
+            for call in reply.calls
+        )
+        if reply.native:
+            blocks = reply.native["content"]
+            content = [each | next(uses) if each["type"] == "tool_use" else each for each in blocks]
+        else:
+            content = [_block(reply.text)] if reply.text.strip() else []
+            content += uses
+        if not content or (content[-1]["type"].endswith("thinking") and reply.stop != "paused"):
+            content.append(_block(BLANK))
+        return encode({"role": "assistant", "content": content})
 
-    def read(self, body: bytes, used_ids: Set[str]) -> tuple[Reply, Metered | None]:
+    def read(self, body: bytes, cap: int, used_ids: Set[str]) -> tuple[Reply, Metered | None]:
         response = _RESPONSE.decode(body)
         blocks = [_BLOCK.decode(raw) for raw in response.content]
         text = "".join(block.text for block in blocks if block.type == "text")
         uses = [block for block in blocks if block.type == "tool_use"]
         stop = _STOPS.get(response.stop_reason, "truncated")
         metered = _metered(response.usage)
-        if uses and response.stop_reason != "tool_use":
+        if stop in ("refused", "truncated") or (uses and response.stop_reason != "tool_use"):
+            # Its reasoning may have been cut before the signature.
             return Reply("refused" if stop == "refused" else "truncated", text), metered
 
         ids = unique_ids([use.id for use in uses], used_ids)
         calls = tuple(
-            ToolCall(call_id, use.name, bytes(use.input).decode())
+            ToolCall(call_id, use.name, compact(use.input))
             for call_id, use in zip(ids, uses, strict=True)
         )
         plain = all(block.type in ("text", "tool_use") for block in blocks)
-        native = None if plain else {API: _verbatim_content(response.content, calls)}
+        # Only the model that paused may be asked to go on from there.
+        content = _verbatim_content(response.content) if stop == "paused" or not plain else None
+        native = {"content": content} if content else None
         return Reply("tool_calls" if calls else stop, text, calls, native), metered
 
-
-def _plain_content(reply: Reply) -> list[dict[str, Any]]:
-    content: list[dict[str, Any]] = []
-    if reply.text.strip():
-        content.append({"type": "text", "text": reply.text})
-    for call in reply.calls:
-        name, arguments = replayable(call)
-        content.append({"type": "tool_use", "id": call.id, "name": name, "input": Raw(arguments)})
-    return content
+    def assembler(self) -> MessageAssembler:
+        return MessageAssembler()
 
 
-def _verbatim_content(raw_blocks: Sequence[Raw], calls: Sequence[ToolCall]) -> list[dict[str, Any]]:
+def _block(part: Part) -> dict[str, Any]:
+    if isinstance(part, str):
+        return {"type": "text", "text": or_blank(part)}
+    source = {"type": "base64", "media_type": part.media_type, "data": part.base64}
+    if part.media_type == PDF:
+        return {"type": "document", "source": source, "title": part.name}
+    return {"type": "image", "source": source}
+
+
+def _result_block(result: Result) -> dict[str, Any]:
+    blocks = [_block(part) for part in (result.text, *result.media)]
+    return {
+        "type": "tool_result",
+        "tool_use_id": result.call.id,
+        "content": blocks if result.media else or_blank(result.text),
+        "is_error": result.is_error,
+    }
+
+
+def _verbatim_content(raw_blocks: Sequence[Raw]) -> list[dict[str, Any]]:
     """Every block in its place, as signed reasoning needs, less those the API would refuse."""
     content = []
-    remaining = iter(calls)
     for block in map(msgspec.json.decode, raw_blocks):
-        if block["type"] == "tool_use":
-            block["id"] = next(remaining).id
+        if block["type"] == "tool_use":  # The reply's calls hold the rest.
+            block = {key: block[key] for key in block if key not in ("id", "name", "input")}
         if block["type"] != "text" or block.get("text", "").strip():
             content.append(block)
     return content

@@ -1,6 +1,7 @@
 """What a model can do: as its alias declares, else as far as its name tells."""
 
 import re
+from typing import Any
 
 from tailrace.config import ModelConfig
 from tailrace.ports import Capabilities
@@ -13,12 +14,17 @@ _NO_SCHEMAS = re.compile(
 )
 
 
+def follows_schemas(config: ModelConfig) -> bool:
+    declared = config.capabilities.structured_output
+    return not _NO_SCHEMAS.search(config.model.lower()) if declared is None else declared
+
+
 def capabilities_of(config: ModelConfig, context_window: int | None) -> Capabilities:
     """An unknown model is taken to call tools and follow schemas, but to take text alone."""
     name = config.model.lower()
     multimodal = config.api in ("gemini", "scripted") or bool(_SEES_AND_READS.search(name))
-    known = {
-        "structured_output": not _NO_SCHEMAS.search(name),
+    known: dict[str, Any] = {
+        "structured_output": follows_schemas(config),
         "vision": multimodal,
         "documents": multimodal,
         "context_window": context_window,

@@ -11,9 +11,13 @@ from yarl import URL
 
 from tailrace.config import ModelConfig
 from tailrace.errors import ConfigError
+from tailrace.models.credentials import Credentials
+from tailrace.models.framing import Framing, server_sent_events
+
+JSON_HEADERS = {"accept": "application/json", "content-type": "application/json"}
 
 # An SDK's other headers come from the environment, and belong to the vendor's account.
-_PUBLIC_HEADERS = {"accept", "anthropic-version", "content-type", "user-agent"}
+_PUBLIC_HEADERS = {*JSON_HEADERS, "anthropic-version", "user-agent"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,55 +28,56 @@ class Vendor:
     url_variable: str
     sdk_defaults: Callable[[str, str | None], tuple[str, Mapping[str, object]]]
     """From a key and a base URL, the base URL and the headers that the official SDK would use."""
+    key_header: str = "authorization"
 
 
 @dataclass(frozen=True, slots=True)
 class Endpoint:
+    vendor: str
+    """Whose prices apply, unless the address says otherwise."""
     url: URL
     headers: Mapping[str, str] = field(repr=False)
-    proxy: URL | None = field(repr=False)
-    key: str = field(repr=False)
-
-    def without_secrets(self, text: str) -> str:
-        for secret in (self.key, self.proxy and self.proxy.raw_password):
-            if secret:
-                text = text.replace(secret, "[secret]")
-        return text
+    key: str = field(default="", repr=False)
+    stream_url: URL | None = None
+    credentials: Credentials | None = None
+    framing: Framing = server_sent_events
 
 
 def find_endpoint(alias: str, config: ModelConfig, vendor: Vendor, path: str) -> Endpoint:
-    key = _key(alias, config, vendor)
+    """The vendor's own service, or a server that imitates it."""
+    custom = config.base_url is not None
+    key = ""
+    if config.api_key_env or not custom:
+        key = read_key(alias, config.api_key_env or vendor.key_variable, required=not custom)
     if config.base_url is not None:
-        _check_url(config.base_url, f"models.{alias}.base_url")
+        checked_url(config.base_url, f"models.{alias}.base_url")
     elif vendor.url_variable in os.environ:
-        _check_url(os.environ[vendor.url_variable], vendor.url_variable)
+        checked_url(os.environ[vendor.url_variable], vendor.url_variable)
     # Given no key, an SDK would look for one in the environment and on disk.
     base_url, defaults = vendor.sdk_defaults(key or "unused", config.base_url)
     headers = {
         name.lower(): value
         for name, value in defaults.items()
-        if isinstance(value, str) and _is_sent(name.lower(), custom=config.base_url is not None)
+        if isinstance(value, str) and _is_sent(name.lower(), custom=custom)
     }
     if key:
-        headers["authorization"] = f"Bearer {key}"
-    url = URL(base_url) / path
-    return Endpoint(url, headers, _proxy(url), key)
+        headers[vendor.key_header] = (
+            f"Bearer {key}" if vendor.key_header == "authorization" else key
+        )
+    return Endpoint(vendor.id, URL(base_url) / path, headers, key)
 
 
 def _is_sent(header: str, *, custom: bool) -> bool:
     return header in _PUBLIC_HEADERS if custom else not header.startswith("x-stainless")
 
 
-def _key(alias: str, config: ModelConfig, vendor: Vendor) -> str:
-    if config.base_url is not None and config.api_key_env is None:
-        return ""
-    variable = config.api_key_env or vendor.key_variable
+def read_key(alias: str, variable: str, *, required: bool) -> str:
     key = os.environ.get(variable, "").strip()
     where = f"models.{alias}.api_key_env"
     if not (variable.isascii() and variable.isidentifier()):
         # Not quoted, since it is probably the key itself.
         raise ConfigError(f"{where}: give the name of an environment variable, not its value.")
-    if not key and config.base_url is None:
+    if required and not key:
         raise ConfigError(
             f"{where}: {variable} is not set. Set it to the API key, or name another variable."
         )
@@ -81,13 +86,14 @@ def _key(alias: str, config: ModelConfig, vendor: Vendor) -> str:
     return key
 
 
-def _check_url(text: str, where: str) -> None:
+def checked_url(text: str, where: str) -> URL:
     url = _http_url(text)
     if url is None or url.user or url.password or url.query_string or url.fragment:
         raise ConfigError(
             f'{where}: write an address like "https://host:8000/path", with no credentials '
             "or query. A key goes in the variable that api_key_env names."
         )
+    return url
 
 
 def _http_url(text: str) -> URL | None:
@@ -98,7 +104,7 @@ def _http_url(text: str) -> URL | None:
     return None
 
 
-def _proxy(url: URL) -> URL | None:
+def proxy_for(url: URL) -> URL | None:
     proxies = getproxies()
     address = proxies.get(url.scheme) or proxies.get("all")
     if not address or _is_exempt(url, proxies.get("no", "")):

@@ -1,58 +1,48 @@
-"""OpenAI's Chat Completions API, and the servers that imitate it."""
+"""OpenAI's Chat Completions API, on Azure too, and the servers that imitate it."""
 
 import re
-from collections.abc import Mapping, Sequence, Set
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Sequence, Set
+from typing import Annotated, Any
 
 from msgspec import Meta, Raw, Struct
 from msgspec.json import Decoder, encode
 
 from tailrace.config import ModelConfig
 from tailrace.models.dialect import (
+    SCHEMA,
+    UNSIGNED,
     Negotiable,
     Tokens,
+    Turn,
     Unfinished,
+    or_blank,
     read_usage,
-    replayable,
     unique_ids,
 )
-from tailrace.models.endpoint import Vendor, find_endpoint
 from tailrace.models.http_model import HttpModel
+from tailrace.models.media import PDF, Part
+from tailrace.models.openai_chat_stream import ChatAssembler, ContentPart, text_of
+from tailrace.models.openai_common import (
+    NEGOTIABLE_CACHE_KEY,
+    CacheDetails,
+    OpenAIDialect,
+    metered,
+    openai_endpoint,
+)
 from tailrace.models.pricing import Metered
 from tailrace.models.strict_schema import strict_schema
 from tailrace.ports import ModelRequest
-from tailrace_schemas.conversation import Reply, Stop, ToolCall, ToolResult, ToolSpec, Usage
+from tailrace_schemas.conversation import Reply, Stop, ToolCall, ToolSpec
 
-if TYPE_CHECKING:
-    from openai.types.chat import ChatCompletionFunctionToolParam, ChatCompletionToolMessageParam
-
-API = "openai-chat"
-
-_OPENAI_HOST = re.compile(r"([a-z]+\.)?api\.openai\.com")
 _ENDED = {"stop", "tool_calls", "eos", "eos_token", "stop_sequence"}
 _FAILED = {"", "error", "abort", "insufficient_system_resource"}
 _REASONING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "extra_content")
-# Gemini refuses a past call that has no signature; this is its stand-in for one that was lost.
-_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+_OLD_CAP, _REASONING_WITH_TOOLS = "max_tokens", "reasoning beside tools"
 
 
 def build(alias: str, config: ModelConfig) -> HttpModel:
-    endpoint = find_endpoint(alias, config, _VENDOR, "chat/completions")
-    at_openai = bool(_OPENAI_HOST.fullmatch(endpoint.url.host or ""))
-    dialect = Chat(config.model, config.max_output_tokens, at_openai)
-    return HttpModel(alias, config, _VENDOR, endpoint, dialect)
-
-
-def _sdk_defaults(key: str, base_url: str | None) -> tuple[str, Mapping[str, object]]:
-    from httpx2 import Client
-    from openai import OpenAI
-
-    with OpenAI(api_key=key, base_url=base_url, http_client=Client(trust_env=False)) as sdk:
-        return str(sdk.base_url), sdk.default_headers
-
-
-_VENDOR = Vendor("openai", "OPENAI_API_KEY", "OPENAI_BASE_URL", _sdk_defaults)
+    endpoint = openai_endpoint(alias, config, "chat/completions")
+    return HttpModel(alias, config, endpoint, Chat(config, endpoint.url.host))
 
 
 class _Function(Struct):
@@ -66,13 +56,8 @@ class _Call(Struct):
     extra_content: Any = None
 
 
-class _Part(Struct):
-    type: str
-    text: str = ""
-
-
 class _Message(Struct):
-    content: str | list[_Part] | None = None
+    content: str | list[ContentPart] | None = None
     refusal: str | None = None
     tool_calls: list[_Call] | None = None
     reasoning: Any = None
@@ -94,54 +79,43 @@ class _Response(Struct):
     error: Any = None
 
 
-class _PromptDetails(Struct):
-    cached_tokens: Tokens | None = None
-    cache_write_tokens: Tokens | None = None
-
-
 class _Usage(Struct):
     prompt_tokens: Tokens
     completion_tokens: Tokens
     total_tokens: Tokens | None = None
-    prompt_tokens_details: _PromptDetails | None = None
+    prompt_tokens_details: CacheDetails | None = None
 
 
 _RESPONSE, _USAGE = Decoder(_Response), Decoder(_Usage)
 
 
-@dataclass(frozen=True, slots=True)
-class Chat:
-    model: str
-    cap: int
-    at_openai: bool
-
-    history_field = "messages"
+class Chat(OpenAIDialect):
+    stream_flags = b',"stream":true,"stream_options":{"include_usage":true}'
+    call_id = re.compile(r".{1,40}")
     negotiable = (
-        # OpenAI's reasoning models, behind Azure or a gateway.
+        # OpenAI's reasoning models, behind a gateway.
         Negotiable(
-            "max_tokens",
-            re.compile(r"(?i)(unsupported|not supported).{0,200}max_completion_tokens"),
-            instead="max_completion_tokens",
+            _OLD_CAP, re.compile(r"(?i)(unsupported|not supported).{0,200}max_completion_tokens")
         ),
-        Negotiable("response_format", re.compile(r"(?i)response[_ ]format|json[_ ]schema|grammar")),
+        Negotiable(_REASONING_WITH_TOOLS, re.compile(r"(?i)tools with reasoning_effort")),
+        Negotiable(SCHEMA, re.compile(r"(?i)response[_ ]format|json[_ ]schema|grammar")),
+        NEGOTIABLE_CACHE_KEY,
     )
 
-    def settings(self, request: ModelRequest) -> dict[str, Any]:
-        settings: dict[str, Any] = {"model": self.model}
-        if self.at_openai:
-            # A project's own default tier can be dearer than the bound allows for.
-            settings |= {"max_completion_tokens": self.cap, "service_tier": "default"}
-        else:
-            # A server that lacks the newer name ignores it, and then nothing would bind.
-            settings["max_tokens"] = self.cap
+    def settings(self, request: ModelRequest, cap: int, without: Set[str]) -> dict[str, Any]:
+        settings = self.common_settings(request, without)
+        # A server that lacks the newer name ignores it, and then nothing would bind.
+        newer = self.official or _OLD_CAP in without
+        settings["max_completion_tokens" if newer else "max_tokens"] = cap
+        if self.config.reasoning:
+            settings["reasoning_effort"] = self.config.reasoning
         if request.tools:
             settings["tools"] = [_tool(tool) for tool in request.tools]
-            if self.model.startswith("gpt-5.6"):  # On this API it has tools or reasoning, not both.
-                settings["reasoning_effort"] = "none"
+            if self.config.model.startswith("gpt-5.6") or _REASONING_WITH_TOOLS in without:
+                settings["reasoning_effort"] = "none"  # On this API it has one or the other.
         # Other servers hold every token to the schema, which leaves no way to call a tool.
-        if (self.at_openai or not request.tools) and (
-            schema := strict_schema(request.output_schema, recursion=True)
-        ):
+        enforceable = SCHEMA not in without and (self.official or not request.tools)
+        if enforceable and (schema := strict_schema(request.output_schema, recursion=True)):
             described = {"name": "output", "schema": schema, "strict": True}
             settings["response_format"] = {"type": "json_schema", "json_schema": described}
         return settings
@@ -149,106 +123,98 @@ class Chat:
     def preamble(self, instructions: str) -> bytes:
         return encode({"role": "system", "content": instructions}) if instructions else b""
 
-    def user_text(self, text: str) -> bytes:
-        return encode({"role": "user", "content": text})
-
-    def tool_result(self, result: ToolResult) -> bytes:
-        message: ChatCompletionToolMessageParam = {
-            "role": "tool",
-            "tool_call_id": result.call_id,
-            "content": result.content,
-        }
-        return encode(message)
-
-    def user_turn(self, parts: Sequence[bytes]) -> bytes:
-        return b",".join(parts)
+    def user_turn(self, turn: Turn) -> bytes:
+        messages: list[dict[str, Any]] = [
+            {"role": "tool", "tool_call_id": result.call.id, "content": result.text}
+            for result in turn.results
+        ]
+        # In one message, since many chat templates demand that roles alternate.
+        if content := turn.with_results_media():
+            texts = [or_blank(part) for part in content if isinstance(part, str)]
+            said = "\n\n".join(texts) if len(texts) == len(content) else [*map(_part, content)]
+            messages.append({"role": "user", "content": said})
+        return encode(messages)[1:-1]
 
     def model_turn(self, reply: Reply) -> bytes:
-        native = (reply.native or {}).get(API, {})
-        message = {"role": "assistant", "content": reply.text, **native.get("message", {})}
+        message: dict[str, Any] = {"role": "assistant", "content": or_blank(reply.text)}
+        if reply.native:
+            message |= reply.native["message"]
         if reply.calls:
-            signatures = native.get("calls", {})
-            if not signatures and "gemini" in self.model:
-                signatures = {reply.calls[0].id: _UNSIGNED}
+            calls = [_past_call(call) for call in reply.calls]
+            if reply.native:
+                for call, extra in zip(calls, reply.native["calls"], strict=False):
+                    call |= {"extra_content": extra} if extra else {}
+            if "gemini" in self.config.model:
+                calls[0].setdefault("extra_content", {"google": {"thought_signature": UNSIGNED}})
+            if self.host == "api.deepseek.com":  # It wants the field even on another model's calls.
+                message.setdefault("reasoning_content", "")
             message["content"] = reply.text or None
-            message["tool_calls"] = [_past_call(call, signatures) for call in reply.calls]
+            message["tool_calls"] = calls
         return encode(message)
 
-    def read(self, body: bytes, used_ids: Set[str]) -> tuple[Reply, Metered | None]:
+    def read(self, body: bytes, cap: int, used_ids: Set[str]) -> tuple[Reply, Metered | None]:
         response = _RESPONSE.decode(body)
         choice = response.choices[0]
         if response.error or choice.error or choice.finish_reason in _FAILED:
             raise Unfinished(f"Its finish_reason is {choice.finish_reason!r}.")
         usage = read_usage(_USAGE, response.usage)
-        stop = self._stop(choice, usage)
+        stop = _stop(choice, usage, cap)
         message = choice.message
         asked = (message.tool_calls or []) if stop == "tool_calls" else []
-        named = dict(zip(unique_ids([each.id for each in asked], used_ids), asked, strict=True))
-        calls = tuple(
-            ToolCall(call_id, each.function.name, _arguments(each.function))
-            for call_id, each in named.items()
-        )
-        reply = Reply(stop, message.refusal or _text(message), calls, _native(message, named))
-        return reply, _metered(usage, response.service_tier)
+        ids = unique_ids([each.id for each in asked], used_ids)
+        calls = tuple(map(_call, ids, asked))
+        text = text_of(message.content) + (message.refusal or "")
+        reply = Reply(stop, text, calls, _native(message, asked))
+        if usage is None:
+            return reply, None
+        prompt = usage.prompt_tokens
+        # Gemini counts its reasoning in the total alone.
+        output = max(usage.completion_tokens, (usage.total_tokens or 0) - prompt)
+        return reply, metered(prompt, output, usage.prompt_tokens_details, response.service_tier)
 
-    def _stop(self, choice: _Choice, usage: _Usage | None) -> Stop:
-        reason = choice.finish_reason
-        if choice.message.refusal or reason == "content_filter":
-            return "refused"
-        if not choice.message.tool_calls:
-            return "end" if reason in _ENDED else "truncated"
-        # vLLM labels a call that the cap cut short as complete.
-        at_cap = usage is not None and usage.completion_tokens >= self.cap
-        return "tool_calls" if reason in ("tool_calls", "stop") and not at_cap else "truncated"
+    def assembler(self) -> ChatAssembler:
+        return ChatAssembler()
 
 
-def _tool(tool: ToolSpec) -> "ChatCompletionFunctionToolParam":
-    return {
-        "type": "function",
-        "function": {
-            "name": tool.name,
-            "description": tool.description,
-            "parameters": tool.parameters,
-        },
-    }
+def _stop(choice: _Choice, usage: _Usage | None, cap: int) -> Stop:
+    reason = choice.finish_reason
+    if choice.message.refusal or reason == "content_filter":
+        return "refused"
+    if not choice.message.tool_calls:
+        return "end" if reason in _ENDED else "truncated"
+    # vLLM labels a call that the cap cut short as complete.
+    at_cap = usage is not None and usage.completion_tokens >= cap
+    return "tool_calls" if reason in ("tool_calls", "stop") and not at_cap else "truncated"
 
 
-def _past_call(call: ToolCall, signatures: Mapping[str, Any]) -> dict[str, Any]:
-    name, arguments = replayable(call)
-    past = {"id": call.id, "type": "function", "function": {"name": name, "arguments": arguments}}
-    if call.id in signatures:
-        past["extra_content"] = signatures[call.id]
-    return past
+def _tool(tool: ToolSpec) -> dict[str, Any]:
+    function = {"name": tool.name, "description": tool.description, "parameters": tool.parameters}
+    return {"type": "function", "function": function}
 
 
-def _text(message: _Message) -> str:
-    if isinstance(message.content, list):
-        return "".join(part.text for part in message.content if part.type == "text")
-    return message.content or ""
+def _part(part: Part) -> dict[str, Any]:
+    if isinstance(part, str):
+        return {"type": "text", "text": or_blank(part)}
+    if part.media_type == PDF:
+        return {"type": "file", "file": {"filename": part.name, "file_data": part.url}}
+    return {"type": "image_url", "image_url": {"url": part.url}}
 
 
-def _arguments(function: _Function) -> str:
+def _past_call(call: ToolCall) -> dict[str, Any]:
+    function = {"name": call.name, "arguments": call.arguments}
+    return {"id": call.id, "type": "function", "function": function}
+
+
+def _call(call_id: str, asked: _Call) -> ToolCall:
     """Some servers send an object in place of its text, or nothing for a call with no arguments."""
-    arguments = function.arguments or {}
-    return arguments if isinstance(arguments, str) else encode(arguments).decode()
+    arguments = asked.function.arguments or {}
+    text = arguments if isinstance(arguments, str) else encode(arguments).decode()
+    return ToolCall(call_id, asked.function.name, text)
 
 
-def _native(message: _Message, calls: Mapping[str, _Call]) -> dict[str, Any] | None:
+def _native(message: _Message, calls: Sequence[_Call]) -> dict[str, Any] | None:
     reasoning = {
         name: value for name in _REASONING_FIELDS if (value := getattr(message, name)) is not None
     }
-    signatures = {id_: call.extra_content for id_, call in calls.items() if call.extra_content}
-    return {API: {"message": reasoning, "calls": signatures}} if reasoning or signatures else None
-
-
-def _metered(reported: _Usage | None, tier: str | None) -> Metered | None:
-    if reported is None or not reported.prompt_tokens:  # Zero: the server does not count.
-        return None
-    prompt = reported.prompt_tokens
-    details = reported.prompt_tokens_details or _PromptDetails()
-    read = min(details.cached_tokens or 0, prompt)
-    written = min(details.cache_write_tokens or 0, prompt - read)
-    # Gemini counts its reasoning in the total alone.
-    output = max(reported.completion_tokens, (reported.total_tokens or 0) - prompt)
-    mode = {"service_tier": tier} if tier and tier != "default" else None
-    return Metered(Usage(prompt, output, read, written), mode=mode)
+    extras = [each.extra_content for each in calls]
+    return {"message": reasoning, "calls": extras} if reasoning or any(extras) else None

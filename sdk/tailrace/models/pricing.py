@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol, Self
 
+from msgspec import Struct
+
 from tailrace_schemas.conversation import Usage
 from tailrace_schemas.money import to_nanos
 
@@ -13,8 +15,7 @@ if TYPE_CHECKING:
 _MILLION = 10**6
 
 
-@dataclass(frozen=True, slots=True)
-class Metered:
+class Metered(Struct, frozen=True):
     """All that a provider reported that bears on a call's price."""
 
     usage: Usage
@@ -44,8 +45,10 @@ class Rates:
     """Nanodollars per million calls."""
 
     @classmethod
-    def of(cls, price: "Price") -> Self:
+    def of(cls, price: "Price", *, write_premium: bool = False) -> Self:
         write = to_nanos(price.cache_write or price.input)
+        if write_premium and price.cache_write is None:
+            write += -(-write // 4)
         read = to_nanos(price.cache_read or price.input)
         return cls(to_nanos(price.input), to_nanos(price.output), read, write, write)
 

@@ -1,61 +1,128 @@
 """A run's history in a provider's format, with each message encoded once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from hashlib import sha256
+from typing import Any
 
-from msgspec.structs import replace
+from msgspec.json import encode
 
-from tailrace.models.dialect import Dialect
-from tailrace_schemas.conversation import Message, Reply, ToolResult, UserMessage
+from tailrace.models.dialect import Dialect, Result, Turn, replayable, unique_ids
+from tailrace.models.media import NO_LOAD, Load, Part
+from tailrace.ports import ModelRequest
+from tailrace_schemas.conversation import Media, Message, Reply, ToolCall, ToolResult, UserMessage
 
 NO_RESULT = "This call has no recorded result."
+CONTINUE = "Continue."
+"""Said for the user wherever the model would otherwise speak first, or twice in a row."""
 
 
 class Transcript:
-    """Keeps the pairing that every provider demands, whatever the messages hold.
+    """Keeps the rules that providers set for a history, whatever the messages hold.
 
-    Each call has exactly one result, straight after its reply and before any user text.
+    Turns alternate. Each call has a unique id and exactly one result, straight after its reply and
+    before any user text. A reply's `native` goes back only to the model that made it.
     """
 
-    def __init__(self, dialect: Dialect, instructions: str) -> None:
+    def __init__(
+        self,
+        dialect: Dialect,
+        request: ModelRequest,
+        origin: str,
+        attach: Callable[[Media], tuple[Part, Load]],
+    ) -> None:
         self.call_ids: set[str] = set()
+        self.load = NO_LOAD
         self._dialect = dialect
+        self._request = request
+        self._origin = origin
+        self._attach = attach
         self._seen = 0
-        self._closed = [preamble] if (preamble := dialect.preamble(instructions)) else []
+        self._closed = [preamble] if (preamble := dialect.preamble(request.instructions)) else []
+        self._digest = sha256()
+        self._digested = 0
         # The turn since the last reply, which may still grow.
-        self._unanswered: dict[str, str] = {}
-        self._results: list[bytes] = []
-        self._texts: list[bytes] = []
+        self._calls: Sequence[ToolCall] = ()
+        self._unanswered: dict[str, ToolCall] = {}
+        self._results: dict[str, Result] = {}
+        self._content: list[Part] = []
+        self._native: dict[str, Any] | None = None
+        self._paused = False
+        self._open: bytes | None = None
 
     def encode(self, messages: Sequence[Message]) -> bytes:
         """The history's items, separated by commas. `messages` extends those of the last call."""
         for message in messages[self._seen :]:
             self._add(message)
-        self._seen = len(messages)
-        return b",".join([*self._closed, *self._open_turn()])
+            self._seen += 1
+        if turn := self._open_turn():
+            return b",".join([*self._closed, self._dialect.last_turn(turn)])
+        return b",".join(self._closed)
+
+    def seal(self) -> str:
+        """The key of `native` in the reply that comes next.
+
+        It names the model and, where reasoning is bound to its prompt, that prompt. So after a
+        fallback, new instructions or a compaction, reasoning that would be refused is left out.
+        """
+        if not self._dialect.binds_reasoning:
+            return self._origin
+        if not self._digested:
+            tools = [(tool.name, tool.description, tool.parameters) for tool in self._request.tools]
+            self._digest = sha256(encode([self._request.instructions, tools]))
+        for item in self._closed[self._digested :]:
+            self._digest.update(item)
+        self._digested = len(self._closed)
+        digest = self._digest.copy()
+        digest.update(self._open_turn())
+        return f"{self._origin}:{digest.hexdigest()[:16]}"
 
     def _add(self, message: Message) -> None:
         match message:
-            case UserMessage():
-                self._texts.append(self._dialect.user_text(_encodable(message.text)))
             case ToolResult():
-                if self._unanswered.pop(message.call_id, None) is not None:
-                    result = replace(message, content=_encodable(message.content))
-                    self._results.append(self._dialect.tool_result(result))
+                if call := self._unanswered.get(message.call_id):
+                    media = self._attached(message.media) if message.media else ()
+                    text = _encodable(message.content)
+                    self._results[call.id] = Result(call, text, message.is_error, media)
+                    del self._unanswered[message.call_id]
             case Reply():
-                self._closed += self._open_turn()
-                if encoded := self._dialect.model_turn(message):
-                    self._closed.append(encoded)
-                self._unanswered = {call.id: call.name for call in message.calls}
-                self._results, self._texts = [], []
-                self.call_ids.update(self._unanswered)
+                self._add_reply(message)
+            case UserMessage():
+                self._content += self._attached(message.media)
+                if message.text.strip() or not message.media:
+                    self._content.append(_encodable(message.text))
+        self._open = None
 
-    def _open_turn(self) -> list[bytes]:
-        missing = [
-            self._dialect.tool_result(ToolResult(call_id, tool, NO_RESULT, is_error=True))
-            for call_id, tool in self._unanswered.items()
-        ]
-        parts = self._results + missing + self._texts
-        return [self._dialect.user_turn(parts)] if parts else []
+    def _add_reply(self, reply: Reply) -> None:
+        native = reply.native.get(self.seal()) if reply.native else None
+        if turn := self._open_turn():
+            self._closed.append(turn)
+        given = [call.id for call in reply.calls]
+        fits = self._dialect.call_id.fullmatch
+        ids = unique_ids([each if fits(each) else None for each in given], self.call_ids)
+        self.call_ids.update(given, ids)
+        calls = tuple(map(replayable, reply.calls, ids))
+        self._closed.append(self._dialect.model_turn(Reply(reply.stop, reply.text, calls, native)))
+        self._calls = calls
+        self._unanswered = dict(zip(given, calls, strict=True))
+        self._results, self._content, self._native = {}, [], native
+        self._paused = reply.stop == "paused" and native is not None
+
+    def _attached(self, media: Sequence[Media]) -> list[Part]:
+        attached = [self._attach(each) for each in media]
+        self.load = sum((load for _, load in attached), self.load)
+        return [part for part, _ in attached]
+
+    def _open_turn(self) -> bytes:
+        if self._open is None:
+            results = [
+                self._results.get(call.id) or Result(call, NO_RESULT, is_error=True)
+                for call in self._calls
+            ]
+            if results or self._content:
+                self._open = self._dialect.user_turn(Turn(results, self._content, self._native))
+            else:
+                self._open = b"" if self._paused else self._dialect.user_turn(Turn([], [CONTINUE]))
+        return self._open
 
 
 def _encodable(text: str) -> str:
