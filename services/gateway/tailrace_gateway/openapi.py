@@ -31,8 +31,7 @@ def describe(routes: Sequence[Route]) -> Json:
     refs = dict(zip(kinds, schemas, strict=True))
     paths: defaultdict[str, Json] = defaultdict(dict)
     for route in routes:
-        path = route.path.replace(":path}", "}")
-        paths[path][route.method.lower()] = _operation(route, refs, components)
+        paths[route.path][route.method.lower()] = _operation(route, refs, components)
     paths["/v1/tasks"]["post"]["requestBody"] = _task_body(refs[Task])
     stream = paths["/v1/runs/{id}/events"]["get"]
     stream["parameters"].append({"name": "Last-Event-ID", "in": "header", "schema": _TEXT})
@@ -86,7 +85,7 @@ def _parameters(route: Route, components: Json) -> list[Json]:
     return [
         *(
             {"name": name, "in": "path", "required": True, "schema": _TEXT}
-            for name in re.findall(r"{(\w+)", route.path)
+            for name in re.findall(r"{(\w+)}", route.path)
         ),
         *({"name": name, "in": "query", "schema": schema} for name, schema in query.items()),
         {"name": TENANT_HEADER, "in": "header", "description": acts_for, "schema": _TEXT},

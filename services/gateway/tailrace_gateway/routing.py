@@ -63,6 +63,8 @@ class Route:
     body: type[msgspec.Struct] | None = None
     operator_only: bool = False
     max_body_bytes: int = MAX_TASK_BYTES
+    takes_slashes: bool = False
+    """The parameter that ends the path may hold slashes."""
 
     async def answer(self, gateway: Gateway, request: Request) -> Response:
         try:

@@ -35,7 +35,8 @@ ROUTES = [
 def application(gateway: Gateway) -> Starlette:
     by_path: defaultdict[str, dict[str, Route]] = defaultdict(dict)
     for route in ROUTES:
-        by_path[route.path][route.method] = route
+        path = route.path.removesuffix("}") + ":path}" if route.takes_slashes else route.path
+        by_path[path][route.method] = route
 
     def mounted(path: str, methods: dict[str, Route]) -> routing.Route:
         async def endpoint(request: Request) -> Response:
