@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -8,10 +9,23 @@ from hypothesis import given
 from hypothesis import strategies as st
 from stdnum import luhn
 
-from tailrace.guards import DefaultGuardrail
+from tailrace.guards import DefaultGuardrail, cards
 from tailrace.guards.rules import default_scanner
+from tailrace.guards.scanner import Scanner
+from tailrace.guards.sieve import luhn_sieve
 from tailrace_schemas.checks import Check, Verdict
-from tests.guards.samples import INNOCENT, KEY, PEM, PLACED, SECRETS, VISA, card, noise, redaction
+from tests.guards.samples import (
+    INNOCENT,
+    KEY,
+    PEM,
+    PLACED,
+    SECRETS,
+    VISA,
+    card,
+    grouped,
+    noise,
+    redaction,
+)
 
 SENTENCES = Path(__file__).parents[3] / "shared/data/pii/sentences.jsonl"
 GUARDRAIL = DefaultGuardrail()
@@ -97,6 +111,26 @@ def test_a_marker_is_no_cue_for_the_next_number():
 @given(st.text("0123456789", min_size=15, max_size=15))
 def test_the_check_digit_decides(digits):
     assert (judge(f"4{digits}").action == "redact") == luhn.is_valid(f"4{digits}")
+
+
+NUMBERS = (
+    st.builds(card, st.sampled_from(["4", "55", "37", "36", "50", "9"]), st.integers(12, 19))
+    | st.text("0123456789", min_size=15, max_size=15).map("4{}".format)
+    | st.text("0123456789", min_size=15, max_size=15).map(lambda rest: card(f"4{rest}", 16))
+)
+JOINTS = st.sampled_from(["\n", ",", " ", "-", ".", "", " card ", "é"])
+
+
+@given(st.lists(st.tuples(NUMBERS | NUMBERS.map(grouped), JOINTS).map("".join), max_size=8))
+def test_the_sieve_changes_no_finding(pieces):
+    text = "".join(pieces).encode()
+    unsieved = Scanner([replace(rule, sieve=None) for rule in cards.RULES])
+    assert default_scanner().find(text) == unsieved.find(text)
+
+
+def test_the_sieve_takes_out_only_numbers_that_fail():
+    wrong = VISA[:-1] + str((int(VISA[-1]) + 1) % 10)
+    assert luhn_sieve()(f"{wrong},{VISA},".encode()) == f"0{wrong[1:]},{VISA},".encode()
 
 
 @given(FRAGMENTS)

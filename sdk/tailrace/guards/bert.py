@@ -46,13 +46,15 @@ class Bert:
             for part in ("query", "key", "value")
         )
         scores = query @ key.swapaxes(1, 2) * query.shape[-1] ** -0.5
-        return (_softmax(scores) @ value).swapaxes(0, 1).reshape(x.shape)
+        mixed: Floats = _softmax(scores) @ value
+        return mixed.swapaxes(0, 1).reshape(x.shape)
 
     def _added(self, block: str, residual: Floats, x: Floats) -> Floats:
         return self._normalised(block, residual + self._linear(f"{block}.dense", x))
 
     def _linear(self, name: str, x: Floats) -> Floats:
-        return x @ self._weights[f"{name}.weight"].T + self._weights[f"{name}.bias"]
+        product: Floats = x @ self._weights[f"{name}.weight"].T
+        return product + self._weights[f"{name}.bias"]
 
     def _normalised(self, block: str, x: Floats) -> Floats:
         centred = x - x.mean(-1, keepdims=True)

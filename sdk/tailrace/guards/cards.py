@@ -3,14 +3,15 @@
 One number in ten passes the Luhn check by chance, so what surrounds the number counts too.
 """
 
-from collections.abc import Iterator
-from functools import cache
+from collections.abc import Sequence
 from itertools import takewhile
 from struct import Struct
 
 from stdnum import luhn
 
-from tailrace.guards.scanner import Rule, Span, regex
+from tailrace.guards.labels import other_label
+from tailrace.guards.scanner import NEAR, Rule, Span, before, matches
+from tailrace.guards.sieve import luhn_sieve
 
 _COMMON = (
     rb"4\d{15}"  # Visa
@@ -28,7 +29,17 @@ _RARE = (
     rb"|35\d{14,17}|(?:2131|1800)\d{11}"  # JCB
     rb"|3[0689]\d{12,17}"  # Diners Club
 )
-_GROUPED = rb"3\d{3}[ -]\d{6}[ -]\d{4,5}|\d{4}(?:[ -]\d{4}){2,}(?:[ -]\d{1,3})?"
+_ISSUER = rb"(?:4\d|5[0-8]|6\d|3[04-9]|2[2-7])\d\d"
+_TAIL = rb"(?:[ -]\d{1,3})?"
+# As narrow as can be: RE2 passes over a number far faster than Python can refuse it.
+_GROUPED = (
+    rb"3\d{3}[ -]\d{6}[ -]\d{4,5}|\d{4}(?:[ -]\d{4}){4,}%(tail)b|%(issuer)b(?:[ -]\d{4}){3}%(tail)b"
+    rb"|3\d{3}(?:[ -]\d{4}){2}[ -]\d{2,3}"
+) % {b"issuer": _ISSUER, b"tail": _TAIL}
+_THREE_GROUPS = (
+    rb"(?:^|[^\w. +-]|(?:^|\D)[. ]|\\[nrt])(\d{4}(?:[ -]\d{4}){2}%b)(?:$|[^\w -]|[ -](?:\D|$))"
+    % _TAIL
+)
 _CUE_WORD = (
     rb"(?:(?i:(?:\b|_|\\[nrt])(?:(?:credit|debit|master)?cards?|cc|ccn|pan|visa|amex|maestro|jcb"
     rb"|diners|unionpay))|[a-z]Card)"
@@ -40,59 +51,60 @@ _CUE = _CUE_WORD + rb"(?:[^[:alnum:]\]]|$|(?i:num|no\b))"
 _ALONE = rb"(?:^|[^\w.+-]|\D\.|\\[nrt])"
 _NO_DECIMAL = rb"(?:^|[^\w.]|\D[._]|\\[nrt])"
 
-_NEAR = 64
 _GROUP = len("4111 ")
 _FOUR_GROUPS = 4 * _GROUP - 1
 _SHORT_RUN = 6 * _GROUP
 """Room for a card beside a year or a code. A longer run is a table, or some other number."""
 
 _in_fours = Struct("4s" * 5).unpack
-_is_common = regex(_COMMON).fullmatch
-_is_rare = regex(_RARE).fullmatch
-_has_cue = regex(_CUE).search
-_goes_on = regex(rb"\.\d|-[[:xdigit:]]{4}").match
-_ends_in_other_label = regex(
-    rb"(?:(?i:(?:\b|_)(?:order|invoice|tracking|shipment|parcel|ticket|booking|transaction|serial"
-    rb"|reference|ref|sku|imei|ean|gtin|barcode|timestamp|phone|id)s?)|[a-z]I[dD])"
-    rb"""(?i:[ _-]?(?:number|num|no\.?|id|code))?(?: is)?[ \t\x00"':=#/-]*$"""
-).search
-_ends_in_card_label = regex(_CUE_WORD + rb"[ _-]?(?i:id|ref\w*)\W*$").search
-_ends_in_iban = regex(rb"\b[A-Z]{2}\d\d (?:[A-Z0-9]{4} )*$").search
+_is_common = matches(rb"^(?:%b)$" % _COMMON)
+_is_rare = matches(rb"^(?:%b)$" % _RARE)
+_has_cue = matches(_CUE)
+_goes_on = matches(rb"^(?:\.\d|-[[:xdigit:]]{4})")
+_ends_in_other_label = matches(other_label(rb"phone"))
+_ends_in_card_label = matches(_CUE_WORD + rb"[ _-]?(?i:id|ref\w*)\W*$")
+_ends_in_iban = matches(rb"\b[A-Z]{2}\d\d (?:[A-Z0-9]{4} )*$")
 
 
-@cache
-def _checksum(four_digits: bytes) -> int:
-    return luhn.checksum(four_digits.decode())
+class _Checksums(dict[bytes, int]):
+    def __missing__(self, four_digits: bytes) -> int:
+        self[four_digits] = checksum = luhn.checksum(four_digits.decode())
+        return checksum
+
+
+_SUMS = _Checksums()
 
 
 def _passes_luhn(digits: bytes) -> bool:
     """Checksums of even-length pieces add up, and looking them up is several times faster."""
-    return len(digits) <= 19 and sum(map(_checksum, _in_fours(digits.zfill(20)))) % 10 == 0
-
-
-def _before(text: bytes, start: int) -> bytes:
-    return text[max(0, start - _NEAR) : start]
+    if len(digits) > 19:
+        return False
+    a, b, c, d, e = _in_fours(digits.zfill(20))
+    return (_SUMS[a] + _SUMS[b] + _SUMS[c] + _SUMS[d] + _SUMS[e]) % 10 == 0
 
 
 def _is_cued(text: bytes, start: int, end: int) -> bool:
-    return _has_cue(text, start - _NEAR, end + _NEAR) is not None
+    return _has_cue(text[max(0, start - NEAR) : end + NEAR]) is not None
 
 
-def _unbroken(text: bytes, start: int, end: int) -> Iterator[Span]:
-    if _passes_luhn(text[start:end]) and not _goes_on(text, end):
-        before = _before(text, start)
-        if not _ends_in_other_label(before) or _ends_in_card_label(before):
-            yield start, end
+def _unbroken(text: bytes, start: int, end: int) -> Sequence[Span]:
+    if _passes_luhn(text[start:end]) and not _goes_on(text[end : end + 5]):
+        preceding = before(text, start)
+        if not _ends_in_other_label(preceding) or _ends_in_card_label(preceding):
+            return ((start, end),)
+    return ()
 
 
-def _unbroken_if_cued(text: bytes, start: int, end: int) -> Iterator[Span]:
-    return (span for span in _unbroken(text, start, end) if _is_cued(text, start, end))
+def _unbroken_if_cued(text: bytes, start: int, end: int) -> Sequence[Span]:
+    spans = _unbroken(text, start, end)
+    return spans if spans and _is_cued(text, start, end) else ()
 
 
-def _grouped(text: bytes, start: int, end: int) -> Iterator[Span]:
+def _grouped(text: bytes, start: int, end: int) -> Sequence[Span]:
     spans = _cards_in_run(text, start, end)
-    if spans and not _ends_in_iban(_before(text, start)) and not _goes_on(text, end):
-        yield from spans
+    if spans and (_ends_in_iban(before(text, start)) or _goes_on(text[end : end + 5])):
+        return ()
+    return spans
 
 
 def _cards_in_run(text: bytes, start: int, end: int) -> list[Span]:
@@ -123,7 +135,8 @@ def _is_card(text: bytes, start: int, end: int) -> bool:
 
 
 RULES = (
-    Rule("card", rb"%b(%b)\b" % (_ALONE, _COMMON), _unbroken),
-    Rule("card", rb"%b(%b)\b" % (_ALONE, _GROUPED), _grouped),
+    Rule("card", rb"%b(%b)\b" % (_ALONE, _COMMON), _unbroken, sieve=luhn_sieve()),
+    Rule("card", rb"%b(%b)\b" % (_ALONE, _GROUPED), _grouped, sieve=luhn_sieve(b" -")),
+    Rule("card", _THREE_GROUPS, _grouped, needs=_CUE),
     Rule("card", rb"%b(%b|%b)\b" % (_NO_DECIMAL, _COMMON, _RARE), _unbroken_if_cued, needs=_CUE),
 )

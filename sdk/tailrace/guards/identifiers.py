@@ -30,10 +30,10 @@ _is_no_mailbox = matches(
 
 
 def _email(text: bytes, start: int, end: int) -> Iterator[Span]:
-    if text[end : end + 1] != b"(" or text.endswith((b".com", b".org", b".net"), start, end):
-        in_url = text.endswith(b"://", 0, start)
-        if not (in_url or _is_no_mailbox(text[start:end])):
-            yield start, end
+    address = text[start:end]
+    is_a_call = text.startswith(b"(", end) and not address.endswith((b".com", b".org", b".net"))
+    if not (is_a_call or text.endswith(b"://", 0, start) or _is_no_mailbox(address)):
+        yield start, end
 
 
 def _iban_shapes() -> bytes:
@@ -72,7 +72,7 @@ def _ssn(text: bytes, start: int, end: int) -> Iterator[Span]:
 
 _OCTET = rb"(?:25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 _is_a_version = matches(
-    rb"(?i:(?:\b|_)(?:v|ver|rev|release|build|firmware|section|clause|oid|sdk|chrome|edge?)|version)"
+    rb"(?i:(?:\b|_)(?:v|ver|rev|release|build|firmware|section|clause|oid|sdk|chrome|edge?)|version|identifier)"
     rb"""s?\.?(?: is| to| of)?[ \t\x00"':=(/>]*$""",
     rb"[=~<>]=$|[\^\xa7] ?$",
 )
@@ -95,16 +95,15 @@ def _ipv4(text: bytes, start: int, end: int) -> Iterator[Span]:
 
 # Only ranges that are given to hosts, which keeps out `x[1::2]` and `Face::add`.
 _IPV6 = (
-    rb"(?:(?i:[23][0-9a-f]{3}:[0-9a-f]{1,4}|f[cd][0-9a-f]{2}|fe80)(?::[[:xdigit:]]{0,4}){2,7}"
-    rb"|[[:xdigit:]]{3,4}(?::[[:xdigit:]]{1,4}){7})"
-)
+    rb"%(hex)b{3,4}(?::%(hex)b{1,4}){7}"
+    rb"|(?:[23]%(hex)b{3}:%(hex)b{1,4}|(?i:f[cd]%(hex)b{2}|fe80))(?::%(hex)b{1,4}){0,6}"
+    rb"::(?:%(hex)b{1,4}(?::%(hex)b{1,4}){0,5})?"
+) % {b"hex": rb"[[:xdigit:]]"}
 
 
 def _ipv6(text: bytes, start: int, end: int) -> Iterator[Span]:
     if text[end : end + 1].isalnum():
         return
-    if not text.endswith(b"::", start, end):
-        end = start + len(text[start:end].rstrip(b":"))
     with suppress(ValueError):
         ipaddress.IPv6Address(text[start:end].decode())
         yield start, end

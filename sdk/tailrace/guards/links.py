@@ -5,6 +5,7 @@ disagree on odd addresses, so nothing is decoded: an address passes only if it i
 or plainly on an allowed host.
 """
 
+import heapq
 from collections.abc import Iterable, Iterator
 
 from tailrace.guards.redaction import Finding
@@ -36,7 +37,7 @@ class Hosts:
 
     def outside(self, text: bytes) -> Iterator[Finding]:
         reached = 0
-        for start, address in sorted(_addresses(text)):
+        for start, address in heapq.merge(_bare(text), _marked_up(text)):
             if start >= reached and not self._allows(address):
                 reached = max(_to_its_end(text, start).end(), start + 1)
                 yield start, reached, "link"
@@ -53,10 +54,13 @@ class Hosts:
         return host in self._exact or host.endswith(self._below)
 
 
-def _addresses(text: bytes) -> Iterator[tuple[int, bytes]]:
+def _bare(text: bytes) -> Iterator[tuple[int, bytes]]:
     for found in _in_prose(text):
         start = max(found.start(1), found.start(2))
         yield start, text[start : start + _WINDOW]
+
+
+def _marked_up(text: bytes) -> Iterator[tuple[int, bytes]]:
     for found in _in_markup(text):
         start = found.end()
         if closer := _CLOSERS.get(text[start : start + 1]):

@@ -15,21 +15,24 @@ from tailrace.guards.scanner import Rule, Span, before, matches, regex
 _ALONE = rb"(?:^|[^\w.+/#-]|[A-Za-z]\.|\\[nrt])"
 _NOT_IN_A_ROW = rb"(?:^|[^\w.+/# -]|(?:^|\D) |[A-Za-z]\.|\\[nrt])"
 _GAP = rb"(?:[ .-]|\xc2\xa0|\xe2\x80[\x90-\x93\xaf])"
-_MORE_GROUPS = rb"(?:(?:%(gap)b|%(gap)b?\(\d{1,5}\)%(gap)b?)\d+)" % {b"gap": _GAP}
 _AREA = rb"\(\d{2,5}\)%b?" % _GAP
+_NEXT_DIGIT = rb"(?:(?:%(gap)b|%(gap)b?\(|\)%(gap)b?)?\d)" % {b"gap": _GAP}
 
-_INTERNATIONAL = rb"(?:\+[1-9]\d*|\(\+[1-9]\d{0,2}\) ?\d+|00[1-9]\d{0,2}[ -]\d+)%b*" % _MORE_GROUPS
-_LONG_ENOUGH = rb"(?:\+|00)[1-9](?:\D{0,4}\d){6}"
+# Every shape is bounded, as RE2 finds a group in a short match much faster than in a long one.
+_INTERNATIONAL = rb"(?:\+[1-9]|\(\+[1-9]\d{0,2}\) ?\d)%b{6,22}" % _NEXT_DIGIT
+_DIALLED_ABROAD = rb"00[1-9]\d{0,2}[ -]\d%b{5,22}" % _NEXT_DIGIT
 _NORTH_AMERICAN = (
     rb"(?:(?:00)?1[ .-]?)?"
     rb"(?:\(\d{3}\) ?\d{3}[ .-]?\d{4}|\d{3}-\d{3}-\d{4}|\d{3}\.\d{3}\.\d{4}|[2-9]\d\d \d{3}-\d{4})"
 )
 _WITH_TRUNK_ZERO = (
-    rb"0[1-9]\d{0,3}(?:(?: \d{2,8}){2,}|(?:-\d{2,4}){2,}|(?:\.\d\d){4,})|0[1-9]\d{1,3}[ /]\d{6,8}"
+    rb"0[1-9]\d{0,3}(?:(?: \d{2,8}){2,6}|(?:-\d{2,4}){2,6}|(?:\.\d\d){4})|0[1-9]\d{1,3}[ /]\d{6,8}"
 )
 _WITH_AREA = rb"%b\d{3,5}(?:[ -]\d{2,4}){1,2}" % _AREA
-_ANY = rb"(?:%b\d{2}|\d{2})\d*(?:(?:%b|/)\d+)*" % (_AREA, _GAP)
-_SEVEN_DIGITS = rb"\d(?:\D{0,3}\d){6}"
+_ANY = rb"(?:%(area)b\d\d%(next)b{3,14}|\d\d%(next)b{5,14})" % {
+    b"area": _AREA,
+    b"next": rb"(?:(?:%b|/)?\d)" % _GAP,
+}
 
 _DEVICE = (
     rb"(?:(?:tele|cell|smart)?phones?|tel|telefono?|t\xc3\xa9l|mobile?|mob|cell|fax|whatsapp|sms"
@@ -48,7 +51,6 @@ _LABEL_AFTER = rb"[ (-]{1,3}(?i:%b|office|home|work)(?:[^\w :]|$)" % _DEVICE
 
 _NOT_DIGITS = bytes(byte for byte in range(256) if not 48 <= byte <= 57)
 _FEWEST, _MOST = 7, 15
-_LONGEST = 48
 
 _extension = regex(rb"(?i:,? ?(?:x|ext\.?|extension) ?)\d{1,6}\b").match
 _goes_on = matches(rb"^(?:\w|[.:/,-]\d|%| ?(?:ms|bytes|[KMG]i?B|USD|EUR|GBP)\b)")
@@ -86,7 +88,7 @@ def _whole(text: bytes, start: int, end: int) -> Iterator[Span]:
 
 def _international(text: bytes, start: int, end: int) -> Iterator[Span]:
     # A number may be followed by another, such as a year: groups are dropped until it fits.
-    number = text[start : min(end, start + _LONGEST)]
+    number = text[start:end]
     while len(digits := number.replace(b"(0)", b"").translate(None, _NOT_DIGITS)) >= _FEWEST:
         digits = digits.removeprefix(b"00")
         if len(digits) <= _MOST and _is_possible(digits[:4], len(digits)):
@@ -94,6 +96,12 @@ def _international(text: bytes, start: int, end: int) -> Iterator[Span]:
                 yield from _whole(text, start, start + len(number))
             return
         number = number.rpartition(b" ")[0]
+
+
+def _dialled_abroad(text: bytes, start: int, end: int) -> Iterator[Span]:
+    """Zeros also pad ids and tables, so this must be a number from end to end."""
+    if not _is_labelled(before(text, start)):
+        yield from (span for span in _international(text, start, end) if span[1] >= end)
 
 
 def _unlabelled(text: bytes, start: int, end: int) -> Iterator[Span]:
@@ -112,9 +120,10 @@ def _cued(text: bytes, start: int, end: int) -> Iterator[Span]:
 
 
 RULES = (
-    Rule("phone", rb"(?:^|[^\w+.-]|\\[nrt])(%b)" % _INTERNATIONAL, _international, _LONG_ENOUGH),
+    Rule("phone", rb"(?:^|[^\w+.-]|\\[nrt])(%b)" % _INTERNATIONAL, _international),
+    Rule("phone", rb"%b(%b)" % (_NOT_IN_A_ROW, _DIALLED_ABROAD), _dialled_abroad),
     Rule("phone", rb"%b(%b)" % (_ALONE, _NORTH_AMERICAN), _unlabelled),
     Rule("phone", rb"%b(%b|%b)" % (_NOT_IN_A_ROW, _WITH_TRUNK_ZERO, _WITH_AREA), _national),
-    Rule("phone", rb"%b(%b)" % (_CUED, _ANY), _cued, _SEVEN_DIGITS),
+    Rule("phone", rb"%b(%b)" % (_CUED, _ANY), _cued),
     Rule("phone", rb"%b(%b)%b" % (_NOT_IN_A_ROW, _ANY, _LABEL_AFTER), _cued),
 )

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from tailrace.guards.redaction import (
     Finding,
+    TooDeep,
     decoded,
     encoded,
     escape,
@@ -71,7 +72,10 @@ def restore(text: str, placeholders: Mapping[str, str], is_json: bool = False) -
     if not placeholders:
         return text
     raw = encoded(text)
-    in_json = is_json and _is_valid_json(raw)
+    try:
+        in_json = is_json and _is_valid_json(raw)
+    except TooDeep:
+        in_json = False
 
     def value_of(found: bytes, _: str) -> bytes:
         if (value := placeholders.get(found.decode())) is None:

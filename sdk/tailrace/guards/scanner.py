@@ -19,6 +19,7 @@ WORD_START = rb"(?:\b|\\[nrt])"
 NEAR = 64
 """How many bytes around a candidate count as its surroundings."""
 
+_ANYWHERE = re2._Anchor.UNANCHORED
 _OPTIONS = re2.Options()
 _OPTIONS.encoding = re2.Options.Encoding.LATIN1  # One byte, one character: the smallest automata.
 _OPTIONS.max_mem = 32 << 20
@@ -46,11 +47,13 @@ def before(text: bytes, start: int) -> bytes:
 class Rule:
     kind: str
     pattern: bytes
-    """For RE2. Its one group is the candidate, and the rest is context."""
+    """For RE2. Its one group is the candidate, never empty, and the rest is context."""
     confirm: Callable[[bytes, int, int], Iterable[Span]] | None = None
     """Given the text and a candidate's place, the spans that really are of this kind."""
     needs: bytes | None = None
     """A pattern without which, somewhere in the text, no candidate could be confirmed."""
+    sieve: Callable[[bytes], bytes] | None = None
+    """Makes a copy for the pattern to search, in which candidates bound to fail do not match."""
 
 
 class Scanner:
@@ -63,7 +66,8 @@ class Scanner:
             if rule.needs:
                 patterns.append(rule.needs)
             needed = len(patterns) - 1 if rule.needs else index
-            self._rules.append((rule, regex(rule.pattern), needed))
+            # The binding itself: `finditer` costs as much again as the match that it wraps.
+            self._rules.append((rule, regex(rule.pattern)._regexp.Match, needed))
         self._matching = matches(*patterns)
 
     def find(self, text: bytes) -> list[Finding]:
@@ -75,12 +79,18 @@ class Scanner:
         for index in sorted(matched):
             if index >= len(self._rules):
                 break
-            rule, pattern, needed = self._rules[index]
+            rule, match, needed = self._rules[index]
             if needed not in matched:
                 continue
-            kind, confirm = rule.kind, rule.confirm
-            for match in pattern.finditer(text):
-                span = match.span(1)
-                for start, end in confirm(text, *span) if confirm else (span,):
-                    findings.append((start, end, kind))
+            kind, confirm, size, reached = rule.kind, rule.confirm, len(text), 0
+            searched = rule.sieve(text) if rule.sieve else text
+            while True:
+                (_, reached), (first, last) = match(_ANYWHERE, searched, reached, size)
+                if reached < 0:
+                    break
+                if confirm is None:
+                    findings.append((first, last, kind))
+                else:
+                    for start, end in confirm(text, first, last):
+                        findings.append((start, end, kind))
         return merged(findings)

@@ -23,6 +23,9 @@ _OVERLAP = 16
 """Words that two windows share, so that a name on their border is whole in one of them."""
 _MOST_PIECES = 8
 """Of one word. More is a hash or an encoding, and tells the model nothing."""
+_LEAST_CONFIDENCE = 0.8
+"""In one word of a name, at least."""
+_JOINTS = (b" ", b"-", b"'", "\u2019".encode())
 
 _words = re2.compile(rb"[\pL\pN\pM]+|[^\s\pZ\pC]|\x00").finditer
 
@@ -69,38 +72,38 @@ class Tagger:
         tokens = 0
         for found in _words(text):
             word = decoded(found[0].replace(EDGE, b'"'))
-            window.append(_Word(*found.span(), word, self._tokens(word)))
+            window.append(_Word(found.start(), found.end(), word, self._tokens(word)))
             tokens += len(window[-1].tokens)
             if tokens > _WINDOW:
-                yield self._findings(window)
+                yield self._findings(text, window)
                 window = window[-_OVERLAP:]
                 tokens = sum(len(word.tokens) for word in window)
         if window:
-            yield self._findings(window)
+            yield self._findings(text, window)
 
     def _tokens(self, word: str) -> Sequence[int]:
         return self._encode(word[:100]).ids[:_MOST_PIECES] or [self._ids["[UNK]"]]
 
-    def _findings(self, words: list[_Word]) -> list[Finding]:
-        findings: list[Finding] = []
-        last = -1
-        for index, label in enumerate(self._labelled(self._recased(words))):
+    def _findings(self, text: bytes, words: list[_Word]) -> list[Finding]:
+        names: list[tuple[int, int, str, float]] = []
+        for word, label, confidence in self._labelled(self._recased(words)):
             if kind := _KINDS.get(label[2:]):
-                start, end = words[index][:2]
-                between = words[last + 1 : index]
-                if findings and findings[-1][2] == kind and _joins(label, between, words[last]):
-                    start = findings.pop()[0]
-                findings.append((start, end, kind))
-                last = index
-        return findings
+                start = word.start
+                if names and names[-1][2] == kind and _goes_on(text, names[-1][1], start):
+                    start, _, _, so_far = names.pop()
+                    confidence = max(confidence, so_far)
+                names.append((start, word.end, kind, confidence))
+        return [(start, end, kind) for start, end, kind, sure in names if sure >= _LEAST_CONFIDENCE]
 
-    def _labelled(self, words: list[_Word]) -> Iterator[str]:
+    def _labelled(self, words: list[_Word]) -> Iterator[tuple[_Word, str, float]]:
         tokens = [token for word in words for token in word.tokens]
         probabilities = self._bert.probabilities([self._ids["[CLS]"], *tokens, self._ids["[SEP]"]])
         at = 1
         for word in words:
-            # A word's label is its first piece's, as in training.
-            yield self._labels[probabilities[at].argmax()] if word.text[0].isalpha() else "O"
+            if word.text[0].isalpha():  # A word's label is its first piece's, as in training.
+                label = self._labels[probabilities[at].argmax()]
+                alike = [each[2:] == label[2:] for each in self._labels]
+                yield word, label, float(probabilities[at][alike].sum())
             at += len(word.tokens)
 
     def _recased(self, words: list[_Word]) -> list[_Word]:
@@ -115,10 +118,8 @@ class Tagger:
         ]
 
 
-def _joins(label: str, between: list[_Word], last: _Word) -> bool:
-    """Whether a word goes on with the name before it, as in "J. R. O'Neil-Smith"."""
-    if not between:
-        return label.startswith("I-") or label == "B-PER"
-    mark = between[0]
-    inside_a_word = mark.text in "-'\u2019" and mark.start == last.end
-    return len(between) == 1 and (inside_a_word or (mark.text == "." and len(last.text) == 1))
+def _goes_on(text: bytes, end: int, start: int) -> bool:
+    """Whether the word at `start` belongs to the name that ends at `end`: "J. R. O'Neil-Smith"."""
+    between = text[end:start]
+    after_an_initial = between in (b".", b". ") and not text[max(0, end - 2) : end - 1].isalpha()
+    return between in _JOINTS or after_an_initial

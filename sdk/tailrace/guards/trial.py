@@ -43,6 +43,7 @@ class Trial:
         self._for_now: list[Finding] = []
         self._kinds: set[str] = set()
         self._redacting: Step | None = None
+        self._allowing: Step | None = None
         self._asking: Verdict | None = None
         self._applied: list[Step] = []
         self._rehearsals: list[list[Step]] = []
@@ -55,7 +56,7 @@ class Trial:
         check = structs.replace(self._check, text=first.text or self._check.text, placeholders={})
         subject = await sized(lambda check: _subject(check, first.findings), check)
         self._deadline = time.monotonic() + self._timeout
-        verdict = await self._enforce(rules, subject) or await self._conclude(subject, first)
+        verdict = await self._enforce(rules, subject) or await self._conclude(subject)
         # Last, so that the time they take cannot change the verdict.
         dry_run = [
             each for steps in self._rehearsals for each in await self._rehearse(steps, subject)
@@ -80,7 +81,8 @@ class Trial:
                 self._applied.append(step)
                 if findings and (refusal := self._note(step, subject, findings)):
                     return refusal
-                exempt |= bool(findings) and step.action == "allow"
+                if findings and step.action == "allow":
+                    exempt, self._allowing = True, step
         return None
 
     def _note(self, step: Step, subject: Subject, findings: list[Finding]) -> Verdict | None:
@@ -95,7 +97,7 @@ class Trial:
             return self._refusal(step, action, _kinds(findings))
         return None
 
-    async def _conclude(self, subject: Subject, first: Verdict) -> Verdict:
+    async def _conclude(self, subject: Subject) -> Verdict:
         if self._reversible:
             # Or a document could hold `<EMAIL_1>`, and have the model pass it to a tool.
             self._for_good += lookalikes(subject.view)
@@ -117,7 +119,8 @@ class Trial:
             kinds = tuple(sorted({*self._kinds, *self._asking.findings}))
             return structs.replace(self._asking, text=text, findings=kinds)
         if not text:
-            return first
+            by = self._allowing
+            return Verdict("allow", policy=by.policy, rule=by.rule) if by else Verdict("allow")
         by = self._redacting
         policy, rule = (by.policy, by.rule) if by else (BUILTIN, rule_for(self._kinds))
         kinds = tuple(sorted(self._kinds))
