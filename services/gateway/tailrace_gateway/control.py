@@ -20,6 +20,7 @@ from tailrace.ports import Entry, Fenced, Guardrail
 from tailrace.recorder import SYSTEM_CLOCK, Recorder
 from tailrace_gateway.capacity import Capacity
 from tailrace_gateway.catalogue import Catalogue
+from tailrace_gateway.identity import Caller
 from tailrace_gateway.intake import impatiently
 from tailrace_gateway.watching import RunView, no_such_run, view_of
 from tailrace_schemas import facts, names, subjects
@@ -96,12 +97,13 @@ class RunControl:
 
         return await self._change(tenant, run, act)
 
-    async def continue_run(self, tenant: str, run: str, wanted: Continuation, by: str) -> str:
+    async def continue_run(self, tenant: str, run: str, wanted: Continuation, by: Caller) -> str:
         """A run has one continuation at most: two would each make its next write."""
         entries = await self._read(tenant, run)
         old = Recorder.over(self._journal, entries).state
         if old.result is None or old.result.status == "completed" or not old.accepted.pool:
             raise Conflict(f"{run} cannot be continued: only a run that began and failed can.")
+        by.require_agent(old.agent)
         agent = await self._catalogue.find(tenant, old.agent)
         new = names.run_id("continues", run)
         await self._capacity.make_room(tenant, new, 0)
@@ -112,13 +114,15 @@ class RunControl:
                 old.accepted,
                 pool=agent.pool,
                 origin=run,
+                principal=by.principal,
+                scopes=by.shared(old.accepted.scopes),
                 budget_usd=wanted.budget.usd if wanted.budget else old.accepted.budget_usd,
                 deadline=deadline_after(SYSTEM_CLOCK.now(), agent.spec.timeout),
             )
         )
         for fact in inheritance(event.data for entry in entries for event in entry.events):
             recorder.record(fact)
-        recorder.record(facts.RunMoved(by))
+        recorder.record(facts.RunMoved(by.name))
         with suppress(Fenced):
             async with impatiently():
                 await recorder.commit()

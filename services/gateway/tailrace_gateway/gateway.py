@@ -6,13 +6,17 @@ from tailrace.bus.journal import JetStreamJournal
 from tailrace.bus.remote import RemoteGuardrail
 from tailrace.postgres import Pool
 from tailrace.tasks import Spawned
+from tailrace_gateway.audit import Audit
+from tailrace_gateway.authentication import Identities
 from tailrace_gateway.capacity import Capacity
 from tailrace_gateway.catalogue import Catalogue
 from tailrace_gateway.control import RunControl
-from tailrace_gateway.identity import Identities
+from tailrace_gateway.identity import Caller
 from tailrace_gateway.intake import Intake
+from tailrace_gateway.keyring import Keyring
+from tailrace_gateway.keys import Keys
 from tailrace_gateway.tenants import Consumers
-from tailrace_gateway.watching import Watcher
+from tailrace_gateway.watching import Watcher, no_such_run
 
 
 class Gateway:
@@ -20,7 +24,10 @@ class Gateway:
         self.bus = bus
         self.pool = pool
         self.spawned = Spawned()
-        self.identities = Identities(bus.settings)
+        keyring = Keyring(bus, pool)
+        self.identities = Identities(bus, keyring, self.spawned)
+        self.keys = Keys(pool, keyring, bus.settings.identity)
+        self.audit = Audit(bus, pool)
         self.catalogue = Catalogue(bus)
         self.switches = stop_switches(bus)
         self.consumers = Consumers(bus)
@@ -28,3 +35,10 @@ class Gateway:
         guardrail, capacity = RemoteGuardrail(bus), Capacity(bus, pool, self.spawned)
         self.intake = Intake(JetStreamJournal(bus), self.catalogue, guardrail, capacity)
         self.control = RunControl(bus, guardrail, self.catalogue, capacity)
+
+    async def require_run(self, caller: Caller, run: str) -> None:
+        """To a user's credential, another user's run is the same as none."""
+        if caller.user is None:
+            return
+        if not caller.may_see((await self.watcher.last_event(caller.tenant, run)).user):
+            raise no_such_run(run)

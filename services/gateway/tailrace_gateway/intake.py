@@ -15,12 +15,12 @@ from tailrace.ports import Fenced, Guardrail
 from tailrace.recorder import SYSTEM_CLOCK, Recorder
 from tailrace_gateway.capacity import Capacity
 from tailrace_gateway.catalogue import Catalogue
+from tailrace_gateway.identity import Caller
 from tailrace_gateway.refusals import without_secrets
 from tailrace_schemas import names
 from tailrace_schemas.cloudevent import Incoming, Salvaged, task_in
 from tailrace_schemas.errors import ErrorInfo
 from tailrace_schemas.facts import RunAccepted
-from tailrace_schemas.scopes import ANY
 from tailrace_schemas.task import Task
 from tailrace_schemas.trace import traceparent_for
 
@@ -37,6 +37,16 @@ async def impatiently() -> AsyncIterator[None]:
         raise Unavailable("The journal is not taking writes. Sending this again is safe.") from None
 
 
+def _permitted(caller: Caller, task: Task) -> Task:
+    caller.require("runs:submit")
+    caller.require_agent(task.agent)
+    if caller.user is None:
+        return task
+    if task.project is not None:  # What a project holds is shared with its other users.
+        caller.require(f"projects:{task.project}")
+    return structs.replace(task, user=caller.user_meant(task.user))
+
+
 class Intake:
     def __init__(
         self,
@@ -50,16 +60,16 @@ class Intake:
         self._guardrail = guardrail
         self._capacity = capacity
 
-    async def accept(self, tenant: str, event: Incoming, size: int) -> str:
+    async def accept(self, caller: Caller, event: Incoming, size: int) -> str:
         """The id of the task's run, once that is durable. A repeated task gets its first run."""
-        task = task_in(event)
+        tenant, task = caller.tenant, _permitted(caller, task_in(event))
         run = names.run_id(tenant, event.source, event.id)
         # The fence finds a repeat for nothing, but only after it has used up allowance or storage.
         is_costly = size > INLINE_BYTES or self._capacity.is_metered(tenant)
         if is_costly and await self._is_repeat(tenant, run, event, task):
             return run
         try:
-            await self._begin(tenant, run, event, task, size)
+            await self._begin(caller, run, event, task, size)
         except TailraceError as refusal:
             # What was accepted once stays accepted, even if it would be refused today.
             if await self._is_repeat(tenant, run, event, task):
@@ -78,7 +88,10 @@ class Intake:
             )
         return earlier is not None
 
-    async def _begin(self, tenant: str, run: str, event: Incoming, task: Task, size: int) -> None:
+    async def _begin(
+        self, caller: Caller, run: str, event: Incoming, task: Task, size: int
+    ) -> None:
+        tenant = caller.tenant
         agent = await self._catalogue.find(tenant, task.agent)
         agent.require_fit(task.input)
         await self._capacity.make_room(tenant, run, size)
@@ -95,7 +108,7 @@ class Intake:
         traceparent = traceparent_for(run, event.traceparent)
         state = RunState(tenant, task.user or "", run, task.agent, traceparent, agent.spec.version)
         recorder = Recorder(self._journal, state)
-        recorder.record(structs.replace(accepted, principal=f"tenant:{tenant}", scopes=(ANY,)))
+        recorder.record(structs.replace(accepted, principal=caller.principal, scopes=caller.scopes))
         async with impatiently():
             await recorder.commit()
 

@@ -15,6 +15,7 @@ from tailrace.bus.streams import SECOND
 from tailrace.errors import TailraceError, Unavailable
 from tailrace.tasks import Spawned, background
 from tailrace_gateway.capacity import OverRate
+from tailrace_gateway.identity import Caller
 from tailrace_gateway.intake import Intake
 from tailrace_gateway.tenants import TASKS_IN_HAND
 from tailrace_schemas import subjects
@@ -83,7 +84,7 @@ class _Door:
     async def _accept(self, message: Msg) -> ErrorInfo | None:
         try:
             event = from_nats(message.headers, message.data)
-            await self._intake.accept(self._tenant, event, len(message.data))
+            await self._intake.accept(Caller.on_nats(self._tenant), event, len(message.data))
         except Unavailable:
             raise
         except (Invalid, TailraceError) as refusal:

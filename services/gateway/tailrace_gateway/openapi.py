@@ -65,6 +65,7 @@ def _operation(route: Route, refs: dict[Any, Json], components: Json) -> Json:
         "operationId": route.handler.__name__,
         "summary": summary + (" Operator only." if route.operator_only else ""),
         "description": description,
+        "security": [{"token": [route.scope] if route.scope and not route.operator_only else []}],
         "parameters": _parameters(route, components),
         "responses": {
             str(route.status): success,

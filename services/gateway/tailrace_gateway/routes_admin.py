@@ -15,9 +15,10 @@ class SwitchScope(Struct, forbid_unknown_fields=True):
 
 
 async def agents(call: Call) -> AgentList:
-    """The agents that this tenant may use, with their schemas."""
+    """The agents that this credential may start, with their schemas."""
     await call.gateway.catalogue.refresh()
-    return AgentList(call.gateway.catalogue.usable_by(call.tenant))
+    usable = call.gateway.catalogue.usable_by(call.tenant)
+    return AgentList([agent for agent in usable if call.caller.may_start(agent.name)])
 
 
 async def consumers(call: Call) -> ConsumerList:
@@ -68,11 +69,20 @@ def _without(on: list[Switch], scope: Switch | SwitchScope) -> list[Switch]:
 
 
 ROUTES = [
-    Route("GET", "/v1/agents", agents, AgentList),
-    Route("GET", "/v1/consumers", consumers, ConsumerList),
-    Route("PUT", "/v1/consumers/{name}", add_consumer, Consumer, body=NewConsumer),
-    Route("DELETE", "/v1/consumers/{name}", remove_consumer, status=204),
+    Route("GET", "/v1/agents", agents, AgentList, scope="agents:read", users=True),
+    Route("GET", "/v1/consumers", consumers, ConsumerList, scope="consumers:read"),
+    Route(
+        "PUT",
+        "/v1/consumers/{name}",
+        add_consumer,
+        Consumer,
+        body=NewConsumer,
+        scope="consumers:write",
+    ),
+    Route("DELETE", "/v1/consumers/{name}", remove_consumer, status=204, scope="consumers:write"),
     Route("GET", "/v1/switches", switches, SwitchList, operator_only=True),
-    Route("POST", "/v1/switches", stop, SwitchList, body=Switch, operator_only=True),
+    Route(
+        "POST", "/v1/switches", stop, SwitchList, body=Switch, operator_only=True, audit="urgent"
+    ),
     Route("DELETE", "/v1/switches", resume, SwitchList, query=SwitchScope, operator_only=True),
 ]

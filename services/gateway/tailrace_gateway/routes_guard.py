@@ -85,10 +85,33 @@ async def _ask[Question, Answer](
 _POLICY = "/v1/guard/policy"
 
 ROUTES = [
-    Route("POST", "/v1/guard/scan", scan_text, ScanReport, body=ScanRequest),
-    Route("GET", _POLICY, get_policy, PolicyVersion, query=WhichPolicy),
-    Route("PUT", _POLICY, set_policy, PolicyVersion, query=WhichPolicy, body=PolicyDraft),
-    Route("GET", f"{_POLICY}/history", policy_history, PolicyHistory, query=WhichVersions),
+    Route(
+        "POST",
+        "/v1/guard/scan",
+        scan_text,
+        ScanReport,
+        body=ScanRequest,
+        scope="guard:scan",
+        audit="no",
+    ),
+    Route("GET", _POLICY, get_policy, PolicyVersion, query=WhichPolicy, scope="policy:read"),
+    Route(
+        "PUT",
+        _POLICY,
+        set_policy,
+        PolicyVersion,
+        query=WhichPolicy,
+        body=PolicyDraft,
+        scope="policy:write",
+    ),
+    Route(
+        "GET",
+        f"{_POLICY}/history",
+        policy_history,
+        PolicyHistory,
+        query=WhichVersions,
+        scope="policy:read",
+    ),
     Route(
         "POST",
         f"{_POLICY}/rollback",
@@ -96,5 +119,6 @@ ROUTES = [
         PolicyVersion,
         query=WhichPolicy,
         body=RollbackTarget,
+        scope="policy:write",
     ),
 ]

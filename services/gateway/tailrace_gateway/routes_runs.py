@@ -46,11 +46,11 @@ async def submit(call: Call) -> Submitted | SubmittedBatch:
     is_batch = BATCH_CONTENT_TYPE in call.request.headers.get("content-type", "").lower()
     body = await call.raw_body(MAX_BATCH_BYTES if is_batch else MAX_TASK_BYTES)
     events = from_http(call.request.headers, body)
-    accept, tenant = call.gateway.intake.accept, call.tenant
+    accept, caller = call.gateway.intake.accept, call.caller
     if not isinstance(events, list):
-        return Submitted(await accept(tenant, events, len(body)))
+        return Submitted(await accept(caller, events, len(body)))
     outcomes = await asyncio.gather(
-        *(accept(tenant, event, len(body) // len(events)) for event in events),
+        *(accept(caller, event, len(body) // len(events)) for event in events),
         return_exceptions=True,
     )
     # What waiting cannot cure is reported first.
@@ -128,20 +128,38 @@ async def continue_run(call: Call) -> Submitted:
     """Carry on a failed or cancelled run as a new one, which repeats none of its effects."""
     control = call.gateway.control
     return Submitted(
-        await control.continue_run(call.tenant, call.path("id"), call.body, call.caller.name)
+        await control.continue_run(call.tenant, call.path("id"), call.body, call.caller)
     )
 
 
 _VIEW = RunResult, RunPending
 
 ROUTES = [
-    Route("POST", "/v1/tasks", submit, (Submitted, SubmittedBatch), 202),
-    Route("GET", "/v1/runs", runs, RunList, query=RunFilter),
-    Route("GET", "/v1/runs/{id}", run, _VIEW, query=Waiting),
-    Route("GET", "/v1/runs/{id}/events", events, query=Following),
-    Route("POST", "/v1/runs/{id}/cancel", cancel, RunResult),
-    Route("POST", "/v1/runs/{id}/fail", fail, RunResult),
-    Route("POST", "/v1/runs/{id}/move", move, RunPending),
-    Route("POST", "/v1/runs/{id}/resolve", resolve, _VIEW, body=Resolution),
-    Route("POST", "/v1/runs/{id}/continue", continue_run, Submitted, 202, body=Continuation),
+    Route(
+        "POST",
+        "/v1/tasks",
+        submit,
+        (Submitted, SubmittedBatch),
+        202,
+        scope="runs:submit",
+        users=True,
+        audit="no",
+    ),
+    Route("GET", "/v1/runs", runs, RunList, query=RunFilter, scope="runs:read", users=True),
+    Route("GET", "/v1/runs/{id}", run, _VIEW, query=Waiting, scope="runs:read", users=True),
+    Route("GET", "/v1/runs/{id}/events", events, query=Following, scope="runs:read", users=True),
+    Route("POST", "/v1/runs/{id}/cancel", cancel, RunResult, scope="runs:cancel", users=True),
+    Route("POST", "/v1/runs/{id}/fail", fail, RunResult, scope="runs:fail"),
+    Route("POST", "/v1/runs/{id}/move", move, RunPending, scope="runs:move"),
+    Route("POST", "/v1/runs/{id}/resolve", resolve, _VIEW, body=Resolution, scope="runs:resolve"),
+    Route(
+        "POST",
+        "/v1/runs/{id}/continue",
+        continue_run,
+        Submitted,
+        202,
+        body=Continuation,
+        scope="runs:continue",
+        users=True,
+    ),
 ]

@@ -12,6 +12,7 @@ from starlette.responses import Response, StreamingResponse
 from tailrace.bus import ledger_calls
 from tailrace.bus.calls import Caller, Method
 from tailrace.errors import AccessDenied, RequestError
+from tailrace_gateway.own_usage import usage_seen_by
 from tailrace_gateway.routing import Call, Route
 from tailrace_schemas.ledger import (
     BudgetChange,
@@ -55,7 +56,7 @@ async def usage(call: Call) -> UsageReport:
         )
     by = tuple(_DIMENSIONS[name] for name in asked)
     query = UsageQuery(call.caller.acts_for, by, call.query.first, call.query.last)
-    return await _ask(call, ledger_calls.USAGE, query)
+    return await usage_seen_by(call.caller, call.gateway.bus, query)
 
 
 async def budgets(call: Call) -> BudgetList:
@@ -113,9 +114,13 @@ async def _ask[Question, Answer](
 
 
 ROUTES = [
-    Route("GET", "/v1/usage", usage, UsageReport, query=UsageFilter),
-    Route("GET", "/v1/budgets", budgets, BudgetList),
-    Route("PUT", "/v1/budgets", set_budget, BudgetStatus, body=NewBudget),
-    Route("DELETE", "/v1/budgets", remove_budget, status=204, query=WhichBudget),
-    Route("POST", "/v1/ledger/verify", verify_ledger, Verification, operator_only=True),
+    Route(
+        "GET", "/v1/usage", usage, UsageReport, query=UsageFilter, scope="usage:read", users=True
+    ),
+    Route("GET", "/v1/budgets", budgets, BudgetList, scope="budgets:read"),
+    Route("PUT", "/v1/budgets", set_budget, BudgetStatus, body=NewBudget, scope="budgets:write"),
+    Route(
+        "DELETE", "/v1/budgets", remove_budget, status=204, query=WhichBudget, scope="budgets:write"
+    ),
+    Route("POST", "/v1/ledger/verify", verify_ledger, Verification, operator_only=True, audit="no"),
 ]

@@ -2,25 +2,29 @@
 
 import logging
 import math
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 import msgspec
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
+from starlette.responses import Response, StreamingResponse
 
-from tailrace.errors import RequestError, TailraceError, Unavailable
+from tailrace.errors import AccessDenied, RequestError, TailraceError, Unavailable
+from tailrace_gateway.audit import OK, outcome_of
+from tailrace_gateway.audit_details import act_of, details_of
 from tailrace_gateway.gateway import Gateway
 from tailrace_gateway.identity import TENANT_HEADER, Caller
 from tailrace_gateway.refusals import without_secrets
 from tailrace_schemas.cloudevent_json import decode
 from tailrace_schemas.errors import ErrorCode, ErrorInfo, Invalid, Problem
+from tailrace_schemas.scopes import ANY
 from tailrace_schemas.task import MAX_TASK_BYTES
 
 log = logging.getLogger("tailrace.gateway")
 
 PROBLEM_TYPE = "application/problem+json"
+_ONE_RUN = "/v1/runs/{id}"
 _encode = msgspec.json.Encoder().encode
 
 
@@ -31,6 +35,8 @@ class Call:
     request: Request
     query: Any = None
     body: Any = None
+    noted: dict[str, Any] = field(default_factory=dict)
+    """For the audit log. A handler may add what came of the act, such as a new id."""
 
     @property
     def tenant(self) -> str:
@@ -47,12 +53,18 @@ class Call:
             if size > limit:
                 message = f"The request is larger than the limit of {limit} bytes."
                 raise RequestError(message, code=ErrorCode.TOO_LARGE)
+        # A body can take as long to arrive as its sender likes.
+        await self.gateway.identities.confirm(self.caller)
         return b"".join(chunks)
 
 
 @dataclass(frozen=True)
 class Route:
-    """The handler's docstring describes it. It returns a Struct, None, or a Response of its own."""
+    """The handler's docstring describes it. It returns a Struct, None, or a Response of its own.
+
+    One that declares no access needs every scope, is closed to users' credentials, and is
+    audited unless it is a GET.
+    """
 
     method: str
     path: str
@@ -61,6 +73,13 @@ class Route:
     status: int = 200
     query: type[msgspec.Struct] | None = None
     body: type[msgspec.Struct] | None = None
+    scope: str | None = ANY
+    """None lets in any valid credential."""
+    users: bool = False
+    """Open to a credential that is bound to one user. A run in the path, and `user` in the path,
+    query or body, are then held to that user here. Anything else is the handler's to narrow."""
+    audit: Literal["yes", "urgent", "count", "no"] = "yes"
+    """`urgent` goes ahead without Postgres; `count` keeps only totals. No GET is audited."""
     operator_only: bool = False
     max_body_bytes: int = MAX_TASK_BYTES
     takes_slashes: bool = False
@@ -68,7 +87,7 @@ class Route:
 
     async def answer(self, gateway: Gateway, request: Request) -> Response:
         try:
-            answer = await self.handler(await self._call(gateway, request))
+            answer = await self._answer(gateway, request)
         except (TailraceError, Invalid) as error:
             return problem(
                 error.info, error.retry_after if isinstance(error, Unavailable) else None
@@ -84,16 +103,64 @@ class Route:
             return Response(status_code=self.status)
         return Response(_encode(answer), self.status, media_type="application/json")
 
-    async def _call(self, gateway: Gateway, request: Request) -> Call:
-        headers = request.headers
-        caller = gateway.identities.identify(
+    @property
+    def is_audited(self) -> bool:
+        return self.method != "GET" and self.audit != "no"
+
+    async def _answer(self, gateway: Gateway, request: Request) -> object:
+        headers, identities = request.headers, gateway.identities
+        caller = await identities.identify(
             headers.get("authorization", ""), headers.get(TENANT_HEADER)
         )
+        call = Call(gateway, caller, request)
+        if self.is_audited:
+            return await self._audited(call)
+        await self._admit(call)
+        answer = await self.handler(call)
+        if isinstance(answer, StreamingResponse):
+            answer.body_iterator = _while_valid(call, answer)
+        elif self.method == "GET":
+            await identities.confirm(caller)
+        return answer
+
+    async def _audited(self, call: Call) -> object:
+        audit, kind = call.gateway.audit, f"{self.method} {self.path}"
+        try:
+            await self._admit(call)
+            if self.audit == "count":
+                answer = await self.handler(call)
+                audit.count(call.caller, kind, OK)
+                return answer
+        except (TailraceError, Invalid) as refusal:
+            # Only counted, or anyone with any credential could fill the log.
+            audit.count(call.caller, kind, outcome_of(refusal))
+            raise
+        if self.scope != ANY or self.operator_only:  # Else nobody has judged its body fit to keep.
+            call.noted = details_of(call.query, call.body)
+        act = act_of(self.method, call.request.scope["path"])
+        async with audit.recording(call.caller, act, call.noted, urgent=self.audit == "urgent"):
+            return await self.handler(call)
+
+    async def _admit(self, call: Call) -> None:
+        caller = call.caller
         if self.operator_only:
             caller.require_operator()
-        call = Call(gateway, caller, request)
+        if self.scope is not None:
+            caller.require(self.scope)
+        if caller.user is not None and not self.users:
+            raise AccessDenied("This is for the whole tenant, and the credential is one user's.")
+        await self._parse(call)
+        if caller.user is not None:
+            caller.user_meant(call.request.path_params.get("user"))
+            call.query, call.body = _as_own(caller, call.query), _as_own(caller, call.body)
+            if self.path.startswith(_ONE_RUN):
+                await call.gateway.require_run(caller, call.path("id"))
+
+    async def _parse(self, call: Call) -> None:
         if self.query is not None:
-            call.query = _converted(dict(request.query_params), self.query, "query", strict=False)
+            call.query = _converted(
+                dict(call.request.query_params), self.query, "query", strict=False
+            )
         if self.body is not None:
             try:
                 raw = await call.raw_body(self.max_body_bytes)
@@ -102,7 +169,30 @@ class Route:
                 too_large = error.info.code is ErrorCode.TOO_LARGE
                 raise error if too_large else RequestError(error.info.message) from None
             call.body = _converted(given, self.body, "body", strict=True)
-        return call
+
+
+def _as_own(caller: Caller, given: Any) -> Any:
+    if not hasattr(given, "user"):
+        return given
+    return msgspec.structs.replace(given, user=caller.user_meant(given.user))
+
+
+def _while_valid(call: Call, stream: StreamingResponse) -> AsyncIterator[Any]:
+    chunks = stream.body_iterator
+
+    async def checked() -> AsyncIterator[Any]:
+        try:
+            async for chunk in chunks:
+                try:
+                    await call.gateway.identities.confirm(call.caller)
+                except TailraceError:
+                    return  # The reader resumes, and is told why or brings a new token.
+                yield chunk
+        finally:
+            if isinstance(chunks, AsyncGenerator):
+                await chunks.aclose()
+
+    return checked()
 
 
 def _converted(given: object, shape: type[msgspec.Struct], what: str, *, strict: bool) -> object:

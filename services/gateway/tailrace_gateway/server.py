@@ -35,6 +35,8 @@ async def running(settings: Settings, bus: Bus) -> AsyncIterator[None]:
             async with background(Reaper(bus, gateway.pool).keep_reaping()):
                 await Coordinator(bus, db, gateway.control, gateway.switches).lead()
 
+        await enter(gateway.identities.serving())
+        await enter(gateway.audit.keeping())
         await enter(gateway.catalogue.mirroring())
         await enter(gateway.switches.mirroring())
         await enter(background(lead(settings, _SCHEMA, coordinate)))

@@ -12,12 +12,20 @@ import uvicorn
 from starlette import routing
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
 from starlette.responses import Response
 
 from tailrace.config import GatewayConfig
 from tailrace.errors import ConfigError
-from tailrace_gateway import routes_admin, routes_guard, routes_memory, routes_runs, routes_spend
+from tailrace_gateway import (
+    routes_admin,
+    routes_guard,
+    routes_identity,
+    routes_memory,
+    routes_runs,
+    routes_spend,
+)
 from tailrace_gateway.gateway import Gateway
 from tailrace_gateway.openapi import describe
 from tailrace_gateway.routing import Route, problem
@@ -26,6 +34,7 @@ from tailrace_schemas.errors import ErrorCode, ErrorInfo
 ROUTES = [
     *routes_runs.ROUTES,
     *routes_admin.ROUTES,
+    *routes_identity.ROUTES,
     *routes_spend.ROUTES,
     *routes_guard.ROUTES,
     *routes_memory.ROUTES,
@@ -44,13 +53,25 @@ def application(gateway: Gateway) -> Starlette:
 
         return routing.Route(path, endpoint, methods=list(methods))
 
-    return Starlette(
+    app = Starlette(
         routes=[
             *(mounted(path, methods) for path, methods in by_path.items()),
             routing.Route("/openapi.json", _openapi),
         ],
         exception_handlers={HTTPException: _no_such_route},
     )
+    app.router.redirect_slashes = False  # An id that ends in a slash is wrong, not elsewhere.
+    if origins := gateway.bus.settings.gateway.cors_origins:
+        # No cookie is ever a credential here, so a page can do only what its own token allows.
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=origins,
+            allow_methods=["*"],
+            allow_headers=["*"],  # A binary CloudEvent may have any `ce-` header.
+            expose_headers=["Retry-After", "WWW-Authenticate"],
+            max_age=7200,
+        )
+    return app
 
 
 @functools.cache

@@ -13,6 +13,7 @@ import msgspec
 from nats.aio.msg import Msg
 
 from tailrace.bus import Bus
+from tailrace.bus.authority import RemoteAuthority
 from tailrace.bus.control import stop_switches, switch_stopping
 from tailrace.bus.journal import JetStreamJournal, decode_event
 from tailrace.bus.keyvalue import JetStreamKeyValue
@@ -61,6 +62,7 @@ class Runner:
             RemoteBudget(bus),
             JetStreamKeyValue(bus, subjects.KEYS_BUCKET),
             can_park=True,
+            authority=RemoteAuthority(bus),
             gates=gates,
             interruption=self._interruption,
             on_text=self._publish_text,
