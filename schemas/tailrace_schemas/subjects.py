@@ -68,6 +68,11 @@ def partition_of(run: str, partitions: int) -> int:
     return int(run[-4:], 16) % partitions
 
 
+def chunk(bucket: str, name: str, number: int | str) -> str:
+    """A part of a payload that is too large for one message."""
+    return f"chunk.{bucket}.{name}.{number}"
+
+
 def work(pool: str) -> str:
     return f"work.{pool}"
 

@@ -25,6 +25,8 @@ LEASE_SECONDS = 10
 """A leader that sends Postgres nothing for this long (it froze, say) loses its place."""
 
 _COMMAND_SECONDS = 30
+_STANDBY_SECONDS = 0.25
+_TRY_TO_LEAD = "SELECT pg_try_advisory_lock(hashtext($1))"
 _OUTAGES = (
     OSError,
     asyncpg.InterfaceError,
@@ -121,15 +123,22 @@ async def lead(
     while True:
         try:
             with reachable():
-                db = await asyncpg.connect(_url(settings), timeout=5, server_settings=session)
+                db = await asyncpg.connect(
+                    _url(settings),
+                    timeout=5,
+                    command_timeout=_COMMAND_SECONDS,
+                    server_settings=session,
+                )
                 try:
-                    await db.execute("SELECT pg_advisory_lock(hashtext($1))", f"lead {schema}")
+                    # Asked again and again: one long wait would never notice a vanished host.
+                    while not await db.fetchval(_TRY_TO_LEAD, f"lead {schema}"):  # noqa: ASYNC110
+                        await asyncio.sleep(_STANDBY_SECONDS)
                     await work(db)
                 finally:
                     db.terminate()
         except Unavailable as error:
             log.warning("The %s stops leading for now: %s", schema, error)
-        await asyncio.sleep(0.25)
+        await asyncio.sleep(_STANDBY_SECONDS)
 
 
 async def load_cursors(db: Connection | Pool) -> dict[int, int]:

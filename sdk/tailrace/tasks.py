@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import random
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import asynccontextmanager
 from typing import Any
@@ -10,6 +11,22 @@ from typing import Any
 from tailrace.errors import Unavailable
 
 log = logging.getLogger("tailrace")
+
+_QUIET_SECONDS = 10
+
+
+class _OutageLog:
+    """One line for all that wait, since an outage stops every run of the process at once."""
+
+    _quiet_until = 0.0
+
+    def warn(self, error: Unavailable) -> None:
+        if (now := time.monotonic()) >= self._quiet_until:
+            self._quiet_until = now + _QUIET_SECONDS
+            log.warning("Still waiting: %s", error)
+
+
+_waiting = _OutageLog()
 
 
 def backoff(attempt: int, *, first: float, cap: float, rng: random.Random | None = None) -> float:
@@ -28,8 +45,8 @@ async def until_available[T](
             return await attempt()
         except Unavailable as error:
             failures += 1
-            if failures % 30 == 5:
-                log.warning("Still waiting: %s", error)
+            if failures >= 5:
+                _waiting.warn(error)
         await asyncio.sleep(backoff(failures, first=0.05, cap=1.0, rng=rng))
 
 

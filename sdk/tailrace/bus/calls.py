@@ -4,16 +4,16 @@ import asyncio
 import logging
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
 import msgspec
 from nats.aio.msg import Msg
 
-from tailrace.bus.connection import INLINE_BYTES, REQUEST_SECONDS, Bus, translated
+from tailrace.bus.connection import INLINE_BYTES, REQUEST_SECONDS, Bus
 from tailrace.bus.objects import Objects
 from tailrace.errors import TailraceError, Unavailable, error_from
-from tailrace.tasks import Spawned
+from tailrace.tasks import Spawned, until_available
 from tailrace_schemas import subjects
 from tailrace_schemas.errors import ErrorInfo
 
@@ -64,7 +64,8 @@ class _Transit:
             return payload
         name = payload[1:].decode()
         payload = await self._objects.get(name)
-        await self._objects.delete(name)
+        with suppress(Unavailable):  # It expires anyway.
+            await self._objects.delete(name)
         return payload
 
 
@@ -122,6 +123,10 @@ def each[Question, Answer](
             return await answer_one(question)
         except TailraceError as error:
             return error
+        except Exception as error:
+            # Asking again would fail again, and its neighbours in the batch are not to blame.
+            log.exception("A call could not be answered")
+            return TailraceError(f"The service failed with {type(error).__name__}; see its log.")
 
     async def handle(questions: list[Question]) -> list[Answer | TailraceError]:
         return await asyncio.gather(*map(guarded, questions))
@@ -138,23 +143,30 @@ async def serve[Question, Answer](
     transit = _Transit(bus)
     answering = Spawned()
 
-    async def answer(message: Msg) -> None:
-        questions = decode(await transit.unpack(message.data))
+    async def answers_to(payload: bytes) -> bytes:
+        questions = decode(await transit.unpack(payload))
         answers: Sequence[Answer | TailraceError]
         try:
             answers = await handle(questions)
         except TailraceError as error:
             answers = [error] * len(questions)
         outcomes = [(None, a.info) if isinstance(a, TailraceError) else (a,) for a in answers]
-        await bus.publish(message.reply, await transit.pack(_encode(outcomes)))
+        return await transit.pack(_encode(outcomes))
+
+    async def answer(message: Msg) -> None:
+        reply = b""  # Reads as no responder, so the caller need not wait out its timeout.
+        try:
+            with suppress(Unavailable):
+                reply = await answers_to(message.data)
+        finally:
+            await bus.publish(message.reply, reply)
 
     async def receive(message: Msg) -> None:
         answering.start(answer(message))
 
     try:
-        async with bus.subscribed(method.subject, receive, queue=method.service):
-            with translated():
-                await bus.nc.flush()
+        async with bus.subscribed(method.subject, receive, queue=method.service, drain=True):
+            await until_available(bus.flush)
             yield
     finally:
         await answering.finish(grace=REQUEST_SECONDS)

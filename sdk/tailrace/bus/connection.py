@@ -9,7 +9,7 @@ from typing import Any
 
 import msgspec
 import nats.errors
-from nats.aio.client import Client
+from nats.aio.client import PING_PROTO, Client
 from nats.aio.msg import Msg
 
 from tailrace.config import Settings
@@ -66,12 +66,28 @@ def translated() -> Iterator[None]:
 
 
 class _Client(Client):
+    """nats-py's client, less the habits that would stop a service or lose its messages."""
+
     async def _process_headers(self, headers: bytes) -> dict[str, str] | None:
         # A tenant writes its tasks' headers, and an exception here would end the read loop.
         try:
             return await super()._process_headers(headers)
         except (ValueError, IndexError):
             return None
+
+    async def _process_err(self, err_msg: str) -> None:
+        # The client would close for good, and leave a service that is up and does nothing.
+        if "permissions violation" in err_msg:
+            await super()._process_err(err_msg)
+        else:
+            log.warning("NATS ended the connection: %s", err_msg)
+            await self._process_op_err(nats.errors.Error(err_msg))
+
+    async def _send_ping(self, future: asyncio.Future[Any] | None = None) -> None:
+        # The client's ping overtakes what it has queued, so its flush and drain prove nothing.
+        self._pongs.append(future or asyncio.Future())
+        await self._send_command(PING_PROTO)
+        await self._flush_pending()
 
     async def close(self) -> None:
         if not self.is_connected:
@@ -102,8 +118,11 @@ class Bus:
             reconnect_time_wait=0.25,  # type: ignore[arg-type]
             ping_interval=5,
             skip_subject_validation=True,  # Subjects hold only names checked at the door.
+            # With a buffer, a publish during an outage is sent after its caller gave up, and a
+            # large one waits for a flush that swallows cancellation and may never come.
+            pending_size=0,
             error_cb=self._report,
-            reconnected_cb=self._give_up_waiting,
+            disconnected_cb=self._give_up_waiting,
         )
         await self.nc.subscribe(f"{self._inbox}.*", cb=self._answered)
 
@@ -134,15 +153,24 @@ class Bus:
 
     @asynccontextmanager
     async def subscribed(
-        self, subject: str, handle: Handler, queue: str = ""
+        self, subject: str, handle: Handler, queue: str = "", *, drain: bool = False
     ) -> AsyncIterator[None]:
+        """With `drain`, what the server had already sent is still handled on exit."""
         with translated():
             subscription = await self.nc.subscribe(subject, queue=queue, cb=handle)
         try:
             yield
         finally:
             with suppress(nats.errors.Error, OSError):
-                await subscription.unsubscribe()
+                if drain and self.nc.is_connected:
+                    await asyncio.wait_for(subscription.drain(), REQUEST_SECONDS)
+                else:
+                    await subscription.unsubscribe()
+
+    async def flush(self) -> None:
+        """Return once the server has seen all that was sent, subscriptions included."""
+        with translated():
+            await self.nc.flush()
 
     async def request(
         self,
@@ -152,7 +180,6 @@ class Bus:
         timeout: float = REQUEST_SECONDS,
     ) -> bytes:
         if not self.nc.is_connected:
-            # The client would queue it and send it much later, after the caller gave up.
             raise Unavailable("NATS is not connected.")
         loop = asyncio.get_running_loop()
         reply = f"{self._inbox}.{next(self._tokens)}"

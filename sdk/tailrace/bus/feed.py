@@ -30,7 +30,6 @@ class Appended:
     position: int
     events: list[Event[Raw]]
     encoded: list[Raw]
-    by_reference: bool
 
 
 class JournalFeed:
@@ -87,12 +86,14 @@ class JournalFeed:
         }
         request = {"stream_name": stream, "config": config}
         name = (await self._bus.api(f"CONSUMER.CREATE.{stream}", request, timeout=2))["name"]
-        received = 0
+        received, behind = 0, False
         async with Puller(self._bus, stream, name).listening() as puller:
             while True:
                 messages = await puller.fetch(_BATCH)
-                if not messages:
-                    await self._require_nothing_missed(stream, name, received)
+                if behind and not messages:
+                    raise Unavailable("the consumer is idle, but the journal has more")
+                # Judged after one more pull, since a record may have come just as this one ended.
+                behind = not messages and await self._has_unread(partition)
                 for message in messages:
                     _, position, number = delivery_of(message)
                     received += 1
@@ -101,10 +102,14 @@ class JournalFeed:
                     if position > self._read[partition]:
                         await self._offer(partition, position, message.data)
 
-    async def _require_nothing_missed(self, stream: str, consumer: str, received: int) -> None:
-        info = await self._bus.api(f"CONSUMER.INFO.{stream}.{consumer}", timeout=2)
-        if info["delivered"]["consumer_seq"] != received:
-            raise Unavailable("the last delivery was lost")
+    async def _has_unread(self, partition: int) -> bool:
+        """Asked of the leader: the consumer may be on a replica that has fallen behind."""
+        unread = await self._bus.stored(
+            subjects.journal_stream(partition),
+            seq=self._read[partition] + 1,
+            next_by_subj=subjects.journal(partition, "*", "*"),
+        )
+        return unread is not None
 
     async def _offer(self, partition: int, position: int, body: bytes) -> None:
         while len(self._ready) >= 2 * _BATCH:
@@ -112,8 +117,7 @@ class JournalFeed:
             await self._room.wait()
         encoded = await self._journal.events_in(body)
         events = [decode_event(raw) for raw in encoded]
-        by_reference = sum(map(len, encoded)) > len(body)
-        self._ready.append(Appended(partition, position, events, encoded, by_reference))
+        self._ready.append(Appended(partition, position, events, encoded))
         self._read[partition] = position
         self._arrived.set()
 

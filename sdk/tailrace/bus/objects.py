@@ -1,42 +1,53 @@
-"""Payloads that are too large for one message."""
+"""Payloads that are too large for one message, as numbered chunks that never change.
 
-import asyncio
-import io
+The client library's object store replaces an object by writing new chunks and purging the old, and
+purges the new ones if the last answer is lost. A repeated put could so destroy a payload that the
+journal already names. Here a name always means the same bytes, and repeating a put is harmless.
+"""
 
-from nats.js.errors import NotFoundError
-from nats.js.object_store import ObjectStore
+from tailrace.bus.connection import Bus
+from tailrace.errors import Unavailable
+from tailrace_schemas import subjects
 
-from tailrace.bus.connection import Bus, translated
-
-_TRANSFER_SECONDS = 30
+CHUNK_BYTES = 512 << 10
 
 
 class Objects:
+    """A name is one token of a subject."""
+
     def __init__(self, bus: Bus, bucket: str) -> None:
-        self._store = ObjectStore(name=bucket, stream=f"OBJ_{bucket}", js=bus.nc.jetstream())
+        self._bus = bus
+        self._bucket = bucket
+        self._stream = f"OBJ_{bucket}"
 
     async def put(self, name: str, payload: bytes) -> None:
-        with translated():
-            await self._store.put(name, payload)
+        # The last chunk is short, empty if need be, which is how a reader knows the end.
+        for number, start in enumerate(range(0, len(payload) + 1, CHUNK_BYTES)):
+            await self._bus.store(self._chunk(name, number), payload[start : start + CHUNK_BYTES])
 
     async def get(self, name: str) -> bytes:
-        # Without a buffer to write into, the client joins chunks in quadratic time.
-        buffer = io.BytesIO()
-        with translated():
-            async with asyncio.timeout(_TRANSFER_SECONDS):
-                await self._store.get(name, writeinto=buffer)
-        return buffer.getvalue()
+        chunks: list[bytes] = []
+        while not chunks or len(chunks[-1]) == CHUNK_BYTES:
+            subject = self._chunk(name, len(chunks))
+            chunk = await self._bus.stored(self._stream, last_by_subj=subject)
+            if chunk is None:
+                raise Unavailable(f"The payload {name} is not in {self._bucket}.")
+            chunks.append(chunk.data)
+        return b"".join(chunks)
 
     async def delete(self, name: str) -> None:
-        with translated():
-            try:
-                await self._store.delete(name)
-            except NotFoundError:
-                return
+        await self._bus.api(f"STREAM.PURGE.{self._stream}", {"filter": self._chunk(name, "*")})
 
     async def names(self) -> list[str]:
-        with translated():
-            try:
-                return [info.name for info in await self._store.list(ignore_deletes=True)]
-            except NotFoundError:
-                return []
+        """Of every payload, whole or begun."""
+        names: list[str] = []
+        while True:
+            page = {"subjects_filter": self._chunk("*", 0), "offset": len(names)}
+            info = await self._bus.api(f"STREAM.INFO.{self._stream}", page)
+            found = info["state"].get("subjects", {})
+            names += (subject.split(".")[-2] for subject in found)
+            if not found or len(names) >= info["total"]:
+                return names
+
+    def _chunk(self, name: str, number: int | str) -> str:
+        return subjects.chunk(self._bucket, name, number)

@@ -38,7 +38,8 @@ class Puller:
 
     @asynccontextmanager
     async def listening(self) -> AsyncIterator["Puller"]:
-        async with self._bus.subscribed(f"{self._inbox}.*", self._receive):
+        """After the exit, `leftovers` has all that was delivered and not fetched."""
+        async with self._bus.subscribed(f"{self._inbox}.*", self._receive, drain=True):
             yield self
 
     async def fetch(self, room: int) -> list[Msg]:
@@ -76,7 +77,7 @@ class Puller:
             self._wake()
         elif message.subject == self._reply:
             headers = message.headers or {}
-            status = f"{headers.get('Status')} {headers.get('Description', '')}"
+            status = f"{headers.get('Status')} {headers.get('Description', '')}".splitlines()[0]
             ordinary = status.startswith("408") or "MaxBytes" in status or "Completed" in status
             self._end("" if ordinary else status)
 

@@ -56,7 +56,7 @@ def require_fencing(replicas: int, server: Any) -> None:
 
 async def _declare_shared(bus: Bus) -> None:
     storage = bus.settings.storage
-    await until_available(lambda: _require_same_partitions(bus))
+    await until_available(lambda: _require_same_layout(bus))
     await asyncio.gather(
         *(
             declare_stream(
@@ -79,18 +79,25 @@ async def _declare_shared(bus: Bus) -> None:
     )
 
 
-async def _require_same_partitions(bus: Bus) -> None:
+async def _require_same_layout(bus: Bus) -> None:
     try:
         info = await bus.api(f"STREAM.INFO.{subjects.journal_stream(0)}", timeout=3)
     except Refused as error:
         if error.err_code == _NO_STREAM or error.err_code in _HOPELESS:
             return
         raise
-    existing = int(re.findall(r"\d+", info["config"]["description"])[-1])
-    if existing != bus.settings.storage.partitions:
+    storage, existing = bus.settings.storage, info["config"]
+    partitions = int(re.findall(r"\d+", existing["description"])[-1])
+    if partitions != storage.partitions:
         raise ConfigError(
-            f"storage.partitions is {bus.settings.storage.partitions}, but this deployment's "
-            f"journal has {existing}. A run's id decides its partition, so set it to {existing}."
+            f"storage.partitions is {storage.partitions}, but this deployment's journal has "
+            f"{partitions}. A run's id decides its partition, so set it to {partitions}."
+        )
+    # One process that was started without the setting must not take every stream down to one copy.
+    if (replicas := existing["num_replicas"]) > storage.replicas:
+        raise ConfigError(
+            f"storage.replicas is {storage.replicas}, but this deployment's journal has "
+            f"{replicas}, and Tailrace never drops a replica. Set it to {replicas}."
         )
 
 
@@ -99,8 +106,8 @@ async def _declare_bucket(bus: Bus, bucket: str) -> None:
 
 
 async def _declare_objects(bus: Bus, bucket: str, **config: object) -> None:
-    captured = [f"$O.{bucket}.C.>", f"$O.{bucket}.M.>"]
-    await declare_stream(bus, f"OBJ_{bucket}", captured, allow_rollup_hdrs=True, **config)
+    captured = [subjects.chunk(bucket, "*", "*")]
+    await declare_stream(bus, f"OBJ_{bucket}", captured, max_msgs_per_subject=1, **config)
 
 
 async def declare_stream(bus: Bus, name: str, captured: list[str], **config: object) -> None:
