@@ -16,6 +16,7 @@ log = logging.getLogger("tailrace.runner")
 
 _BEATS_PER_ACK_WAIT = 4
 _EXIT_FROZEN = 70
+_STDERR = 2
 
 
 class Heartbeat:
@@ -51,21 +52,26 @@ class Heartbeat:
             await bus.open()
             earlier: set[str] = set()
             while True:
-                await asyncio.sleep(self._interval)
                 self._require_live_loop()
+                await asyncio.sleep(self._interval)
                 held = self._held()
                 for reply in held & earlier:  # Most runs end before they need a beat.
                     await bus.publish(reply, b"+WPI")
                 earlier = held
         finally:
+            faulthandler.cancel_dump_traceback_later()
             await bus.close()
 
     def _require_live_loop(self) -> None:
+        # Code that keeps the interpreter's lock (a runaway regular expression, say) stops this
+        # thread too. Then only faulthandler's own, which needs no lock, can end the process.
+        patience = 2 * (self._settings.runner.frozen_after + self._interval)
+        faulthandler.dump_traceback_later(patience, exit=True, file=_STDERR)
         # Counted in beats, not seconds: a process that was stopped and continued is not frozen.
         self._unanswered += 1
         if self._unanswered * self._interval > self._settings.runner.frozen_after + self._interval:
             log.critical("The event loop is blocked; exiting so that other runners take the runs.")
-            faulthandler.dump_traceback()
+            faulthandler.dump_traceback(_STDERR)
             os._exit(_EXIT_FROZEN)
         self._main.call_soon_threadsafe(self._answer)
 

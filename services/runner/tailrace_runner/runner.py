@@ -36,6 +36,8 @@ from tailrace_schemas.facts import RunReleased, TextDelta
 log = logging.getLogger("tailrace.runner")
 
 _MOST_PER_PULL = 256
+_DELIVERIES_IF_ABSENT = 5
+"""A run with no journal was removed, unless a deposed leader answered. So look again later."""
 _decode_wake = msgspec.json.Decoder(Wake).decode
 
 
@@ -85,8 +87,11 @@ class Runner:
                     yield
             finally:
                 self._draining = True
+                log.info("Draining: %d runs finish their step and move on.", len(self._leases))
                 for message in puller.leftovers():
-                    await self._bus.publish(message.reply, b"-NAK")
+                    # Handed over like the rest. nats-server 2.9 would lose a NAK to this runner's
+                    # own last pull request, and the run would wait out ack_wait.
+                    self._take(message)
                 await self._runs.finish(grace=self._config.drain)
 
     def _held(self) -> set[str]:
@@ -124,7 +129,12 @@ class Runner:
         if lease := self._leases.get(sequence):
             lease.delivery.count, lease.reply = max(count, lease.delivery.count), message.reply
             return
-        wake = _decode_wake(message.data)
+        try:
+            wake = _decode_wake(message.data)
+        except msgspec.DecodeError as error:
+            log.error("Dropping message %d of the work queue: %s", sequence, error)
+            self._runs.start(self._bus.publish(message.reply, b"+TERM"))
+            return
         lease = _Lease(wake, Delivery(wake.ordinal, sequence, count), message.reply)
         self._leases[sequence] = lease
         lease.task = self._runs.start(self._serve(lease))
@@ -137,15 +147,17 @@ class Runner:
     async def _serve(self, lease: _Lease) -> None:
         wake = lease.wake
         carried = wake.events if lease.delivery.count == 1 else ()
+        absent = False
 
         async def read_run() -> Recorder | None:
-            nonlocal carried
+            nonlocal carried, absent
             if carried:
                 entries = [Entry(wake.position, [opened(decode_event(raw)) for raw in carried])]
                 carried = ()
             else:
                 entries = await until_available(lambda: self._journal.read(wake.tenant, wake.run))
-            return Recorder.over(self._journal, entries) if entries else None
+            absent = not entries
+            return None if absent else Recorder.over(self._journal, entries)
 
         try:
             spent = await answer_wake(
@@ -154,7 +166,7 @@ class Runner:
         except asyncio.CancelledError:
             await self._bus.publish(lease.reply, b"+ACK" if lease.evicted else b"-NAK")
             raise
-        if spent:
+        if spent and not (absent and lease.delivery.count < _DELIVERIES_IF_ABSENT):
             # Ack after the append: a crash in between only costs a redelivery.
             await self._bus.publish(lease.reply, b"+ACK")
 
