@@ -135,6 +135,7 @@ class Aside(Struct, frozen=True, omit_defaults=True):
     text: str
     max_output_tokens: int
     output_schema: JsonSchema | None = None
+    media: tuple[Media, ...] = ()
 
 
 class ModelRequested(Struct, frozen=True, omit_defaults=True):
@@ -264,6 +265,8 @@ class RunReleased(Struct, frozen=True, omit_defaults=True):
     reason: ReleaseReason
     until: datetime | None
     message: str = ""
+    ending: ErrorInfo | None = None
+    """The run's children are being ended, and then it ends with this."""
 
 
 class RunMoved(Struct, frozen=True):

@@ -1,7 +1,7 @@
 """An agent: a prompt, a model, tools, and the types of its input and output."""
 
 import inspect
-from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypedDict, Unpack, cast, get_args
@@ -60,6 +60,8 @@ class RunOptions(TypedDict, total=False):
     """The caller's; all of them unless given."""
     models: Sequence[str]
     """Aliases to ask for second opinions."""
+    untrusted: bool
+    """An outsider wrote the input, so the taint rule holds from the start."""
     settings: "Settings"
     guardrail: Guardrail
     budget_policy: BudgetPolicy
@@ -113,7 +115,9 @@ class Agent(Generic[Input, Output]):
         self.scopes = scope_list(scopes, f"Agent {name!r}")
         self.phrases = phrases
         self.charge_as: CostKind = charge_as
+        self.fragments = [part for part in self.instructions if isinstance(part, Fragment)]
         self._version = version
+        self._specs: dict[tuple[str, ...], AgentSpec] = {}
         self._require_sense()
 
     def __repr__(self) -> str:
@@ -121,9 +125,21 @@ class Agent(Generic[Input, Output]):
 
     @cached_property
     def spec(self) -> AgentSpec:
-        shapes = self.input.schema, self.output.schema, tuple(self.tools.specs())
-        version = self._version or self._fingerprint(shapes)
-        return AgentSpec(self.name, version, *shapes, self.timeout)
+        return self.spec_under({})
+
+    def spec_under(self, pins: Mapping[str, str]) -> AgentSpec:
+        """Its version names each fragment that is held at an earlier one, as in `3f9a+tone@1`."""
+        in_use = tuple(fragment.version(pins) for fragment in self.fragments)
+        if in_use not in self._specs:
+            shapes = self.input.schema, self.output.schema, tuple(self.tools.specs())
+            pinned = "".join(
+                f"+{fragment.name}@{version}"
+                for fragment, version in zip(self.fragments, in_use, strict=True)
+                if version != fragment.latest
+            )
+            version = (self._version or self._fingerprint(shapes, pins)) + pinned
+            self._specs[in_use] = AgentSpec(self.name, version, *shapes, self.timeout, self.input.lenient_schema)
+        return self._specs[in_use]
 
     async def run(self, input: Input, **options: Unpack[RunOptions]) -> Result[Output]:
         """Run in this process, with guards and a ceiling but no server. It survives no crash."""
@@ -145,14 +161,14 @@ class Agent(Generic[Input, Output]):
 
         return on_shared_loop(self.run(input, **options))
 
-    def _fingerprint(self, shapes: object) -> str:
+    def _fingerprint(self, shapes: object, pins: Mapping[str, str]) -> str:
         fixed = msgspec.json.encode((shapes, self.phrases), order="sorted").decode()
-        return names.digest(*map(_source_of, self.instructions), fixed)[:12]
+        return names.digest(*(_source_of(part, pins) for part in self.instructions), fixed)[:12]
 
     def _require_sense(self) -> None:
         limits = self.limits
         functions = [part for part in self.instructions if isinstance(part, UserFunction)]
-        fragments = [part.name for part in self.instructions if isinstance(part, Fragment)]
+        fragments = [fragment.name for fragment in self.fragments]
         counts = limits.max_steps, limits.max_calls_per_turn, limits.max_model_attempts
         kinds = get_args(CostKind.__value__)
         mistakes = [
@@ -207,9 +223,9 @@ def _prompt_part(agent: str, part: object) -> str | Fragment | UserFunction:
     return UserFunction(part)
 
 
-def _source_of(part: str | Fragment | UserFunction) -> str:
+def _source_of(part: str | Fragment | UserFunction, pins: Mapping[str, str]) -> str:
     if isinstance(part, Fragment):
-        return part.versions[part.version({})]
+        return part.text(pins)
     try:
         return part if isinstance(part, str) else inspect.getsource(part.layers[-1])
     except (OSError, TypeError):

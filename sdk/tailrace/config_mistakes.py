@@ -78,6 +78,14 @@ def contradictions(settings: Settings) -> Iterator[Mistake]:
         if model.api_key_env is not None and not model.api_key_env.isidentifier():
             fix = 'must name an environment variable, such as "MY_KEY", and not be the key itself.'
             yield ("models", alias, "api_key_env"), fix
+        for other in model.fallback:
+            if other == alias or other not in settings.models:
+                others = settings.models.keys() - {alias}
+                fix = _did_you_mean(other, others) or "Each needs a [models.ALIAS] table."
+                yield (
+                    ("models", alias, "fallback"),
+                    f"names {other}, which is no other alias. {fix}",
+                )
 
 
 def _in_pools(settings: Settings) -> Iterator[Mistake]:

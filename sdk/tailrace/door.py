@@ -79,6 +79,7 @@ async def acceptance(
         task_source=task_source,
         pool=pool,
         input=given,
+        trusted=not task.untrusted,
         context=context,
         session=task.session,
         project=task.project,

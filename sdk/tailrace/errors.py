@@ -124,7 +124,7 @@ class ToolFailed(ToolError):
 class ToolRetry(ToolError):
     """Nothing happened, and the call is worth trying again, no sooner than `after` seconds."""
 
-    def __init__(self, message: str = "Try again later.", *, after: float = 0.0) -> None:
+    def __init__(self, message: str = "", *, after: float = 0.0) -> None:
         super().__init__(message)
         self.after = after
 

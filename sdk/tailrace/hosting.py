@@ -6,7 +6,6 @@ from tailrace.agent import Agent
 from tailrace.config import Settings
 from tailrace.driver import Hosted
 from tailrace.ports import Model
-from tailrace.prompts import Fragment
 from tailrace.registry import route, shortcoming, unfit
 from tailrace.residents import Residents
 
@@ -15,17 +14,19 @@ def hosting(
     agent: Agent[Any, Any], chosen: str | Model, settings: Settings, residents: Residents
 ) -> Hosted:
     """With no `deps` yet."""
-    wanted = chosen if isinstance(chosen, str) else chosen.name
 
     def model(alias: str) -> Model:
-        return residents.model(chosen if alias == wanted else alias, settings)
+        if not isinstance(chosen, str) and alias == chosen.name:
+            return chosen
+        return residents.model(alias, settings)
 
-    alias, *fallbacks = route(agent, wanted, settings, model)
+    # A model that is given as an object has no class and no fallback, whatever its name.
+    wanted, aliases = (chosen, settings.models) if isinstance(chosen, str) else (chosen.name, {})
+    alias, *fallbacks = route(agent, wanted, aliases, model)
     for spec in agent.tools.specs():
         tool = agent.tools.get(spec.name)
         for other in tool.opinions_of if tool else ():
             if problem := shortcoming(agent, model(other)):
                 raise unfit(agent, f"{other}, which it asks for opinions, {problem}")
-    fragments = [part for part in agent.instructions if isinstance(part, Fragment)]
-    versions = {fragment.name: fragment.version(settings.pins) for fragment in fragments}
+    versions = {fragment.name: fragment.version(settings.pins) for fragment in agent.fragments}
     return Hosted(agent, alias, model, fallbacks=tuple(fallbacks), fragments=versions)

@@ -18,6 +18,7 @@ from tailrace.config import Settings
 from tailrace.config_loader import load_settings
 from tailrace.door import acceptance, deadline_after
 from tailrace.driver import Host, Hosted
+from tailrace.driver.tree import run_tree
 from tailrace.engine.decide import DEADLINE_PASSED
 from tailrace.engine.state import RunState
 from tailrace.errors import (
@@ -31,7 +32,7 @@ from tailrace.errors import (
 from tailrace.guards import guardrail_for
 from tailrace.hosting import hosting
 from tailrace.inprocess import MemoryJournal, MemoryKeyValue
-from tailrace.library_gateway import run_tree, turn_in_session
+from tailrace.library_sessions import turn_in_session
 from tailrace.outcome import Result
 from tailrace.ports import Tracer
 from tailrace.recorder import Recorder
@@ -70,7 +71,7 @@ async def run_here[Input, Output](
         host.on_text = reader.read
     run = f"run_{uuid.uuid4().hex}"
     state = RunState(tenant, task.user or "", run, agent.name, traceparent_for(run, None))
-    state.agent_version = spec.version
+    state.agent_version = agent.spec_under(settings.pins).version
     journal = options.get("journal", MemoryJournal())
     recorder = Recorder(journal, state)
 
@@ -151,6 +152,7 @@ def _task_from(
         "context": _as_json(options.get("context"), "context"),
         "budget": budget and budget.usd,
         "stream": stream,
+        "untrusted": options.get("untrusted", False),
         "models": options.get("models", ()),
         **{name: options.get(name) for name in ("user", "session", "project", "timeout")},
     }

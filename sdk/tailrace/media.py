@@ -5,9 +5,24 @@ import mimetypes
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    SerializationInfo,
+    SerializerFunctionWrapHandler,
+    field_validator,
+    model_serializer,
+)
 
+from tailrace.ports import Capabilities
 from tailrace_schemas.conversation import JsonSchema, Media
+
+MAX_ATTACHMENT_BYTES = 20 << 20
+ATTACH = "tailrace.attach"
+"""In a serialization's context: a function that takes each attachment, and gives its label."""
 
 _Base64 = Annotated[
     bytes,
@@ -30,6 +45,21 @@ class Attachment(BaseModel):
         return cls(
             media_type=mimetypes.guess_type(path)[0] or "", data=path.read_bytes(), name=path.name
         )
+
+    def suits(self, model: Capabilities) -> bool:
+        return model.vision if self.media_type.startswith("image/") else model.documents
+
+    @field_validator("data")
+    @classmethod
+    def _is_within_limit(cls, data: bytes) -> bytes:
+        if not 0 < len(data) <= MAX_ATTACHMENT_BYTES:
+            raise ValueError(f"an attachment has from 1 byte to 20 MiB, not {len(data)} bytes")
+        return data
+
+    @model_serializer(mode="wrap")
+    def _or_label(self, whole: SerializerFunctionWrapHandler, info: SerializationInfo) -> Any:
+        attach = info.context.get(ATTACH) if isinstance(info.context, dict) else None
+        return attach(self) if attach else whole(self)
 
 
 class Image(Attachment):
@@ -59,14 +89,3 @@ def detach(value: Any, label: str, found: list[Media]) -> Any:
         found.append(Media(value["media_type"], base64.b64decode(value["data"]), value["name"]))
         return label.format(number=len(found))
     return {key: detach(item, label, found) for key, item in value.items()}
-
-
-def split_result(value: object, label: str) -> tuple[object, tuple[Media, ...]]:
-    """What a tool returned, and apart from it the attachments: itself, or items of its list."""
-    items = value if isinstance(value, list | tuple) else [value]
-    found = [Media(i.media_type, i.data, i.name) for i in items if isinstance(i, Attachment)]
-    if not found:
-        return value, ()
-    numbers = iter(range(1, len(found) + 1))
-    rest = [label.format(number=next(numbers)) if isinstance(i, Attachment) else i for i in items]
-    return rest[0] if len(rest) == 1 else rest, tuple(found)

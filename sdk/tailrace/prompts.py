@@ -33,14 +33,23 @@ class Fragment:
         files = sorted([*folder.glob("*.md"), *folder.glob("*.txt")], key=_natural_order)
         if not files:
             raise ConfigError(f"{folder} has no .md or .txt file, so the fragment has no version.")
+        if len({file.stem for file in files}) < len(files):
+            raise ConfigError(f"{folder} has one version both as .md and as .txt. Remove one.")
         try:
             texts = {file.stem: file.read_text(encoding="utf-8-sig").strip() for file in files}
         except UnicodeDecodeError as error:
             raise ConfigError(f"A file in {folder} is not UTF-8: {error.reason}.") from None
         return cls(folder.name, texts, pin)
 
+    @property
+    def latest(self) -> str:
+        return list(self.versions)[-1]
+
+    def text(self, pins: Mapping[str, str]) -> str:
+        return self.versions[self.version(pins)]
+
     def version(self, pins: Mapping[str, str]) -> str:
-        version = pins.get(self.name) or self.pin or list(self.versions)[-1]
+        version = pins.get(self.name) or self.pin or self.latest
         if version not in self.versions:
             raise ConfigError(
                 f"The fragment {self.name} has no version {version!r} to pin. "

@@ -1,10 +1,10 @@
 """Which model an agent gets: an alias, or the first alias of a task class that can do its job."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from tailrace.agent import Agent
-from tailrace.config import Settings
+from tailrace.config import ModelConfig
 from tailrace.errors import ConfigError
 from tailrace.media import kinds_in
 from tailrace.ports import Model, ModelRequest
@@ -15,16 +15,16 @@ type Models = Callable[[str], Model]
 
 
 def route(
-    agent: Agent[Any, Any], wanted: str, settings: Settings, models: Models
+    agent: Agent[Any, Any], wanted: str, aliases: Mapping[str, ModelConfig], models: Models
 ) -> tuple[str, ...]:
     """The alias to use, and then its fallback chain. Every one of them can do the agent's job."""
-    in_class = [alias for alias, config in settings.models.items() if wanted in config.classes]
+    in_class = [alias for alias, config in aliases.items() if wanted in config.classes]
     problems = []
-    for alias in [wanted] if wanted in settings.models or not in_class else in_class:
+    for alias in [wanted] if wanted in aliases or not in_class else in_class:
         if problem := shortcoming(agent, models(alias)):
             problems.append(f"{alias} {problem}")
             continue
-        chain = settings.models[alias].fallback if alias in settings.models else ()
+        chain = aliases[alias].fallback if alias in aliases else ()
         for fallback in chain:
             if problem := shortcoming(agent, models(fallback)):
                 raise unfit(agent, f"{fallback}, a fallback of {alias}, {problem}")

@@ -33,19 +33,16 @@ class Residents:
         ready: asyncio.Future[T] = self._values.get(open_it) or self._enter(open_it, open_it)
         return ready.result() if ready.done() else await asyncio.shield(ready)
 
-    def model(self, chosen: str | Model, settings: Settings) -> Model:
-        """The model behind an alias. One given as an object stays its owner's to close."""
-        if not isinstance(chosen, str):
-            return chosen
-        config = settings.models.get(chosen)
+    def model(self, alias: str, settings: Settings) -> Model:
+        config = settings.models.get(alias)
         if config is None:
             raise ConfigError(
-                f"No model has the alias {chosen!r} "
+                f"No model has the alias {alias!r} "
                 f"(configured: {', '.join(settings.models) or 'none'}). "
-                f"Add a [models.{chosen}] table to tailrace.toml."
+                f"Add a [models.{alias}] table to tailrace.toml."
             )
         if config not in self._models:
-            model = self._models[config] = build_model(chosen, config)
+            model = self._models[config] = build_model(alias, config)
             self._enter(config, lambda: aclosing(model))
             if config.concurrency and config.concurrency < self._limits.get(model.provider, inf):
                 self._limits[model.provider] = config.concurrency

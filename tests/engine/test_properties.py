@@ -24,7 +24,7 @@ def histories(draw):
                 run.ask().claim()
             case decide.AskModel():
                 run.calls(*chance.choices([*EFFECTS, "absent"], k=chance.randint(1, 4)))
-            case decide.Deny(finished):
+            case decide.Tell(finished):
                 run.add(finished)
             case decide.Recover(call):
                 outcome = "ok" if call.intent.idempotency_key in happened else "retryable"

@@ -12,7 +12,7 @@ from tailrace.config import GuardConfig
 from tailrace.driver import Host, Hosted
 from tailrace.driver.operations import Record
 from tailrace.driver.recovery import recover
-from tailrace.driver.session import Ending, Session
+from tailrace.driver.shift import Ending, Shift
 from tailrace.errors import OutcomeUnknown
 from tailrace.guards import DefaultGuardrail
 from tailrace.inprocess import MemoryJournal, MemoryKeyValue
@@ -42,7 +42,7 @@ async def recover_in(run, keys, clock, reconcile=None):
     hosted = Hosted(Agent("agent", tools=[write]), "smart", lambda _: None)
     recorder = Recorder(MemoryJournal(), run.state, clock=clock)
     try:
-        return await recover(Session(host, hosted, recorder, Ending()), run.state.calls[0])
+        return await recover(Shift(host, hosted, recorder, Ending()), run.state.calls[0])
     finally:
         recorder.abandon()
 

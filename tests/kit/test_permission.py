@@ -4,6 +4,7 @@ import pytest
 
 from tailrace import Ask, ToolContext, ToolFailed, tool
 from tailrace.models.scripted import call
+from tailrace_schemas.facts import ToolFinished
 from tests.kit.probe import Probe, for_ever
 
 
@@ -37,7 +38,7 @@ async def test_a_result_taints_only_once_the_model_has_read_it():
     probe = Probe([call("fetch"), call("act")], call("act"))
     await probe.use(fetch(), act())
     assert probe.outcomes == ["ok", "ok", "denied"]
-    assert "the result of fetch" in probe.told[-1]
+    assert "the result of fetch" in probe.facts(ToolFinished)[-1].detail
 
 
 @pytest.mark.parametrize(("error", "then"), [(ToolFailed("page"), "denied"), (OSError(), "ok")])

@@ -26,7 +26,7 @@ async def test_a_model():
         name, timeout, provider, capabilities = "shouter", 1, "here", Capabilities()
 
         def prepare(self, request):
-            async def send():
+            async def send(on_text):
                 return Completion(Reply("end", request.messages[0].text.upper()), Usage(1, 2), 7)
 
             return SimpleNamespace(bound=10, input_tokens=1, body=b"", send=send)

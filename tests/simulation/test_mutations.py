@@ -9,7 +9,7 @@ from msgspec import structs
 from tailrace import recorder
 from tailrace.driver import calling, recovery
 from tailrace.driver.operations import Operation
-from tailrace.driver.session import Session
+from tailrace.driver.shift import Shift
 from tailrace.engine import endings
 from tailrace.ports import Fenced
 from tailrace_runner import claims
@@ -73,7 +73,7 @@ def no_charge_for_a_lost_call(patch):
 
 
 def no_count_of_a_runs_other_holds(patch):
-    patch.setattr(Session, "_held_by_tools", lambda session: 0)
+    patch.setattr(Shift, "_held_by_tools", lambda shift: 0)
 
 
 def an_ack_from_a_runner_that_lost_the_run(patch):

@@ -53,7 +53,7 @@ class _ModelCall:
     turns: list
     bound, body = MODEL_BOUND, b""
 
-    async def send(self):
+    async def send(self, on_text):
         dice, trip = self.world.dice, self.world.network.trip
         if dice.fault("model rejects"):
             raise CallFailed("Rejected.", code=ErrorCode.MODEL_REJECTED, maybe_billed=False)

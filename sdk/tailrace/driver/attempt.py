@@ -9,10 +9,10 @@ import pydantic_core
 
 from tailrace.context import ToolContext
 from tailrace.driver.operations import Operation
-from tailrace.driver.session import Session, encodable
+from tailrace.driver.shift import Shift, encodable
 from tailrace.engine.endings import at_worst
 from tailrace.engine.state import CallState
-from tailrace.media import split_result
+from tailrace.media import ATTACH, Attachment
 from tailrace.tools import Tool
 from tailrace_schemas.conversation import Media
 from tailrace_schemas.facts import Outcome, ToolFinished
@@ -24,7 +24,7 @@ CLOCK_SKEW = timedelta(seconds=1)
 
 @dataclass(slots=True)
 class Attempt:
-    session: Session
+    shift: Shift
     call: CallState
     tool: Tool[..., Any]
     arguments: dict[str, Any] = field(default_factory=dict)
@@ -36,6 +36,7 @@ class Attempt:
     latency_ms: int = 0
     charge: Charge | None = None
     redacted: tuple[str, ...] = ()
+    withheld: bool = False
     abandoned_thread: asyncio.Future[Any] | None = None
 
     def cost(self, usd: str | None) -> None:
@@ -54,8 +55,8 @@ class Attempt:
         detail: str = "",
     ) -> None:
         """`trusted` is for the kit's own words; a tool's get the tool's standing."""
-        quarantined = self.tool.extract is not None and outcome == "ok"
-        self.session.finished(
+        quarantined = self.tool.extract is not None and outcome == "ok" and not self.withheld
+        self.shift.finished(
             ToolFinished(
                 self.call.index,
                 self.tool.name,
@@ -75,14 +76,12 @@ class Attempt:
 
     async def guarded(self, value: object, context: ToolContext[Any]) -> str:
         """What the model may see of something that the tool produced."""
-        text = context.without_secrets(_as_text(value))
-        verdict = await self.session.check(
-            "tool_result", text, not isinstance(value, str), self.tool
-        )
+        text = context.without_secrets(self._as_text(value))
+        verdict = await self.shift.check("tool_result", text, not isinstance(value, str), self.tool)
         self.redacted = verdict.findings
         if verdict.action in ("block", "ask"):
-            self.media = ()
-            return self.session.phrases.withheld.format(reason=verdict.reason)
+            self.media, self.withheld = (), True
+            return self.shift.phrases.withheld.format(reason=verdict.reason)
         return verdict.text if verdict.action == "redact" else text
 
     async def succeeded(
@@ -91,30 +90,41 @@ class Attempt:
         context: ToolContext[Any],
         by: Literal["call", "reconcile", "person"] = "call",
     ) -> None:
-        value, self.media = split_result(value, self.session.phrases.attachment)
         content = await self.guarded(value, context)
         if self.operation is not None:  # Placeholders mean nothing in another run.
-            await self.operation.finish(self.session.restored(content, False), self.tool.trusted)
+            await self.operation.finish(self.shift.restored(content, False), self.tool.trusted)
         self.report("ok", content, trusted=self.tool.trusted, by=by)
 
     async def done_already(self) -> bool:
         """Report the stored result, if the operation's record says that it is done."""
         if self.operation is None or (record := self.operation.record).state != "done":
             return False
-        content = await self.guarded(record.content, self.session.context(0))
-        if self.call.in_doubt and record.run == self.session.state.run:
+        content = await self.guarded(record.content, self.shift.context(0))
+        if self.call.in_doubt and record.run == self.shift.state.run:
             self.report("ok", content, trusted=record.trusted, by="reconcile")
         else:
-            content = self.session.phrases.done_earlier.format(result=content)
+            content = self.shift.phrases.done_earlier.format(result=content)
             self.report("ok", content, trusted=record.trusted, by="earlier_call")
         return True
 
+    def _as_text(self, value: object) -> str:
+        if isinstance(value, str):
+            return encodable(value)
+        if isinstance(value, Attachment):
+            return self._attach(value)
+        try:
+            return pydantic_core.to_json(
+                value, fallback=str, inf_nan_mode="strings", context={ATTACH: self._attach}
+            ).decode()
+        except ValueError:
+            # The call has happened, so a result that is not JSON must not make it look failed.
+            return encodable(repr(value))
 
-def _as_text(value: object) -> str:
-    if isinstance(value, str):
-        return encodable(value)
-    try:
-        return pydantic_core.to_json(value, fallback=str, inf_nan_mode="strings").decode()
-    except ValueError:
-        # The call has happened, so a result that is not JSON must not make it look failed.
-        return encodable(repr(value))
+    def _attach(self, attachment: Attachment) -> str:
+        """What stands for it in the text. One that a model of the run would refuse is left out."""
+        shift = self.shift
+        models = (shift.hosted.model(alias) for alias in shift.state.models)
+        if not all(attachment.suits(model.capabilities) for model in models):
+            return shift.phrases.unreadable.format(media_type=attachment.media_type)
+        self.media += (Media(attachment.media_type, attachment.data, attachment.name),)
+        return shift.phrases.attachment.format(number=len(self.media))

@@ -6,13 +6,12 @@ from datetime import datetime
 from itertools import count
 from typing import Any
 
-from tailrace.driver.asides import delegate
 from tailrace.driver.attempt import CLOCK_SKEW, Attempt
+from tailrace.driver.delegation import children_for, delegate
 from tailrace.driver.invoking import invoke
 from tailrace.driver.operations import Operation
 from tailrace.driver.permission import arguments_for, objection, policy_denial, revocation
-from tailrace.driver.session import Session, encodable
-from tailrace.engine.children import child_id
+from tailrace.driver.shift import Shift, encodable
 from tailrace.engine.decide import is_suspect
 from tailrace.engine.state import CallState
 from tailrace.shapes import Misfit
@@ -20,14 +19,14 @@ from tailrace_schemas import names
 from tailrace_schemas.facts import Child, ToolStarted
 
 
-async def run_calls(session: Session, calls: list[CallState]) -> None:
+async def run_calls(shift: Shift, calls: list[CallState]) -> None:
     children: list[Child] = []
     if len(calls) == 1:
-        await _make(session, calls[0], children)
+        await _make(shift, calls[0], children)
     else:
-        await _together([_make(session, call, children) for call in calls])
+        await _together([_make(shift, call, children) for call in calls])
     if children:
-        delegate(session, children)
+        delegate(shift, children)
 
 
 async def _together(calls: list[Coroutine[Any, Any, None]]) -> None:
@@ -41,21 +40,18 @@ async def _together(calls: list[Coroutine[Any, Any, None]]) -> None:
         raise
 
 
-async def _make(session: Session, call: CallState, children: list[Child]) -> None:
-    tool = session.agent.tools.get(call.call.name)
+async def _make(shift: Shift, call: CallState, children: list[Child]) -> None:
+    tool = shift.agent.tools.get(call.call.name)
     assert tool is not None, "compatibility was checked at the claim"
-    attempt = Attempt(session, call, tool)
+    attempt = Attempt(shift, call, tool)
     if not await _is_permitted(attempt):
         return
     if tool.opinions_of:
-        state, question = session.state, attempt.arguments["question"]
-        for place, alias in enumerate(tool.opinions_of):
-            run = child_id(state, call.index, place)
-            children.append(Child(run, state.agent, question, call.index, alias, as_text=True))
+        children += children_for(attempt)
         return
     if attempt.operation is not None and not await _comes_to_rest(attempt, attempt.operation):
         return
-    limit = session.host.gates.limit_of(tool)
+    limit = shift.host.gates.limit_of(tool)
     if limit is None:
         await _start(attempt)
         return
@@ -70,37 +66,38 @@ async def _make(session: Session, call: CallState, children: list[Child]) -> Non
 
 
 async def _is_permitted(attempt: Attempt) -> bool:
-    session, tool = attempt.session, attempt.tool
-    text, verdict = await arguments_for(session, attempt.call)
-    if denial := policy_denial(session, tool.name, verdict):
-        attempt.report("denied", denial[0], detail=denial[1])
+    shift, tool = attempt.shift, attempt.tool
+    text, verdict = await arguments_for(shift, attempt.call)
+    if denial := policy_denial(shift, tool.name, verdict):
+        attempt.report("denied", denial.told, detail=denial.detail)
         return False
     try:
         attempt.arguments = tool.parse_arguments(text)
         _name_keys(attempt)
     except Misfit as misfit:
-        attempt.report("invalid", session.phrases.invalid_arguments.format(problems=misfit))
+        problems = shift.masked(str(misfit))
+        attempt.report("invalid", shift.phrases.invalid_arguments.format(problems=problems))
         return False
     except Exception as error:  # from a validator, or the key function
-        detail = await session.explain(error, session.context(tool.timeout), tool.name)
+        detail = await shift.explain(error, shift.context(tool.timeout), tool.name)
         attempt.report(
-            "failed", session.phrases.tool_raised.format(error=type(error).__name__), detail=detail
+            "failed", shift.phrases.tool_raised.format(error=type(error).__name__), detail=detail
         )
         return False
-    denial = await objection(session, tool, attempt.arguments, attempt.idempotency_key, verdict)
+    denial = await objection(shift, tool, attempt.arguments, attempt.idempotency_key, verdict)
     if denial is not None:
-        attempt.report("denied", denial[0], detail=denial[1])
+        attempt.report("denied", denial.told, detail=denial.detail)
     return denial is None
 
 
 def _name_keys(attempt: Attempt) -> None:
-    session, tool, call = attempt.session, attempt.tool, attempt.call
-    state = session.state
+    shift, tool, call = attempt.shift, attempt.tool, attempt.call
+    state = shift.state
     if call.intent is not None:  # Even in a run that copied the call, or under changed code.
         attempt.idempotency_key = call.intent.idempotency_key
         attempt.business_key = call.intent.business_key
     elif tool.key is not None:
-        key = tool.key.call_now(session.context(tool.timeout), attempt.arguments)
+        key = tool.key.call_now(shift.context(tool.timeout), attempt.arguments)
         if key is None or key == "":
             raise ValueError("the key function returned nothing")
         attempt.business_key = encodable(str(key))[:256]
@@ -108,50 +105,50 @@ def _name_keys(attempt: Attempt) -> None:
     else:
         attempt.idempotency_key = names.digest(state.run, str(state.steps), str(call.index))
     if attempt.business_key is not None:
-        attempt.operation = Operation(session, attempt.idempotency_key)
+        attempt.operation = Operation(shift, attempt.idempotency_key)
 
 
 async def _comes_to_rest(attempt: Attempt, operation: Operation) -> bool:
     """Wait while another run may still be doing the same operation. False if interrupted."""
-    session = attempt.session
+    shift = attempt.shift
     for rounds in count(1):
         record = await operation.read()
-        if record.deadline is None or session.now() >= record.deadline + CLOCK_SKEW:
+        if record.deadline is None or shift.now() >= record.deadline + CLOCK_SKEW:
             break
-        if attempt.tool.effect == "idempotent" and record.run == session.state.run:
+        if attempt.tool.effect == "idempotent" and record.run == shift.state.run:
             break
-        await session.pause(rounds)
-        if session.interrupted:
+        await shift.pause(rounds)
+        if shift.interrupted:
             return False
     return True
 
 
 async def _start(attempt: Attempt) -> None:
-    session, tool = attempt.session, attempt.tool
-    if denial := await revocation(session, tool):
-        attempt.report("denied", denial[0], detail=denial[1])
+    shift, tool = attempt.shift, attempt.tool
+    if denial := await revocation(shift, tool):
+        attempt.report("denied", denial.told, detail=denial.detail)
         return
-    if session.interrupted or await _settled_by_record(attempt):
+    if shift.interrupted or await _settled_by_record(attempt):
         return
     if tool.cost:
         # No await comes between this and the intent, so the next hold counts this one.
-        async with session.reserving:
-            attempt.held = await session.reserve(tool.cost, tool.charge_as, tool.name)
+        async with shift.reserving:
+            attempt.held = await shift.reserve(tool.cost, tool.charge_as, tool.name)
         if attempt.held is None:
             return
-    context = session.context(tool.timeout, attempt.idempotency_key)
-    if tool.effect != "read" or tool.cost or is_suspect(session.state):
+    context = shift.context(tool.timeout, attempt.idempotency_key)
+    if tool.effect != "read" or tool.cost or is_suspect(shift.state):
         _record_intent(attempt, context.deadline)
-        await session.recorder.commit()
-    elif tool not in session.host.gates.instant:
+        await shift.recorder.commit()
+    elif tool not in shift.host.gates.instant:
         # The reply that asked for this read is worth an append of its own if the read is slow.
-        await session.recorder.commit()
-        context = session.context(tool.timeout, attempt.idempotency_key)
+        await shift.recorder.commit()
+        context = shift.context(tool.timeout, attempt.idempotency_key)
     if attempt.operation is None or await attempt.operation.begin(context.deadline):
         await invoke(attempt, context)
     else:
         attempt.cost("0")
-        attempt.report("retryable", "Another run began the same operation.", retry_at=session.now())
+        attempt.report("retryable", "Another run began the same operation.", retry_at=shift.now())
 
 
 async def _settled_by_record(attempt: Attempt) -> bool:
@@ -161,7 +158,7 @@ async def _settled_by_record(attempt: Attempt) -> bool:
     record = attempt.operation.record
     if record.state == "free" or (record.state, attempt.tool.effect) == ("pending", "idempotent"):
         return False
-    _record_intent(attempt, record.deadline or attempt.session.now())
+    _record_intent(attempt, record.deadline or attempt.shift.now())
     if not await attempt.done_already():
         message = f"The same operation was begun by {record.run}, with no outcome."
         attempt.report("unknown", message, by="earlier_call")
@@ -169,7 +166,7 @@ async def _settled_by_record(attempt: Attempt) -> bool:
 
 
 def _record_intent(attempt: Attempt, deadline: datetime) -> None:
-    attempt.session.recorder.record(
+    attempt.shift.recorder.record(
         ToolStarted(
             attempt.call.index,
             attempt.tool.name,
@@ -178,6 +175,6 @@ def _record_intent(attempt: Attempt, deadline: datetime) -> None:
             deadline,
             attempt.business_key,
             attempt.held,
-            alone=is_suspect(attempt.session.state),
+            alone=is_suspect(attempt.shift.state),
         )
     )

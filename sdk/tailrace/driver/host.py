@@ -63,6 +63,10 @@ class Hosted:
     """The version in use of each fragment of the instructions."""
 
     @cached_property
+    def version(self) -> str:
+        return self.agent.spec_under(self.fragments).version
+
+    @cached_property
     def step_seconds(self) -> float:
         tools = (self.agent.tools.get(spec.name) for spec in self.agent.tools.specs())
         # A call may take its timeout once to be authorized and once to run.

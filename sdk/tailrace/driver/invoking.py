@@ -7,47 +7,47 @@ from typing import Any
 from tailrace.context import ToolContext
 from tailrace.driver.attempt import Attempt
 from tailrace.driver.containment import contained
-from tailrace.driver.session import milliseconds
+from tailrace.driver.shift import milliseconds
 from tailrace.errors import ToolFailed, ToolRetry
 
 
 async def invoke(attempt: Attempt, context: ToolContext[Any]) -> None:
-    session, tool = attempt.session, attempt.tool
-    began = session.now()
+    shift, tool = attempt.shift, attempt.tool
+    began = shift.now()
     ended = await contained(_body(attempt, context), (context.deadline - began).total_seconds())
-    attempt.latency_ms = milliseconds(began, session.now())
+    attempt.latency_ms = milliseconds(began, shift.now())
     if ended.error is None:
         attempt.cost(context.reported_cost or (attempt.held.usd if attempt.held else None))
         await attempt.succeeded(ended.value, context)
     elif ended.timed_out:  # Whatever it raised on being cut short, it cannot know.
         _broke(
             attempt,
-            session.phrases.timed_out.format(seconds=f"{tool.timeout:g}"),
+            shift.phrases.timed_out.format(seconds=f"{tool.timeout:g}"),
             worth_retrying=True,
         )
     elif isinstance(ended.error, ToolFailed | ToolRetry):
         await _did_nothing(attempt, ended.error, context)
     else:
-        detail = await session.explain(ended.error, context, tool.name)
+        detail = await shift.explain(ended.error, context, tool.name)
         _broke(
             attempt,
-            session.phrases.tool_raised.format(error=type(ended.error).__name__),
+            shift.phrases.tool_raised.format(error=type(ended.error).__name__),
             detail=detail,
         )
 
 
 async def _body(attempt: Attempt, context: ToolContext[Any]) -> object:
-    session, tool = attempt.session, attempt.tool
-    instant = session.host.gates.instant
+    shift, tool = attempt.shift, attempt.tool
+    instant = shift.host.gates.instant
 
     def require_time_left() -> None:
         # A successor may reconcile once the deadline has passed, so never start after it.
-        if session.now() >= context.deadline:
-            raise ToolRetry(session.phrases.too_late)
+        if shift.now() >= context.deadline:
+            raise ToolRetry(shift.phrases.too_late)
 
     def it_waits() -> None:
         instant.discard(tool)
-        session.recorder.commit_meanwhile()
+        shift.recorder.commit_meanwhile()
 
     def abandoned(thread: asyncio.Future[Any]) -> None:
         attempt.abandoned_thread = thread
@@ -67,7 +67,8 @@ async def _did_nothing(
     attempt.cost(context.reported_cost or "0")
     if attempt.operation is not None:
         await attempt.operation.take_back()
-    content, trusted = await attempt.guarded(str(error), context), attempt.tool.trusted
+    said = str(error) or attempt.shift.phrases.did_not_happen
+    content, trusted = await attempt.guarded(said, context), attempt.tool.trusted
     if isinstance(error, ToolRetry):
         retry_at = _next_try(attempt, at_least=error.after)
         attempt.report("retryable", content, trusted=trusted, retry_at=retry_at)
@@ -92,4 +93,4 @@ def _next_try(attempt: Attempt, at_least: float = 0.0) -> datetime | None:
     tries = attempt.call.tries
     if tries >= attempt.tool.retries:
         return None
-    return attempt.session.retry_time(tries + 1, first=0.2, at_least=at_least)
+    return attempt.shift.retry_time(tries + 1, first=0.2, at_least=at_least)

@@ -3,14 +3,17 @@
 import asyncio
 from datetime import datetime, timedelta
 
-from tailrace.driver.asides import ask_opinions, collect, extract
-from tailrace.driver.bookends import check_answer, set_up
+from tailrace.driver.answer import check_answer
 from tailrace.driver.calling import run_calls
+from tailrace.driver.delegation import ask_opinions, collect
+from tailrace.driver.extraction import extract
 from tailrace.driver.host import Host, Hosted
+from tailrace.driver.opening import set_up
 from tailrace.driver.recovery import recover
-from tailrace.driver.session import Ending, Session
+from tailrace.driver.shift import Ending, Shift
 from tailrace.driver.turn import ask_model
 from tailrace.engine import decide as engine
+from tailrace.engine.children import waiting
 from tailrace.engine.compatibility import incompatibility
 from tailrace.engine.state import CallState
 from tailrace.errors import ConfigError, InvalidInput, OutcomeUnknown, RunError
@@ -25,7 +28,7 @@ PARK_AFTER_SECONDS = 2.0
 
 def claim(recorder: Recorder, hosted: Hosted | None, runner: str, wake: int, delivery: int) -> None:
     """Record the claim, and the end of whatever an earlier holder had in flight."""
-    version, seconds = (hosted.agent.spec.version, hosted.step_seconds) if hosted else ("", 0.0)
+    version, seconds = (hosted.version, hosted.step_seconds) if hosted else ("", 0.0)
     recorder.record(RunClaimed(runner, wake, delivery, version, seconds))
     recorder.close_loose_ends()
 
@@ -39,7 +42,7 @@ async def drive(host: Host, hosted: Hosted | None, recorder: Recorder) -> Ending
         elif problem := _cannot_continue(hosted, recorder):
             _release_incompatible(recorder, problem)
         else:
-            ending.cause = await _advance_to_deadline(Session(host, hosted, recorder, ending))
+            ending.cause = await _advance_to_deadline(Shift(host, hosted, recorder, ending))
         await recorder.commit()
     finally:
         recorder.abandon()
@@ -71,92 +74,94 @@ def _release_incompatible(recorder: Recorder, problem: str) -> None:
     recorder.record(RunReleased("incompatible", until, message))
 
 
-async def _advance_to_deadline(session: Session) -> Exception | None:
-    recorder, deadline = session.recorder, session.state.accepted.deadline
-    limit = asyncio.timeout((deadline - session.now()).total_seconds() if deadline else None)
+async def _advance_to_deadline(shift: Shift) -> Exception | None:
+    recorder, deadline = shift.recorder, shift.state.accepted.deadline
+    limit = asyncio.timeout((deadline - shift.now()).total_seconds() if deadline else None)
     try:
         async with limit:
-            await _advance(session)
+            await _advance(shift)
     except Fenced:
         raise
     except (RunError, InvalidInput) as error:
         recorder.end(error=error.info)
         return error.__cause__ if isinstance(error.__cause__, Exception) else None
     except Exception as error:
-        if session.state.claim is None:
+        if shift.state.claim is None:
             return None  # The deadline cut short the append that ends this claim; it is repeated.
         if limit.expired():
             recorder.end(error=engine.DEADLINE_PASSED)
             return None
         # A validator or a custom port raised. Trying again would only raise again.
-        detail = await session.explain(error, session.context(0), session.state.agent)
+        detail = await shift.explain(error, shift.context(0), shift.state.agent)
         recorder.end(error=RunError(f"The run failed with {detail}").info)
         return error
     return None
 
 
-async def _advance(session: Session) -> None:
-    state = session.state
+async def _advance(shift: Shift) -> None:
+    state = shift.state
     while state.claim is not None:
-        command = engine.decide(state, session.now())
+        command = engine.decide(state, shift.now())
         if engine.is_suspect(state) and isinstance(command, engine.RUNS_AGENT_CODE):
-            await _carry_out_alone(session, command)
+            await _carry_out_alone(shift, command)
         else:
-            await _carry_out(session, command)
+            await _carry_out(shift, command)
 
 
-async def _carry_out_alone(session: Session, command: engine.Command) -> None:
+async def _carry_out_alone(shift: Shift, command: engine.Command) -> None:
     # Runs that died together come back together; the one at fault must not always go first.
-    await session.pause(session.state.crashes)
-    async with session.host.gates.solitary:
-        await _carry_out(session, command)
+    await shift.pause(shift.state.crashes)
+    async with shift.host.gates.solitary:
+        await _carry_out(shift, command)
         # Until its outcome is stored a call looks in flight, and the next crash would be its fault.
-        await session.recorder.commit()
+        await shift.recorder.commit()
 
 
-async def _carry_out(session: Session, command: engine.Command) -> None:
+async def _carry_out(shift: Shift, command: engine.Command) -> None:
     match command:
         case engine.CheckAnswer(text):
-            await check_answer(session, text)
+            await check_answer(shift, text)
         case engine.Fail(error):
-            session.recorder.end(error=error)
-        case engine.Deny(finished):
-            session.finished(finished)
-        case _ if interruption := session.host.interruption(session.state):
-            session.recorder.record(interruption)
+            shift.recorder.end(error=error)
+        case engine.Tell(finished):
+            shift.finished(finished)
+        case engine.AwaitChildren():
+            shift.recorder.record(waiting(shift.state.live_children()))
+        case _ if interruption := shift.host.interruption(shift.state):
+            shift.recorder.record(interruption)
         case engine.AskModel():
-            await ask_model(session)
+            await ask_model(shift)
         case engine.RunCalls(calls):
-            await run_calls(session, calls)
+            await run_calls(shift, calls)
         case engine.SetUp():
-            await set_up(session)
+            await set_up(shift)
         case engine.Extract(call):
-            await extract(session, call)
+            await extract(shift, call)
         case engine.AskOpinions():
-            ask_opinions(session)
+            ask_opinions(shift)
         case engine.Collect(call):
-            await collect(session, call)
+            await collect(shift, call)
         case engine.Wait(until):
-            await _wait(session, until, "Waiting to try again.")
+            await _wait(shift, until, "Waiting to try again.")
         case engine.Recover(call):
-            await _recover_or_park(session, call)
+            await _recover_or_park(shift, call)
 
 
-async def _recover_or_park(session: Session, call: CallState) -> None:
+async def _recover_or_park(shift: Shift, call: CallState) -> None:
     try:
-        look_again = await recover(session, call)
+        look_again = await recover(shift, call)
     except OutcomeUnknown as unknown:
-        if not session.host.can_park:
+        if not shift.host.can_park:
             raise
-        session.recorder.record(RunReleased("outcome_unknown", None, unknown.message))
+        shift.recorder.record(RunReleased("outcome_unknown", None, unknown.message))
     else:
         if look_again is not None:
-            await _wait(session, look_again, f"Waiting out {call.call.name}'s deadline.")
+            await _wait(shift, look_again, f"Waiting out {call.call.name}'s deadline.")
 
 
-async def _wait(session: Session, until: datetime, why: str) -> None:
-    seconds = (until - session.now()).total_seconds()
-    if seconds > PARK_AFTER_SECONDS and session.host.can_park:
-        session.recorder.record(RunReleased("timer", until, why))
+async def _wait(shift: Shift, until: datetime, why: str) -> None:
+    seconds = (until - shift.now()).total_seconds()
+    if seconds > PARK_AFTER_SECONDS and shift.host.can_park:
+        shift.recorder.record(RunReleased("timer", until, why))
     else:
         await asyncio.sleep(max(seconds, 0.001))

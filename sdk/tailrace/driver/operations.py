@@ -6,7 +6,7 @@ from typing import Literal
 
 import msgspec
 
-from tailrace.driver.session import Session
+from tailrace.driver.shift import Shift
 from tailrace.tasks import until_available
 
 _MAX_KEPT_BYTES = 512 << 10
@@ -28,7 +28,7 @@ _FREE = Record("free")
 class Operation:
     """The record as last read. Every change is conditional on nobody else having changed it."""
 
-    session: Session
+    shift: Shift
     key: str
     record: Record = _FREE
     before: Record = _FREE
@@ -36,7 +36,7 @@ class Operation:
 
     async def read(self) -> Record:
         found = await until_available(
-            lambda: self.session.host.keys.get(self._name), self.session.recorder.rng
+            lambda: self.shift.host.keys.get(self._name), self.shift.recorder.rng
         )
         if found is not None:
             self.record = msgspec.json.decode(found.value, type=Record)
@@ -45,7 +45,7 @@ class Operation:
 
     async def begin(self, deadline: datetime) -> bool:
         self.before = self.record
-        return await self._change(Record("pending", self.session.state.run, deadline))
+        return await self._change(Record("pending", self.shift.state.run, deadline))
 
     async def take_back(self) -> None:
         """This try did nothing, which leaves any doubt about an earlier one as it was."""
@@ -55,17 +55,17 @@ class Operation:
         await self._change(_FREE)
 
     async def finish(self, content: str, trusted: bool) -> None:
-        done = Record("done", self.session.state.run, content=content, trusted=trusted)
+        done = Record("done", self.shift.state.run, content=content, trusted=trusted)
         if len(msgspec.json.encode(done)) > _MAX_KEPT_BYTES:
-            done = Record("done", done.run, None, self.session.phrases.too_large_to_keep, True)
+            done = Record("done", done.run, None, self.shift.phrases.too_large_to_keep, True)
         while self.record.state != "done":
             await self._change(done)
 
     async def _change(self, wanted: Record) -> bool:
         value = msgspec.json.encode(wanted)
         revision = await until_available(
-            lambda: self.session.host.keys.swap(self._name, value, self.revision),
-            self.session.recorder.rng,
+            lambda: self.shift.host.keys.swap(self._name, value, self.revision),
+            self.shift.recorder.rng,
         )
         if revision is None:
             return await self.read() == wanted  # A try whose answer was lost may have written it.
@@ -74,4 +74,4 @@ class Operation:
 
     @property
     def _name(self) -> str:
-        return f"{self.session.state.tenant}.{self.key}"
+        return f"{self.shift.state.tenant}.{self.key}"

@@ -1,119 +1,129 @@
 """Whether a call may run. Code and policy decide, never the model."""
 
 from collections.abc import Mapping
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from tailrace.context import Ask
 from tailrace.driver.containment import contained
-from tailrace.driver.session import Session, encodable
+from tailrace.driver.shift import Shift, encodable, log
 from tailrace.engine.state import CallState
 from tailrace.tasks import until_available
 from tailrace.tools import Tool
 from tailrace_schemas import scopes
 from tailrace_schemas.checks import Verdict
 
-type Denial = tuple[str, str]
-"""What the model is told, and what a developer needs to know."""
 
-_ALLOW = Verdict("allow")
-
-
-async def check_arguments(session: Session, name: str, arguments: str) -> Verdict:
-    return await session.check("tool_arguments", arguments, True, session.agent.tools.get(name))
+class Denial(NamedTuple):
+    told: str
+    """To the model."""
+    detail: str
+    """For a developer."""
 
 
-async def arguments_for(session: Session, call: CallState) -> tuple[str, Verdict]:
+async def arguments_for(shift: Shift, call: CallState) -> tuple[str, Verdict]:
     """The call's arguments with their real values, and the policy's verdict on those."""
-    text = session.restored(call.call.arguments, True)
-    if call.index in session.cleared and text == call.call.arguments:
-        session.cleared.remove(call.index)  # A later try is judged by the policy of its own time.
-        return text, _ALLOW
-    verdict = await check_arguments(session, call.call.name, text)
+    text = shift.restored(call.call.arguments, True)
+    verdict = shift.judged.pop(call.index, None)  # A later try meets the policy of its own time.
+    if verdict is None or text != call.call.arguments:
+        tool = shift.agent.tools.get(call.call.name)
+        verdict = await shift.check("tool_arguments", text, True, tool)
     return verdict.text or text, verdict
 
 
-def policy_denial(session: Session, name: str, verdict: Verdict) -> Denial | None:
+def policy_denial(shift: Shift, name: str, verdict: Verdict) -> Denial | None:
     if verdict.action == "allow":
         return None
     rule = f"Rule {verdict.rule or 'unnamed'} of policy {verdict.policy or 'unnamed'}."
     if verdict.action == "block":
-        return session.phrases.blocked_by_policy.format(reason=verdict.reason), rule
-    tool = session.agent.tools.get(name)
+        return Denial(shift.phrases.blocked_by_policy.format(reason=verdict.reason), rule)
+    tool = shift.agent.tools.get(name)
     # No policy chose this redaction, and a write of the wrong text is worse than none.
     if verdict.text and verdict.policy in ("", "builtin") and tool and tool.effect != "read":
         found = ", ".join(verdict.findings)
-        return session.phrases.held_a_secret.format(
-            found=found
-        ), "Give tools secrets by ctx.secret."
+        return Denial(
+            shift.phrases.held_a_secret.format(found=found), "Give tools secrets by ctx.secret."
+        )
     return None
 
 
 async def objection(
-    session: Session,
+    shift: Shift,
     tool: Tool[..., Any],
     arguments: Mapping[str, Any],
     idempotency_key: str,
     verdict: Verdict,
 ) -> Denial | None:
-    if lacking := scopes.missing(session.state.started.scopes, tool.scopes):
+    if lacking := scopes.missing(shift.state.started.scopes, tool.scopes):
         detail = f"Both the caller and the agent need the scope {', '.join(lacking)}."
-        return session.phrases.not_authorized, detail
+        return Denial(shift.phrases.not_authorized, detail)
     if tool.authorizer is None:
-        denial = _without_rule(session, tool)
+        denial = _without_rule(shift, tool)
     else:
-        denial = await _by_rule(session, tool, arguments, idempotency_key)
+        denial = await _by_rule(shift, tool, arguments, idempotency_key)
     if denial is None and verdict.action == "ask":
-        told = session.phrases.needs_approval.format(why=verdict.reason)
-        return told, f"Rule {verdict.rule} of policy {verdict.policy} asked for a person."
+        told = shift.phrases.needs_approval.format(why=verdict.reason)
+        return Denial(told, f"Rule {verdict.rule} of policy {verdict.policy} asked for a person.")
     return denial
 
 
-async def revocation(session: Session, tool: Tool[..., Any]) -> Denial | None:
+async def revocation(shift: Shift, tool: Tool[..., Any]) -> Denial | None:
     """A run can outlive its caller's rights, so they are looked up again before each write."""
-    authority, state = session.host.authority, session.state
+    authority, state = shift.host.authority, shift.state
     if authority is None or (tool.effect == "read" and not tool.sends):
         return None
     rights = await until_available(
-        lambda: authority.rights(state.tenant, state.accepted.principal), session.recorder.rng
+        lambda: authority.rights(state.tenant, state.accepted.principal), shift.recorder.rng
     )
     if rights is None or scopes.missing(rights, tool.scopes):
-        return session.phrases.not_authorized, "The caller's rights have been revoked."
+        return Denial(shift.phrases.not_authorized, "The caller's rights have been revoked.")
     return None
 
 
 async def _by_rule(
-    session: Session, tool: Tool[..., Any], arguments: Mapping[str, Any], idempotency_key: str
+    shift: Shift, tool: Tool[..., Any], arguments: Mapping[str, Any], idempotency_key: str
 ) -> Denial | None:
     assert tool.authorizer is not None
-    context, phrases = session.context(tool.timeout, idempotency_key), session.phrases
+    context, phrases = shift.context(tool.timeout, idempotency_key), shift.phrases
     rule = tool.authorizer.name
     ended = await contained(tool.authorizer.call(context, arguments), tool.timeout)
     if ended.error is not None:
-        detail = await session.explain(ended.error, context, rule)
-        return phrases.not_authorized, f"{rule} raised {detail}"
+        detail = await shift.explain(ended.error, context, rule)
+        return Denial(phrases.not_authorized, f"{rule} raised {detail}")
     decision = ended.value
     if decision is True:
         return None
     if isinstance(decision, Ask):
-        why = context.without_secrets(encodable(decision.why))
-        return phrases.needs_approval.format(why=why), f"{rule} asked for a person."
+        why = shift.masked(context.without_secrets(encodable(decision.why)))
+        return Denial(phrases.needs_approval.format(why=why), f"{rule} asked for a person.")
     if decision is False:
-        return phrases.not_authorized, f"{rule} returned False."
+        return Denial(phrases.not_authorized, f"{rule} returned False.")
     kind = type(decision).__name__
-    return phrases.not_authorized, f"{rule} returned {kind}; it must return True, False or Ask."
+    return Denial(
+        phrases.not_authorized, f"{rule} returned {kind}; it must return True, False or Ask."
+    )
 
 
-def _without_rule(session: Session, tool: Tool[..., Any]) -> Denial | None:
-    phrases, tainted_by = session.phrases, session.state.tainted_by
+def _without_rule(shift: Shift, tool: Tool[..., Any]) -> Denial | None:
+    phrases, tainted_by = shift.phrases, shift.state.tainted_by
     if tool.effect == "irreversible":
-        why = phrases.irreversible
+        why, cause = phrases.irreversible, "it is irreversible"
     elif tainted_by is not None and (tool.effect != "read" or tool.sends):
-        why = phrases.tainted.format(source=tainted_by)
+        why, cause = phrases.tainted, f"the model has read untrusted text ({tainted_by})"
     else:
         return None
-    parameters = ", ".join(["ctx", *(parameter.name for parameter in tool.body.parameters)])
-    fix = (
-        f"To permit it in code, add after {tool.body.name}: `@{tool.body.name}.authorize` on "
-        f"`def may_{tool.body.name}({parameters}) -> bool`."
+    detail = f"{tool.name} was denied because {cause}. {_how_to_permit(tool)}"
+    log.warning("In %s, %s", shift.state.run, detail)
+    return Denial(phrases.needs_approval.format(why=why), detail)
+
+
+def _how_to_permit(tool: Tool[..., Any]) -> str:
+    body = tool.body
+    name = body.name if body.name.isidentifier() else tool.name.replace("-", "_")
+    code = getattr(body.layers[-1], "__code__", None)
+    place = f" at {Path(code.co_filename).name}:{code.co_firstlineno}" if code else ""
+    parameters = ", ".join(["ctx", *(parameter.name for parameter in body.parameters)])
+    return (
+        f"To permit it, add after the @tool{place}:\n"
+        f"@{name}.authorize\ndef may_{name}({parameters}) -> bool: return YOUR_CHECK"
     )
-    return phrases.needs_approval.format(why=why), fix

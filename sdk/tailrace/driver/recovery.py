@@ -7,25 +7,25 @@ from tailrace.context import ToolContext
 from tailrace.driver.attempt import CLOCK_SKEW, Attempt
 from tailrace.driver.containment import contained
 from tailrace.driver.operations import Operation
-from tailrace.driver.session import Session
+from tailrace.driver.shift import Shift
 from tailrace.engine.state import CallState
 from tailrace.errors import OutcomeUnknown
 from tailrace_schemas.facts import ToolFinished
 
 
-async def recover(session: Session, call: CallState) -> datetime | None:
+async def recover(shift: Shift, call: CallState) -> datetime | None:
     """Record the answer, or return when to look again, or raise OutcomeUnknown."""
     intent = call.intent
     assert intent is not None, "only a call that was started can be in doubt"
-    tool = session.agent.tools.get(intent.tool)
+    tool = shift.agent.tools.get(intent.tool)
     if tool is None:
-        _recover_removed(session, call)
+        _recover_removed(shift, call)
         return None
-    attempt = Attempt(session, call, tool, idempotency_key=intent.idempotency_key)
+    attempt = Attempt(shift, call, tool, idempotency_key=intent.idempotency_key)
     # Taken before the key is read: a read says nothing of the time that its answer took to come.
-    looked_at, last_deadline = session.now(), intent.deadline
+    looked_at, last_deadline = shift.now(), intent.deadline
     if intent.business_key is not None:
-        attempt.operation = Operation(session, intent.idempotency_key)
+        attempt.operation = Operation(shift, intent.idempotency_key)
         record = await attempt.operation.read()
         if await attempt.done_already():
             return None
@@ -33,7 +33,7 @@ async def recover(session: Session, call: CallState) -> datetime | None:
 
     if call.resolution is not None:
         if call.resolution.happened:
-            await attempt.succeeded(call.resolution.content, session.context(0), by="person")
+            await attempt.succeeded(call.resolution.content, shift.context(0), by="person")
         else:
             await _did_not_happen(attempt, "person", up_to=intent.deadline)
         return None
@@ -43,7 +43,7 @@ async def recover(session: Session, call: CallState) -> datetime | None:
         raise OutcomeUnknown(f"{tool.name} may or may not have happened, and it has no reconcile.")
     if looked_at < last_deadline + CLOCK_SKEW:
         return last_deadline + CLOCK_SKEW
-    context = session.context(tool.timeout, attempt.idempotency_key)
+    context = shift.context(tool.timeout, attempt.idempotency_key)
     if never_started or (found := await _reconcile(attempt, context)) is None:
         await _did_not_happen(attempt, "reconcile", up_to=last_deadline)
     else:
@@ -58,12 +58,12 @@ async def _reconcile(attempt: Attempt, context: ToolContext[Any]) -> object:
     async def ask() -> object:
         return await lookup.call(
             context,
-            tool.parse_arguments(attempt.session.restored(attempt.call.call.arguments, True)),
+            tool.parse_arguments(attempt.shift.restored(attempt.call.call.arguments, True)),
         )
 
     ended = await contained(ask(), tool.timeout)
     if ended.error is not None:
-        detail = await attempt.session.explain(ended.error, context, lookup.name)
+        detail = await attempt.shift.explain(ended.error, context, lookup.name)
         raise OutcomeUnknown(
             f"{tool.name} may or may not have happened, and its reconcile cannot tell. {detail}"
         ) from ended.error
@@ -78,14 +78,14 @@ async def _did_not_happen(
     if operation and operation.record.deadline and operation.record.deadline <= up_to:
         await operation.free()
     again = by == "person" or attempt.call.tries <= attempt.tool.retries
-    retry_at = attempt.session.now() if again else None
-    attempt.report("retryable", attempt.session.phrases.did_not_happen, retry_at=retry_at, by=by)
+    retry_at = attempt.shift.now() if again else None
+    attempt.report("retryable", attempt.shift.phrases.did_not_happen, retry_at=retry_at, by=by)
 
 
-def _recover_removed(session: Session, call: CallState) -> None:
+def _recover_removed(shift: Shift, call: CallState) -> None:
     answer, name = call.resolution, call.call.name
     if answer is None:
         raise OutcomeUnknown(f"{name} may or may not have happened, and the tool is gone.")
-    content = answer.content if answer.happened else session.phrases.did_not_happen
+    content = answer.content if answer.happened else shift.phrases.did_not_happen
     outcome: Literal["ok", "failed"] = "ok" if answer.happened else "failed"
-    session.finished(ToolFinished(call.index, name, outcome, content, False, by="person"))
+    shift.finished(ToolFinished(call.index, name, outcome, content, False, by="person"))

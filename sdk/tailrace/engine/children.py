@@ -20,8 +20,12 @@ def delegation(state: RunState, children: Sequence[Child]) -> list[Fact]:
     left = max(0, to_nanos(state.started.ceiling_usd) - state.spent)
     return [
         facts.ChildrenRequested(tuple(children), Share(children[0].run, to_usd(left))),
-        facts.RunReleased("children", None, f"Waiting for {len(children)} child runs."),
+        waiting(children),
     ]
+
+
+def waiting(children: Sequence[Child]) -> facts.RunReleased:
+    return facts.RunReleased("children", None, f"Waiting for {len(children)} child runs.")
 
 
 def beginning(parent: RunState, child: Child, pool: str) -> tuple[RunState, list[Fact]]:
@@ -34,7 +38,8 @@ def beginning(parent: RunState, child: Child, pool: str) -> tuple[RunState, list
         trusted=parent.untrusted_source is None,
         budget_usd=parent.share.ceiling_usd,
         redacted=(),
-        masked=parent.accepted.masked or bool(parent.placeholders),
+        # A question in plain text is the model's own, and has its placeholders already.
+        masked=not child.as_text and (parent.accepted.masked or bool(parent.placeholders)),
         dry_run=(),
         scopes=parent.started.scopes,
         root=parent.accepted.root or parent.run,

@@ -58,6 +58,11 @@ class AskOpinions:
 
 
 @dataclass(slots=True)
+class AwaitChildren:
+    """They share all that the run has left, so it spends nothing until they have ended."""
+
+
+@dataclass(slots=True)
 class Collect:
     """Answer a call with what its children returned."""
 
@@ -65,7 +70,7 @@ class Collect:
 
 
 @dataclass(slots=True)
-class Deny:
+class Tell:
     """An answer that needs no tool: a denial, or a page of a stored result."""
 
     finished: ToolFinished
@@ -89,8 +94,9 @@ type Command = (
     | Recover
     | Extract
     | AskOpinions
+    | AwaitChildren
     | Collect
-    | Deny
+    | Tell
     | Wait
     | Fail
 )
@@ -108,6 +114,8 @@ def decide(state: RunState, now: datetime) -> Command:
         or state.crashes_outside_model >= MAX_CRASHES_OUTSIDE_MODEL
     ):
         return Fail(_kept_crashing(state))
+    if state.children and state.live_children():
+        return AwaitChildren()
     if state.needs_setup:
         return SetUp()
     if state.fatal is not None:
@@ -156,12 +164,11 @@ def _next_calls(state: RunState, now: datetime) -> Command:
         if call.index >= (cap := setup.limits.max_calls_per_turn):
             return _deny(call, setup.phrases.too_many_calls.format(cap=cap))
         if call.call.name == PAGER and state.stored:
-            return Deny(page(state, call))
+            return Tell(page(state, call))
         effect = effects.get(call.call.name)
         if effect is None:
-            return _deny(
-                call, setup.phrases.no_such_tool.format(tools=", ".join(effects) or "none")
-            )
+            phrase = setup.phrases.no_such_tool if effects else setup.phrases.no_tools
+            return _deny(call, phrase.format(tools=", ".join(effects)))
         if effect == "read" or not group:
             group.append(call)
         if effect != "read":
@@ -170,5 +177,5 @@ def _next_calls(state: RunState, now: datetime) -> Command:
     return RunCalls(due) if due else Wait(min(call.retry_at or now for call in group))
 
 
-def _deny(call: CallState, why: str) -> Deny:
-    return Deny(ToolFinished(call.index, call.call.name, "denied", why, trusted=True))
+def _deny(call: CallState, why: str) -> Tell:
+    return Tell(ToolFinished(call.index, call.call.name, "denied", why, trusted=True))

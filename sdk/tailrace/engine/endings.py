@@ -79,8 +79,12 @@ def result_of(
 def inheritance(past: Iterable[Fact]) -> list[Fact]:
     """What a new run copies to carry on from here: all that happened, and none of its cost."""
     copied: list[Fact] = []
+    past = list(past)
+    ended = {fact.result.run_id for fact in past if isinstance(fact, facts.ChildFinished)}
     for fact in past:
         match fact:
+            case facts.ChildrenRequested(children) if any(c.run not in ended for c in children):
+                continue  # They would report to the old run, so the new one asks again.
             case facts.ModelReplied() if fact.reply.stop in ("truncated", "refused"):
                 continue
             case facts.ModelReplied() | facts.ToolFinished():

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tailrace.engine.state import RunState
+from tailrace_schemas import names
 from tailrace_schemas.conversation import Message, Reply, ToolResult, UserMessage
 from tailrace_schemas.facts import ResultsStored, StoredResult
+from tailrace_schemas.phrases import Phrases
 
 CROWDED = 0.8
 """The share of the room at which a conversation is made shorter."""
@@ -19,26 +21,32 @@ SUMMARY_OUTPUT = 0.1
 
 _LEAST_SHOWN = 200
 _NOTICE_CHARS = 200
+_LEAST_SUMMARISED = 500
+_ATTACHMENT_CHARS = 6000
 
 
 @dataclass(slots=True)
 class Summarise:
     messages: int
     text: str
+    longest: int
+    """The most of the summary that is kept, so that each round surely gains."""
 
 
 def length(message: Message) -> int:
     if isinstance(message, Reply):
         return len(message.text) + sum(len(c.name) + len(c.arguments) for c in message.calls)
-    return len(message.text if isinstance(message, UserMessage) else message.content)
+    text = message.text if isinstance(message, UserMessage) else message.content
+    return len(text) + _ATTACHMENT_CHARS * len(message.media)
 
 
 def cut_results(state: RunState, shown: int) -> ResultsStored | None:
     """Cut each result that the model has yet to read to `shown` characters, if that gains."""
     cuts = []
-    for index, result in _unread_results(state.messages):
+    for place, (index, result) in enumerate(_unread_results(state.messages)):
         if len(result.content) > shown + _NOTICE_CHARS:
-            handle = f"{state.steps}.{index}"
+            # Not from the index, which a summary changes.
+            handle = names.digest(str(state.steps), str(place), result.call_id)[:8]
             whole = len(state.stored.get(handle, result.content))
             notice = state.started.phrases.stored_result.format(
                 shown=shown, length=whole, handle=handle
@@ -55,12 +63,13 @@ def shorten(state: RunState, room_chars: int) -> ResultsStored | Summarise | Non
     if cuts := cut_results(state, shown):
         return cuts
     cut = _start_of_tail(state, int(room_chars * _KEPT_TAIL))
-    old = [m for index, m in enumerate(state.messages[:cut]) if index != state.prompt_at]
-    if len(old) < 2 or sum(map(length, old)) < room_chars * _WORTH_SUMMARISING:
+    old = sum(length(m) for index, m in enumerate(state.messages[:cut]) if index != state.prompt_at)
+    phrases = state.started.phrases
+    if old < max(room_chars * _WORTH_SUMMARISING, _LEAST_SUMMARISED + 4 * len(phrases.summary)):
         return None
-    lines = [_transcribed(message) for message in state.messages[:cut]]
+    lines = [_transcribed(message, phrases) for message in state.messages[:cut]]
     cap = fair_cap([len(line) for line in lines], int(room_chars * _SUMMARY_INPUT))
-    return Summarise(cut, "\n\n".join(line[:cap] for line in lines))
+    return Summarise(cut, "\n\n".join(line[:cap] for line in lines), old // 2)
 
 
 def fair_cap(lengths: Sequence[int], total: int) -> int:
@@ -94,12 +103,12 @@ def _start_of_tail(state: RunState, chars: int) -> int:
     return start or 0
 
 
-def _transcribed(message: Message) -> str:
+def _transcribed(message: Message, phrases: Phrases) -> str:
     match message:
         case UserMessage():
-            return f"user: {message.text}"
+            return phrases.user_said.format(text=message.text)
         case ToolResult():
-            return f"result of {message.tool}: {message.content}"
+            return phrases.tool_said.format(tool=message.tool, text=message.content)
         case Reply():
             calls = (f"{call.name}({call.arguments})" for call in message.calls)
-            return f"assistant: {' '.join(filter(None, [message.text, *calls]))}"
+            return phrases.model_said.format(text=" ".join(filter(None, [message.text, *calls])))

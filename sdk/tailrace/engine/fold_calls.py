@@ -34,7 +34,7 @@ def tool_finished(state: RunState, fact: facts.ToolFinished) -> None:
     elif call.in_doubt:
         call.phase = "unknown"
     elif fact.quarantined:
-        call.phase, call.quarantined = "quarantined", fact.content
+        call.phase, call.quarantined = "quarantined", fact
     else:
         if not fact.trusted and state.untrusted_source is None:
             state.untrusted_source = f"the result of {fact.tool}"

@@ -36,6 +36,8 @@ def started(state: RunState, fact: facts.RunStarted) -> None:
         state.messages.append(UserMessage(fact.prompt, fact.media))
     else:
         bound_to = prompt_digest(state)
+    if fact.media:  # Whoever attached it seldom wrote it.
+        state.untrusted_source = state.untrusted_source or "an attachment to the task"
     state.setup, state.needs_setup = fact, False
     state.steps_before_setup, state.repairs = state.steps, 0
     _use_models(state, (fact.model, *fact.fallbacks))

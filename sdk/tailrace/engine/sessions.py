@@ -30,8 +30,12 @@ def joining(previous: RunState | None, ended_since: Sequence[RunState] = ()) -> 
 
 def conversation_of(state: RunState) -> list[Message]:
     """The run's messages, as any provider accepts them: every call has a result."""
-    said = [m for m in state.messages if not isinstance(m, Reply) or m.text or m.calls]
+    said = [m for m in state.messages if not isinstance(m, Reply) or _was_used(m)]
     return said + [call.result or _unfinished(state, call) for call in state.calls]
+
+
+def _was_used(reply: Reply) -> bool:
+    return reply.stop not in ("truncated", "refused") and bool(reply.text or reply.calls)
 
 
 def _unfinished(state: RunState, call: CallState) -> ToolResult:

@@ -16,6 +16,7 @@ from tailrace_schemas.facts import (
     RunStarted,
     SessionJoined,
     SideEffect,
+    ToolFinished,
     ToolResolved,
     ToolStarted,
 )
@@ -38,7 +39,7 @@ class CallState:
     in_doubt: bool = False
     """Some try may have taken effect. A later try's failure says nothing about that one."""
     resolution: ToolResolved | None = None
-    quarantined: str = ""
+    quarantined: ToolFinished | None = None
     children: tuple[Child, ...] = ()
     result: ToolResult | None = None
 

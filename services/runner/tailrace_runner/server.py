@@ -17,7 +17,7 @@ from tailrace_schemas.catalogue import AgentSpec
 
 async def register(settings: Settings, bus: Bus, pool: str) -> list[AgentSpec]:
     """Publish the pool's agents, so that their tasks are accepted even when no runner is up."""
-    specs = [agent.spec for agent in load_agents(settings, pool).values()]
+    specs = [agent.spec_under(settings.pins) for agent in load_agents(settings, pool).values()]
     for other in settings.all_pools.keys() - {pool}:
         theirs = agents_of(bus, other)
         await until_available(theirs.refresh)

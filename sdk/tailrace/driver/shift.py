@@ -1,4 +1,4 @@
-"""One claim on one run: what each kind of step needs from the ports."""
+"""One runner's stretch of work on one run, from its claim on: what every kind of step needs."""
 
 import asyncio
 import logging
@@ -11,9 +11,8 @@ from itertools import count
 from typing import Any
 
 from tailrace.context import ToolContext
-from tailrace.door import blocked, ruling, verdict_on
+from tailrace.door import ruling, verdict_on
 from tailrace.driver.host import Host, Hosted
-from tailrace.driver.text_stream import TextStream
 from tailrace.errors import BudgetExceeded
 from tailrace.guards import combined, restore
 from tailrace.recorder import Recorder
@@ -42,7 +41,7 @@ class Ending:
     """The exception, from the agent's own code, that failed the run."""
 
 
-class Session:
+class Shift:
     def __init__(self, host: Host, hosted: Hosted, recorder: Recorder, ending: Ending) -> None:
         self.ending = ending
         self.host = host
@@ -53,9 +52,8 @@ class Session:
         self.now = recorder.clock.now
         self.memo: dict[str, Any] = {}
         self.memo_rewrites = self.memo_messages = 0
-        self.stream: TextStream | None = None
-        self.cleared: set[int] = set()
-        """The latest reply's calls whose arguments the guardrail has just allowed."""
+        self.judged: dict[int, Verdict] = {}
+        """Verdicts on the latest reply's calls, each good for its call's first try."""
         self.reserving = asyncio.Lock()
         """Reads that run together reserve one at a time."""
         self._holds = count(1)
@@ -127,18 +125,16 @@ class Session:
             self.finished(ruling(stage, verdict))
         return verdict
 
-    async def masked_input(self, text: str, is_json: bool) -> str:
-        """The prompt with placeholders, if the door found that the policy wants them."""
-        if not self.state.accepted.masked:
-            return text
-        verdict = await self.check("input", text, is_json)
-        if verdict.action in ("block", "ask"):
-            raise blocked("input", verdict)
-        return verdict.text if verdict.action == "redact" else text
-
     def restored(self, text: str, is_json: bool) -> str:
         placeholders = self.state.placeholders
         return restore(text, placeholders, is_json) if placeholders else text
+
+    def masked(self, text: str) -> str:
+        """For a complaint about real values, on its way back to the model."""
+        known = sorted(self.state.placeholders.items(), key=lambda each: -len(each[1]))
+        for placeholder, value in known:
+            text = text.replace(value, placeholder)
+        return text
 
     async def explain(self, error: BaseException, context: ToolContext[Any], where: str) -> str:
         """Log an exception from the agent's code, and describe it. Neither holds a secret."""

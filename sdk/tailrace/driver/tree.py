@@ -1,35 +1,15 @@
-"""What the gateway does for a deployment's runs, done in process: sessions and child runs."""
+"""A run and its children in one process, where no gateway begins them or wakes their parent."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from weakref import WeakValueDictionary
 
-from tailrace.driver import Host, Hosted, claim, drive
-from tailrace.driver.session import Ending
+from tailrace.driver.host import Host, Hosted
+from tailrace.driver.loop import claim, drive
+from tailrace.driver.shift import Ending
 from tailrace.engine.children import beginning
-from tailrace.engine.sessions import joining
-from tailrace.engine.state import RunState
 from tailrace.errors import RunCancelled
 from tailrace.ports import Journal
 from tailrace.recorder import Recorder
-from tailrace_schemas.facts import Child, ChildFinished, SessionJoined
-
-type _SessionKey = tuple[str, str, str | None]
-
-_conversations: dict[_SessionKey, SessionJoined] = {}
-"""Kept for the life of the process."""
-_turns: WeakValueDictionary[tuple[int, _SessionKey], asyncio.Lock] = WeakValueDictionary()
-
-
-@asynccontextmanager
-async def turn_in_session(state: RunState) -> AsyncIterator[SessionJoined]:
-    key = state.tenant, state.user, state.accepted.session
-    async with _turns.setdefault((id(asyncio.get_running_loop()), key), asyncio.Lock()):
-        try:
-            yield _conversations.get(key) or joining(None)
-        finally:
-            _conversations[key] = joining(state)
+from tailrace_schemas.facts import Child, ChildFinished
 
 
 async def run_tree(host: Host, hosted: Hosted, journal: Journal, recorder: Recorder) -> Ending:

@@ -1,0 +1,108 @@
+"""The start of a run: its model, prompt, tools, rights and ceiling are frozen."""
+
+from typing import Any
+
+import msgspec
+
+from tailrace.budget import DEFAULT_RUN_CEILING
+from tailrace.door import blocked
+from tailrace.driver.containment import contained
+from tailrace.driver.shift import Shift, encodable
+from tailrace.errors import ConfigError, InvalidInput, RunError
+from tailrace.media import detach, kinds_in
+from tailrace.prompts import Fragment
+from tailrace.registry import shortcoming, unfit
+from tailrace.shapes import Misfit
+from tailrace.signatures import UserFunction
+from tailrace_schemas import facts, scopes
+from tailrace_schemas.conversation import Media, ToolSpec
+from tailrace_schemas.money import to_nanos
+
+_INSTRUCTIONS_SECONDS = 30
+
+
+async def set_up(shift: Shift) -> None:
+    agent, hosted, task = shift.agent, shift.hosted, shift.state.accepted
+    media: list[Media] = []
+    prompt = task.input if task.as_text else _prompt(shift, media)
+    if shift.state.setup is None:
+        prompt = await _masked(shift, prompt, not (task.as_text or agent.input.is_text))
+    schema = None if task.as_text else agent.output.schema
+    parts = [await _rendered(shift, part) for part in agent.instructions]
+    if schema is not None:
+        parts.append(
+            agent.phrases.answer_format.format(schema=msgspec.json.encode(schema).decode())
+        )
+    ceilings = filter(None, [task.budget_usd, agent.budget.usd if agent.budget else None])
+    shift.recorder.record(
+        facts.RunStarted(
+            _usable(shift, task.model) if task.model else hosted.alias,
+            "\n\n".join(filter(None, parts)),
+            prompt,
+            _harmless_tools(shift) if task.model else agent.spec.tools,
+            schema,
+            agent.limits,
+            min(ceilings, key=to_nanos, default=DEFAULT_RUN_CEILING),
+            scopes.intersection(task.scopes, agent.scopes),
+            () if task.model else hosted.fallbacks,
+            agent.max_output_tokens,
+            tuple(media),
+            hosted.fragments,
+            agent.phrases,
+        )
+    )
+
+
+def _prompt(shift: Shift, media: list[Media]) -> Any:
+    agent, given = shift.agent, shift.state.accepted.input
+    try:
+        if not shift.hosted.input_is_valid:
+            given = agent.input.dump(agent.input.parse(given))
+    except Misfit as misfit:
+        raise InvalidInput(f"The input does not fit agent {agent.name}: {misfit}") from None
+    if kinds_in(agent.input.schema):
+        given = detach(given, agent.phrases.attachment, media)
+    return given if agent.input.is_text else msgspec.json.encode(given).decode()
+
+
+async def _masked(shift: Shift, prompt: str, is_json: bool) -> str:
+    """With placeholders, if the door found that the policy wants them."""
+    if not shift.state.accepted.masked:
+        return prompt
+    verdict = await shift.check("input", prompt, is_json)
+    if verdict.action in ("block", "ask"):
+        raise blocked("input", verdict)
+    return verdict.text if verdict.action == "redact" else prompt
+
+
+def _usable(shift: Shift, alias: str) -> str:
+    try:
+        if problem := shortcoming(shift.agent, shift.hosted.model(alias)):
+            raise unfit(shift.agent, f"{alias} {problem}")
+    except ConfigError as error:
+        raise RunError(error.message, code=error.code) from None
+    return alias
+
+
+def _harmless_tools(shift: Shift) -> tuple[ToolSpec, ...]:
+    """A second opinion changes nothing, sends nothing, and asks for no opinions of its own."""
+    tools = (shift.agent.tools.get(spec.name) for spec in shift.agent.spec.tools)
+    return tuple(
+        tool.spec
+        for tool in tools
+        if tool and tool.effect == "read" and not tool.sends and not tool.opinions_of
+    )
+
+
+async def _rendered(shift: Shift, part: str | Fragment | UserFunction) -> str:
+    if isinstance(part, str):
+        return part
+    if isinstance(part, Fragment):
+        return part.text(shift.hosted.fragments)
+    context = shift.context(_INSTRUCTIONS_SECONDS)
+    ended = await contained(part.call(context, {}), _INSTRUCTIONS_SECONDS)
+    if isinstance(ended.value, str):
+        return context.without_secrets(encodable(ended.value))
+    error = ended.error or TypeError(f"it returned {type(ended.value).__name__}, not text")
+    detail = await shift.explain(error, context, part.name)
+    raise RunError(f"The instructions function failed. {detail}") from error
