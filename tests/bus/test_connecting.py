@@ -1,15 +1,16 @@
 import asyncio
 import signal
 from contextlib import AsyncExitStack
+from functools import partial
 
 import pytest
 from nats.aio.client import ServerVersion
 
 from tailrace.bus import connect
 from tailrace.bus.journal import JetStreamJournal
-from tailrace.bus.streams import require_fencing
+from tailrace.bus.streams import declare_stream, require_fencing
 from tailrace.config import Settings
-from tailrace.errors import ConfigError
+from tailrace.errors import ConfigError, Unavailable
 from tailrace.tasks import until_available
 from tests.bus.records import events, new_run
 from tests.support.cluster import can_cluster, nats_nodes, settings_for
@@ -100,3 +101,19 @@ async def test_large_requests_to_a_frozen_server_can_be_cancelled(bus, nats_serv
         await eventually(lambda: all(task.cancelled() for task in tasks), timeout=10)
     finally:
         nats_server.process.signal(signal.SIGCONT)
+
+
+async def test_a_message_that_was_refused_is_never_taken_for_stored_when_sent_again(shared_cluster):
+    async with connect(settings_for(shared_cluster), "test") as bus:
+        await declare_stream(bus, "SMALL", ["small"], max_bytes=1000)
+        await until_available(lambda: bus.store("small", b"x" * 800))
+        send = partial(bus.store, "small", b"x" * 800, {"Nats-Msg-Id": "a"})
+        with pytest.raises(Unavailable, match="maximum bytes"):
+            await send()
+        await bus.api("STREAM.PURGE.SMALL")
+        try:
+            position = await send()
+        except Unavailable:
+            position = None
+        stored = await bus.stored("SMALL", last_by_subj="small")
+        assert position == (stored and stored.seq)

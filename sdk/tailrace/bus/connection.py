@@ -202,7 +202,12 @@ class Bus:
         self, subject: str, payload: bytes, headers: dict[str, str] | None = None
     ) -> int:
         """Publish to a stream and return the sequence that it was stored at."""
-        return _checked(await self.request(subject, payload, headers)).seq
+        position = _checked(await self.request(subject, payload, headers)).seq
+        if not position:
+            # A 2.10 cluster calls a message a duplicate of one that it has only seen: one that is
+            # still being replicated, or was refused.
+            raise Unavailable(f"An earlier try on {subject} has the same id, and is not stored.")
+        return position
 
     async def api(self, operation: str, body: object = None, timeout: float = 10) -> dict[str, Any]:
         """Call the JetStream API. Raw JSON sends only what every supported server knows."""
