@@ -1,10 +1,13 @@
 import asyncio
+import os
 import uuid
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from tailrace.recorder import SystemClock
+from tests.support.fake_anthropic import FakeAnthropic
+from tests.support.fake_openai import FakeOpenAI
 
 
 @pytest.fixture(autouse=True)
@@ -36,3 +39,12 @@ async def virtual_time():
         patch.setattr(loop, "time", lambda: began + elapsed)
         patch.setattr(SystemClock, "now", lambda _: start + timedelta(seconds=elapsed))
         yield
+
+
+@pytest.fixture(params=[FakeAnthropic, FakeOpenAI], ids=lambda each: each.api)
+def provider(request, monkeypatch):
+    """Each strict fake in turn, with no key or proxy from the environment in its way."""
+    for name in list(os.environ):
+        if name.startswith(("OPENAI_", "ANTHROPIC_")) or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    return request.param

@@ -3,12 +3,15 @@
 import asyncio
 import subprocess
 import sys
+from itertools import count
 from textwrap import dedent
 
 import msgspec
 
-from tailrace import Agent
+from tailrace import Agent, Phrases
+from tailrace.config import Settings
 from tailrace.models.scripted import ScriptedModel
+from tailrace.ports import Capabilities
 from tailrace_schemas.conversation import Reply, ToolResult
 from tailrace_schemas.facts import ToolFinished
 
@@ -70,3 +73,41 @@ def printed_by(program):
     ended = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert (ended.returncode, ended.stderr) == (0, "")
     return ended.stdout.splitlines()
+
+
+_SCRIPTS = count()
+
+
+def alias(script, **table):
+    """A `[models.ALIAS]` table for a script. Each script is a provider of its own."""
+    name = f"script_{next(_SCRIPTS)}"
+    globals()[name] = script
+    return {"api": "scripted", "model": f"{__name__}:{name}", "max_output_tokens": 1024} | table
+
+
+def settings_with(*rules, **policy):
+    return Settings(guards={"policy": {"rules": rules, **policy}})
+
+
+def windowed(script, tokens, output=200):
+    capabilities = Capabilities(context_window=tokens, vision=True, documents=True)
+    return ScriptedModel(script, capabilities=capabilities, max_output_tokens=output)
+
+
+def is_summary(request):
+    return request.instructions == Phrases().summarise
+
+
+def is_paired(messages):
+    """Every call is followed by its result, and every result has its call."""
+    owed = []
+    for message in messages:
+        if isinstance(message, ToolResult):
+            if owed[:1] != [message.call_id]:
+                return False
+            owed.pop(0)
+        elif owed:
+            return False
+        elif isinstance(message, Reply):
+            owed = [call.id for call in message.calls]
+    return not owed

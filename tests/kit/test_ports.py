@@ -1,6 +1,5 @@
 """Each Protocol can be a user's own; and the real adapters drive a whole tool loop."""
 
-import os
 from decimal import Decimal
 from pathlib import Path
 from types import SimpleNamespace
@@ -17,8 +16,6 @@ from tailrace_schemas.conversation import Reply, Usage
 from tailrace_schemas.spending import Grant
 from tests.kit.probe import Probe
 from tests.support import fake_provider
-from tests.support.fake_anthropic import FakeAnthropic
-from tests.support.fake_openai import FakeOpenAI
 
 
 async def test_a_model():
@@ -113,12 +110,7 @@ class Resolution(BaseModel):
     refunded: Decimal
 
 
-@pytest.mark.parametrize("provider", [FakeAnthropic, FakeOpenAI], ids=lambda each: each.api)
-async def test_a_whole_loop_on_each_provider_from_tailrace_toml(provider, monkeypatch):
-    for name in list(os.environ):
-        if name.startswith(("OPENAI_", "ANTHROPIC_")) or name.lower().endswith("_proxy"):
-            monkeypatch.delenv(name)
-
+async def test_a_whole_loop_on_each_provider_from_tailrace_toml(provider):
     @tool(effect="read")
     def find(part: Part, limit: int | None = None):
         if part.name == "gone":

@@ -44,10 +44,6 @@ async def _may_look(ctx: ToolContext, item: str) -> bool:
     return True
 
 
-async def _instructions(ctx: ToolContext) -> str:
-    return ctx.run_id
-
-
 READS = [instant, _remote("read"), _remote("read", paid=True)]
 WRITES = [
     _remote(effect, *options)
@@ -61,7 +57,6 @@ KEYED = [each for each in WRITES if each.key]
 def agent_with(*writes):
     return Agent(
         "worker",
-        instructions=_instructions,
         tools=[*READS, *writes],
         output=int,
         version="1",

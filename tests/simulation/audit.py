@@ -37,7 +37,12 @@ class Audit:
         bill, ledger = world.bill.by_run, world.ledger
         self.require(bill.total() <= ledger.committed(), "the ledger covers the bill")
         self.require(ledger.committed() <= ledger.ceiling, "the shared ceiling holds")
-        self.require(bill[run] <= world.ceiling_of(run), "a run's ceiling holds", run)
+        root = self._root_of(run)
+        tree = sum(usd for each, usd in bill.items() if self._root_of(each) == root)
+        self.require(tree <= world.ceiling_of(root), "a run's ceiling holds", run)
+
+    def _root_of(self, run):
+        return self._world.journal.runs[run][0].events[0].data.root or run
 
     def conversation(self, messages):
         owed = []
@@ -68,6 +73,8 @@ class Audit:
             _, held_usd = self._open_holds.pop(charge.hold, (run, -1))
             self.require(to_nanos(charge.usd) <= held_usd, "a hold is charged once", event.id)
             self._charged[run] += to_nanos(charge.usd)
+        elif type(fact) is facts.ChildFinished:
+            self._charged[run] += to_nanos(fact.result.cost_usd)
         elif type(fact) is facts.RunReleased and fact.reason == "outcome_unknown":
             intent = replay(world.journal.events(run)).unknown_call().intent
             could_not = intent.idempotency_key in world.receiver.could_not_tell

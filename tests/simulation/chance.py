@@ -28,6 +28,8 @@ RATES = {
     "ledger outage": 0.05,
     "guard blocks": 0.05,
     "model busy": 0.15,
+    "model outage": 0.15,
+    "model out of quota": 0.04,
     "model fails after billing": 0.1,
     "model hangs": 0.05,
     "model rejects": 0.04,

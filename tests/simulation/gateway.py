@@ -2,8 +2,10 @@
 
 from msgspec import structs
 
+from tailrace.engine.children import beginning
 from tailrace.engine.decide import DEADLINE_PASSED
 from tailrace.engine.endings import inheritance
+from tailrace.engine.fold import replay
 from tailrace.engine.state import RunState
 from tailrace.recorder import Recorder
 from tailrace_schemas import facts
@@ -39,6 +41,9 @@ class Gateway:
         if timer := self._stall_timers.pop(run, None):
             timer.cancel()
         match fact:
+            case facts.RunResult(parent=str(parent)):
+                later(0.002, self._change, parent, lambda r: r.record(facts.ChildFinished(fact)))
+                return
             case facts.RunResult():
                 if (
                     fact.error
@@ -47,11 +52,18 @@ class Gateway:
                 ):
                     later(self._dice.a_while(), self._continue, run)
                 return
+            case facts.RunReleased(reason="children"):
+                later(0.002, self._begin_children, run)
             case facts.RunReleased(until=None):
                 later(self._dice.a_while(), self._look, run, last.ordinal)
             case facts.RunReleased():
                 self._wake(last, after=self._until(fact.until))
-            case facts.RunAccepted() | facts.RunMoved() | facts.ToolResolved():
+            case (
+                facts.RunAccepted()
+                | facts.RunMoved()
+                | facts.ToolResolved()
+                | facts.ChildFinished()
+            ):
                 self._wake(last, after=0.0)
             case _:
                 self._stall_timers[run] = later(STALL_SECONDS, self._change, run, self._unstall)
@@ -83,8 +95,23 @@ class Gateway:
                 for runner in world.runners:
                     self._loop.outside(0.002, runner.soon, runner.evict, run, before + 1)
 
+    def _begin_children(self, run):
+        parent = replay(self._world.journal.events(run))
+        for child in parent.live_children():
+            if child.run not in self._world.journal.runs:
+                _, (accepted,) = beginning(parent, child, "default")
+                self.accept(child.run, accepted)
+
     def _end(self, run, error):
-        self._change(run, lambda recorder: recorder.end(error=error))
+        """Children end first, so that their parent's result holds their cost."""
+        children = replay(self._world.journal.events(run)).live_children()
+        if not children:
+            self._change(run, lambda recorder: recorder.end(error=error))
+            return
+        self._begin_children(run)
+        for child in children:
+            self._end(child.run, error)
+        self._loop.outside(0.003, self._end, run, error)
 
     def _unstall(self, recorder):
         recorder.record(facts.RunReleased("stalled", self._loop.now()))

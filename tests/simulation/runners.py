@@ -79,7 +79,9 @@ class Runner(Process):
         )
         if world.dice.random() < world.plan.warm:  # Other runs have been here.
             self._host.gates.instant.add(instant)
-        hosted = Hosted(world.agent, "smart", lambda _: world.provider, self)
+        hosted = Hosted(
+            world.agent, "smart", lambda _: world.provider, self, fallbacks=world.fallbacks
+        )
         self._agents = {world.agent.name: hosted}
         world.processes.append(self)
         world.runners.append(self)

@@ -23,6 +23,10 @@ OUTCOMES = {
     "tool unknown: by call",
     "tool unknown: by earlier_call",
     "tool unknown: runner lost",
+    "ModelSwitched",
+    "ResultsStored",
+    "HistoryCompacted",
+    *(f"child {ending}" for ending in ("completed", "failed", "cancelled")),
     "tool run alone",
     "model call lost",
     "run continued",
@@ -43,6 +47,7 @@ def checked(seed, plan=ANYTHING):
     return report
 
 
+@pytest.mark.timeout(180)
 def test_no_schedule_breaks_a_promise_and_every_fault_and_outcome_is_met():
     met = Counter()
     for seed in range(3000):

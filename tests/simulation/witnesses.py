@@ -1,13 +1,16 @@
 """The outside world, which keeps its own records: a model provider and the tools' receiver."""
 
 import asyncio
+import zlib
 from collections import Counter
 from dataclasses import dataclass
 from datetime import timedelta
+from itertools import count
 
+from tailrace.engine.fitting import length
 from tailrace.errors import ToolFailed, ToolRetry
 from tailrace.ports import CallFailed, Capabilities, Completion
-from tailrace_schemas.conversation import Reply, ToolCall, Usage
+from tailrace_schemas.conversation import Reply, ToolCall, Usage, UserMessage
 from tailrace_schemas.errors import ErrorCode
 
 CENT = 10**7
@@ -32,36 +35,52 @@ class Provider:
     """A model that follows its task's script. Asked for a turn again, it makes the same calls."""
 
     name = provider = "simulated"
-    capabilities = Capabilities()
     timeout = 6.0
 
-    def __init__(self, world):
+    def __init__(self, world, window):
         self._world = world
+        self._bodies = count()
+        self.capabilities = Capabilities(context_window=window, max_output_tokens=100)
+        self.senders = {}
+        """The run that journaled each request, by its checksum, so that the bill can name it."""
 
     def prepare(self, request):
-        self._world.audit.conversation(request.messages)
-        script = self._world.scripts[request.messages[0].text]
-        turn = sum(type(message) is Reply for message in request.messages)
-        return _ModelCall(self._world, request.instructions.split()[0], script[turn : turn + 1])
+        messages, scripts = request.messages, self._world.scripts
+        self._world.audit.conversation(messages)
+        tokens, body = sum(map(length, messages)) // 4, str(next(self._bodies)).encode()
+        task = next(
+            (m.text for m in messages if type(m) is UserMessage and m.text in scripts), None
+        )
+        if task is None:  # It is asked for a summary.
+            return _ModelCall(self._world, body, tokens, [])
+        # The latest turn always outlives a summary.
+        made = [m.calls[0].id for m in messages if type(m) is Reply and m.calls]
+        turn = [calls[0].id for calls in scripts[task]].index(made[-1]) + 1 if made else 0
+        return _ModelCall(self._world, body, tokens, scripts[task][turn : turn + 1])
 
 
 @dataclass(slots=True)
 class _ModelCall:
     world: object
-    run: str
-    """The agent's instructions begin with the id of the run, so that the bill can name it."""
+    body: bytes
+    input_tokens: int
     turns: list
-    bound, body = MODEL_BOUND, b""
+    bound = MODEL_BOUND
 
     async def send(self, on_text):
         dice, trip = self.world.dice, self.world.network.trip
         if dice.fault("model rejects"):
             raise CallFailed("Rejected.", code=ErrorCode.MODEL_REJECTED, maybe_billed=False)
+        if dice.fault("model out of quota"):
+            raise CallFailed("No credit.", code=ErrorCode.MODEL_QUOTA, maybe_billed=False)
+        if dice.fault("model outage"):
+            raise _unavailable(maybe_billed=False, outage=True, retry_after=dice.choice((0, 4, 30)))
         if dice.fault("model busy"):
             raise _unavailable(maybe_billed=False, retry_after=dice.choice((0, 4)))
         cost = dice.randint(1, 4) * CENT
         thinking = 60 if dice.fault("model hangs") else dice.choice((0, 0, 0.3))
-        await trip(self.world.bill.add, self.run, cost, back=thinking)
+        run = self.world.provider.senders[zlib.crc32(self.body)]
+        await trip(self.world.bill.add, run, cost, back=thinking)
         if dice.fault("model fails after billing"):
             raise _unavailable(maybe_billed=True)
         if dice.fault("model omits usage"):
@@ -126,7 +145,7 @@ class Receiver:
             raise ConnectionError
         if tool.cost:
             ctx.report_cost(dice.choice(("0.01", "0.02")))
-        return "done"
+        return "done" * (200 if self._world.provider.capabilities.context_window else 1)
 
     def _act(self, tool, ctx, item):
         world = self._world

@@ -48,7 +48,9 @@ class World:
         self.audit = Audit(self)
         self.journal, self.keys, self.guardrail = Journal(self), Keys(self), Guardrail(self)
         self.ledger = Ledger(self, self._rarely(dice.randint(6, 30), 10_000) * CENT)
-        self.bill, self.provider, self.receiver = Bill(self), Provider(self), Receiver(self)
+        self.bill, self.receiver = Bill(self), Receiver(self)
+        self.provider = Provider(self, window=self._rarely(450, None, chance=0.1))
+        self.fallbacks = dice.choice(((), ("spare",)))
         self.queue, self.gateway = Queue(self), Gateway(self)
         self.processes, self.runners = [], []
 
@@ -93,6 +95,7 @@ class World:
             task_source="simulation",
             pool="default",
             input=run,
+            models=self._rarely(("peer",), (), chance=0.1),
             budget_usd=self._rarely(f"0.{dice.randint(4, 14):02}", "5.00"),
             deadline=self._rarely(EPOCH + timedelta(seconds=at + dice.a_while()), None, 0.1),
         )
@@ -108,6 +111,8 @@ class World:
         self.trace += events
         for event in events:
             self.audit.event(event)
+            if type(event.data) is facts.ModelRequested:
+                self.provider.senders[event.data.checksum] = event.run
         if events[0].ordinal > 1:  # What a continuation copies was counted in its origin.
             self.seen.update(filter(None, (_outcome(event.data) for event in events)))
         self.ledger.follow(events)
@@ -128,6 +133,10 @@ def _outcome(fact):
             return f"intent: {fact.tool}"
         case facts.ModelFailed(lost=True):
             return "model call lost"
+        case facts.ModelSwitched() | facts.ResultsStored() | facts.HistoryCompacted():
+            return type(fact).__name__
+        case facts.ChildFinished(result):
+            return f"child {result.status}"
         case facts.OutputRejected():
             return "answer repaired"
 

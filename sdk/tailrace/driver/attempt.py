@@ -62,7 +62,7 @@ class Attempt:
                 self.tool.name,
                 outcome,
                 content,
-                trusted,
+                trusted or self.withheld,
                 self.latency_ms,
                 retry_at,
                 by,

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from tailrace.agent import Agent
+from tailrace.config import Settings
 from tailrace.engine.state import RunState
 from tailrace.ports import Authority, BudgetPolicy, Guardrail, KeyValueStore, Model, Tracer
 from tailrace.tools import Tool
@@ -61,6 +62,7 @@ class Hosted:
     fallbacks: tuple[str, ...] = ()
     fragments: dict[str, str] = field(default_factory=dict)
     """The version in use of each fragment of the instructions."""
+    settings: Settings | None = None
 
     @cached_property
     def version(self) -> str:

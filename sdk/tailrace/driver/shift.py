@@ -94,6 +94,7 @@ class Shift:
             task.session,
             task.project,
             idempotency_key,
+            settings=self.hosted.settings,
         )
 
     def retry_time(self, failures: int, *, first: float, at_least: float = 0.0) -> datetime:

@@ -68,7 +68,8 @@ class TextStream:
                 return
             settled, self._held = text[: verdict.settled], text[verdict.settled :]
             self._before = (self._before + settled)[-_CONTEXT_CHARS:]
-            self._send(verdict.text if verdict.action == "redact" else settled)
+            if settled:  # A guardrail that knows nothing of streams redacts, but settles nothing.
+                self._send(verdict.text if verdict.action == "redact" else settled)
 
     def _send(self, text: str) -> None:
         if not text:
