@@ -17,7 +17,8 @@ _SPACE = re.compile(r"\s+")
 def html_to_markdown(html: str) -> tuple[str, str]:
     """The page's title and its text."""
     page = _Page()
-    page.feed(html)
+    # As browsers do, read `<![` as a comment: Python's parser raises on most such sections.
+    page.feed(html.replace("<![", "<! ["))
     page.close()
     return " ".join("".join(page.title).split()), "".join(page.parts)
 

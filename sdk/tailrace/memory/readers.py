@@ -66,7 +66,10 @@ def _content(file: Path) -> dict[str, str]:
     # Offsets and chunks must not depend on which system saved the file.
     text = _decoded(file.read_bytes()).replace("\r\n", "\n").replace("\r", "\n")
     if suffix in _HTML:
-        title, text = html_to_markdown(text)
+        try:
+            title, text = html_to_markdown(text)
+        except ValueError as error:
+            raise Unreadable(f"is not HTML that can be read: {error}.") from None
         title = title[:MAX_TITLE_CHARACTERS] or file.name
         return {"text": text, "format": "markdown", "title": title}
     form = "markdown" if suffix in _MARKDOWN else "code" if suffix in _CODE else "text"

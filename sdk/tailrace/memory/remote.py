@@ -30,7 +30,7 @@ from tailrace_schemas.memory_calls import (
 )
 
 STORE = Method("memory", "store", Store, Stored, timeout=30)
-AWAIT_VECTORS = Method("memory", "await_vectors", Await, Unembedded, timeout=10)
+AWAIT_VECTORS = Method("memory", "await_vectors", Await, Unembedded, timeout=4)
 SEARCH = Method("memory", "search", Find, Hits, timeout=30)
 COLLECTIONS = Method("memory", "collections", Scope, CollectionList, timeout=30)
 DOCUMENTS = Method("memory", "documents", ListDocuments, DocumentList, timeout=30)

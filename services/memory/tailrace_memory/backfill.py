@@ -22,16 +22,20 @@ log = logging.getLogger("tailrace.memory")
 _WAIT_SECONDS = 1.0
 _COLLECTIONS_AT_ONCE = 2
 
+# With `id + 0`, Postgres cannot choose to walk the primary key through every tenant's chunks.
+_NEW = "FROM chunks WHERE model = 0 AND collection = $1"
 _OTHER_MODELS = "ARRAY(SELECT id FROM models WHERE id <> $1)"
 _BEHIND = f"SELECT DISTINCT collection FROM chunks WHERE model = ANY ({_OTHER_MODELS})"
-# New chunks (model 0) come first, so that an ingest does not wait for a reindex.
+# New chunks (model 0) come first, so that an ingest does not wait for a reindex. BETWEEN leaves the
+# planner only the right index: its statistics of `model` are always out of date.
 _NEXT = f"""
     SELECT c.id, c.digest, c.section, c.body,
         (SELECT title FROM documents WHERE collection = $2 AND id = c.document),
-        (SELECT vector FROM chunks WHERE digest = c.digest AND model = $1 LIMIT 1) AS cached
+        (SELECT vector FROM cached_vector(c.digest, $1)) AS cached
     FROM (
         SELECT due.* FROM unnest({_OTHER_MODELS}) AS other (id), LATERAL (
-            SELECT * FROM chunks WHERE model = other.id AND collection = $2 ORDER BY id LIMIT $3
+            SELECT * FROM chunks WHERE (model, collection) BETWEEN (other.id, $2) AND (other.id, $2)
+            ORDER BY model, collection, id LIMIT $3
         ) due ORDER BY due.model, due.id LIMIT $3
     ) c
 """
@@ -68,14 +72,14 @@ class Backfill:
         return self._workers[collection.id]
 
     async def mark(self, collection: Collection) -> int:
-        query = "SELECT max(id) FROM chunks WHERE model = 0 AND collection = $1"
+        query = f"SELECT max(id + 0) {_NEW}"
         return await self._pool.fetchval(query, collection.id) or 0
 
     async def wait(self, collection: Collection, mark: int) -> int:
         """How many chunks up to the mark still have no vector, after a short wait for them."""
         worker = self.start(collection)
         await asyncio.wait([worker], timeout=_WAIT_SECONDS)
-        query = "SELECT count(*) FROM chunks WHERE model = 0 AND collection = $1 AND id <= $2"
+        query = f"SELECT count(*) {_NEW} AND id + 0 <= $2"
         left: int = await self._pool.fetchval(query, collection.id, mark)
         if left and worker.done() and (error := worker.result()):
             raise error

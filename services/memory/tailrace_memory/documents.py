@@ -51,9 +51,7 @@ _SAVE_CHUNKS = """
         SELECT $1, $2, coalesce(alike.model, 0), alike.vector, new.*
         FROM unnest($5::text[], $6::int[], $7::text[], $8::text[], $9::text[], $10::bytea[])
             AS new (document, start, digest, section, body, terms)
-        LEFT JOIN LATERAL (
-            SELECT model, vector FROM chunks WHERE digest = new.digest AND model = $3 LIMIT 1
-        ) alike ON true
+        LEFT JOIN LATERAL cached_vector(new.digest, $3) alike ON true
     )
     SELECT EXISTS (SELECT FROM gone)
 """

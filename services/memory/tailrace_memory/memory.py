@@ -61,13 +61,11 @@ class Memory:
         config: MemoryConfig,
         pool: Pool,
         guardrail: Guardrail,
-        meter: Meter,
         model: Model,
         embedder: Embedder,
         reranker: Reranker,
         store: Lazy[VectorStore],
     ) -> None:
-        self.meter = meter
         self.spawned = Spawned()
         self._pool = pool
         self._guardrail = guardrail
@@ -152,10 +150,9 @@ class Memory:
             await self._mirror.tidy()
 
     async def resume(self) -> None:
-        """Take up the embedding and the metered calls that any replica left unfinished."""
+        """Take up the embedding that any replica left unfinished."""
         with reachable():
             await self._backfill.resume(self._store)
-        await self.meter.tidy()
 
     async def _screened(self, scope: Scope, document: Document) -> tuple[Document, bool]:
         """Without its secrets, and without NUL, which Postgres cannot keep."""
@@ -163,14 +160,16 @@ class Memory:
         text = document.text.replace("\0", "\ufffd")
         given = [document.id, title, text, document.metadata, document.source]
         try:
-            (name, title, text, metadata, source), found = await screen(
+            # A document is what a search will return, so it is judged as a tool's result is.
+            clean, _ = await screen(
                 self._guardrail, scope.tenant, scope.agent or AGENT, "tool_result", given
             )
         except GuardBlocked as error:
             raise GuardBlocked(f"Document {document.id!r}: {error}", code=error.code) from None
+        name, title, text, metadata, source = clean
         if name != document.id:
             raise InvalidInput(f"The id of document {name!r} holds a secret. Give it another.")
-        return Document(name, text, title, document.format, metadata, source), bool(found)
+        return Document(name, text, title, document.format, metadata, source), clean != given
 
 
 @asynccontextmanager
@@ -199,10 +198,13 @@ async def open_memory(
         vectors = Lazy(lambda: store or _store(config, pool, deployment))
         stack.push_async_callback(_close, vectors)
         reranker = reranker or LocalReranker(config)
-        memory = Memory(config, pool, guardrail, meter, model, chosen, reranker, vectors)
+        memory = Memory(config, pool, guardrail, model, chosen, reranker, vectors)
         stack.push_async_callback(memory.spawned.finish)
-        chores = _repeat(memory.tidy, _TIDY_SECONDS), _repeat(memory.resume, _RESUME_SECONDS)
-        async with background(*chores):
+        async with background(
+            _repeat(memory.tidy, _TIDY_SECONDS),
+            _repeat(memory.resume, _RESUME_SECONDS),
+            _repeat(meter.tidy, _RESUME_SECONDS),
+        ):
             yield memory
 
 
@@ -238,5 +240,5 @@ async def _repeat(chore: Callable[[], Awaitable[None]], seconds: float) -> NoRet
         try:
             await chore()
         except TailraceError as error:
-            log.info("Will %s later: %s", chore.__name__, error)
+            log.info("%s must wait: %s", chore.__qualname__, error)
         await asyncio.sleep(seconds)

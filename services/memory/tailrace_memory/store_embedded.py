@@ -102,6 +102,8 @@ class EmbeddedQdrant:
     async def _wipe(self, model: int, which: edge.Filter) -> None:
         """A delete only marks a point, and a vector can betray its text, so it is overwritten."""
         for page in batched(await self._matching(model, which), _POINTS_AT_ONCE):
+            if model not in self._shards:
+                return
             shard, dimension = self._shards[model]
             blanks = [edge.Point(chunk, [1.0] * dimension) for chunk in page]
             shard.update(edge.UpdateOperation.upsert_points(blanks))

@@ -64,6 +64,16 @@ CREATE INDEX chunks_since ON chunks (collection, revision, id);
 CREATE INDEX chunks_by_model ON chunks (model, collection, id);
 CREATE INDEX chunks_alike ON chunks (digest, model);
 
+-- Written as a seek in `chunks_alike`. Given two equalities, and statistics from before a model had
+-- any vectors, the planner may scan all of that model's chunks instead.
+CREATE FUNCTION cached_vector(text, int) RETURNS TABLE (model int, vector bytea)
+LANGUAGE sql STABLE AS $$
+    SELECT model, vector FROM (
+        SELECT digest, model, vector FROM chunks
+        WHERE (digest, model) >= ($1, $2) ORDER BY digest, model LIMIT 1
+    ) next WHERE digest = $1 AND model = $2
+$$;
+
 -- One row for each request to a provider, until its journal is removed. See metering.py.
 CREATE TABLE metered_calls (
     run     text PRIMARY KEY,
