@@ -140,7 +140,7 @@ def test_a_file_saved_by_windows_reads_the_same(file):
         (f'{MODEL}api_key = "{SECRET}"', "api_key is not a setting. Did you mean api_key_env?"),
         (f'{MODEL}api_key_env = "{SECRET}"', "api_key_env must name an environment variable"),
         (f'{MODEL}base_url = "localhost:80"', "models.m.base_url must be a URL"),
-        ('[models.m]\napi = "openai"\nmodel = "x"', "api must be 'anthropic', 'openai-chat'"),
+        ('[models.m]\napi = "openai"\nmodel = "x"', "api must be 'anthropic', "),
         ('[models.m]\napi = "anthropic"', "models.m.model is missing. Add it."),
         ('[tenants.a]\nbudget = { usd = "$5" }', 'write it like "0.50"'),
         ("[tenants.a]\nbudget = 5", "tenants.a.budget must be a table"),

@@ -7,7 +7,9 @@ import pytest
 
 from tailrace.recorder import SystemClock
 from tests.support.fake_anthropic import FakeAnthropic
+from tests.support.fake_gemini import FakeGemini
 from tests.support.fake_openai import FakeOpenAI
+from tests.support.fake_responses import FakeResponses
 
 
 @pytest.fixture(autouse=True)
@@ -41,10 +43,14 @@ async def virtual_time():
         yield
 
 
-@pytest.fixture(params=[FakeAnthropic, FakeOpenAI], ids=lambda each: each.api)
+@pytest.fixture(
+    params=[FakeAnthropic, FakeGemini, FakeOpenAI, FakeResponses], ids=lambda each: each.api
+)
 def provider(request, monkeypatch):
     """Each strict fake in turn, with no key or proxy from the environment in its way."""
     for name in list(os.environ):
-        if name.startswith(("OPENAI_", "ANTHROPIC_")) or name.lower().endswith("_proxy"):
+        if name.startswith(
+            ("OPENAI_", "ANTHROPIC_", "GEMINI_", "GOOGLE_")
+        ) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     return request.param

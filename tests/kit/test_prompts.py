@@ -1,6 +1,7 @@
 """Fragments, pins, the kit's own phrases, and attachments."""
 
 import re
+from base64 import b64encode
 
 import pytest
 from msgspec import structs
@@ -13,6 +14,8 @@ from tailrace.ports import Capabilities
 from tailrace_schemas.conversation import Media, Reply
 from tailrace_schemas.facts import RunStarted
 from tests.kit.probe import Probe, windowed
+from tests.models.samples import pdf, picture
+from tests.support import fake_provider
 
 TONE = Fragment("tone", {"1": "Be formal.", "2": "Be warm."})
 PHOTO = Image(media_type="image/png", data=b"\x89PNG\xff", name="lid.png")
@@ -141,3 +144,15 @@ def test_an_attachment_is_read_from_a_file_and_has_a_limit(tmp_path):
     assert Image.model_validate_json(PHOTO.model_dump_json()) == PHOTO
     with pytest.raises(ValidationError, match="20 MiB"):
         Document(data=bytes((20 << 20) + 1))
+
+
+async def test_each_provider_accepts_attachments_in_the_input_and_in_a_result(provider):
+    photo, invoice = Image(media_type="image/png", data=picture().data), Document(data=pdf().data)
+    claim = Claim(note="Broken.", photos=[photo], invoice=invoice)
+    agent = Agent("a", input=Claim, tools=[tool(lambda: claim, name="fetch", effect="read")])
+    can = {"vision": True, "documents": True, "context_window": 200_000}
+    async with provider([fake_provider.call("fetch"), "Seen."]) as fake:
+        settings = Settings(models={"smart": fake.config(capabilities=can)})
+        assert (await agent.run(claim, settings=settings)).output == "Seen."
+    sent = str(fake.requests[-1].body)
+    assert [sent.count(b64encode(each.data).decode()) for each in (photo, invoice)] == [2, 2]

@@ -94,7 +94,7 @@ class Audit:
             self.require(known, "a completed run leaves nothing unknown", run, effect)
         code = result.error.code if result.error else None
         self.require(code is not ErrorCode.AGENT_ERROR, "the driver raises nothing", result.error)
-        if code is ErrorCode.RUNNER_CRASHED and not run.startswith("killer"):
+        if code is ErrorCode.RUNNER_CRASHED and result.task_id != "killer":
             unlucky = any(world.dice.faults[fault] for fault in _TAKEOVERS)
             self.require(unlucky, "a killer's neighbours do not fail", run)
 
@@ -114,7 +114,7 @@ class Audit:
                 if run.startswith(sender):  # A continuation answers for its origins too.
                     self.require(key in listed, "no effect is left out of a result", run, key)
         if world.killer:
-            killers = sum(run.startswith("killer") for run in world.journal.runs)
+            killers = sum(self._root_of(run).startswith("killer") for run in world.journal.runs)
             chances = killers + sum(world.dice.faults.values())
             bounded = world.kills <= MOST_KILLS[world.killer] * chances
             self.require(bounded, "a run that kills its runner is stopped", world.kills, "kills")

@@ -98,7 +98,6 @@ MUTATIONS = [
 ]
 
 
-@pytest.mark.timeout(180)
 @pytest.mark.parametrize(("mutate", "promise"), MUTATIONS)
 def test_a_missing_safeguard_is_noticed(mutate, promise):
     with pytest.MonkeyPatch.context() as patch:

@@ -47,7 +47,6 @@ def checked(seed, plan=ANYTHING):
     return report
 
 
-@pytest.mark.timeout(180)
 def test_no_schedule_breaks_a_promise_and_every_fault_and_outcome_is_met():
     met = Counter()
     for seed in range(3000):

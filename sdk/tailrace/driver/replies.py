@@ -58,7 +58,7 @@ async def _with_text_guarded(shift: Shift, replied: facts.ModelReplied) -> facts
 async def _guarded_call(shift: Shift, call: ToolCall) -> tuple[ToolCall, Verdict | None]:
     """The call as it may be journaled; and the policy's verdict, if it is of an agent's tool."""
     tool, state = shift.agent.tools.get(call.name), shift.state
-    verdict = tool and await shift.check("tool_arguments", call.arguments, True, tool)
+    verdict = await shift.check("tool_arguments", call.arguments, True, tool) if tool else None
     cleaning = verdict
     if cleaning is None or cleaning.action == "block":  # A refusal brings no redacted text.
         check = Check(state.tenant, state.agent, "telemetry", call.arguments, True)
