@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import logging
 import resource
 import signal
 import sys
@@ -20,6 +19,8 @@ from tailrace.bus import Bus, connect
 from tailrace.config import Settings
 from tailrace.config_loader import load_settings, project_root
 from tailrace.errors import ConfigError
+from tailrace.logs import set_up_logging
+from tailrace.secret_store import hide_configured
 from tailrace_cli.services import READY, Service
 from tailrace_schemas.catalogue import AgentSpec
 
@@ -48,10 +49,9 @@ def serve(
     # Until all is ready, not through the event loop: importing the agents may be blocking it.
     for number in _STOP_SIGNALS:
         signal.signal(number, lambda *_: sys.exit())
-    logging.basicConfig(
-        level=log_level.upper(), format="%(asctime)s %(levelname)s %(name)s: %(message)s"
-    )
+    set_up_logging(log_level)
     settings = load_settings()
+    hide_configured(settings)
     if pool is not None and "runner" not in services:
         raise ConfigError("--pool is for the runner. Remove it, or add `runner` to the services.")
     chosen: dict[str, Running] = {
@@ -64,22 +64,38 @@ def serve(
 def register(
     *,
     pool: str | None = None,
+    tenant: str | None = None,
     json: Annotated[bool, Parameter(negative="", show_default=False)] = False,
 ) -> None:
     """Publish the agents' schemas, so that their tasks are accepted while no runner is up.
 
     Args:
         pool: The pool whose agents to publish; needed when there are several.
+        tenant: A tenant that must be able to use the pool. It may stand in for --pool.
         json: Print JSON.
     """
     settings = load_settings()
-    name = _enter_pool(settings, pool)
+    name = _enter_pool(settings, pool if tenant is None else _pool_for(settings, tenant, pool))
     agents = uvloop.run(_register(settings, name))
     if json:
         print(msgspec.json.encode({"pool": name, "agents": agents}).decode())
     else:
         for agent in agents:
             print(f"Registered {agent.name}, version {agent.version}, in pool {name}.")
+
+
+def _pool_for(settings: Settings, tenant: str, pool: str | None) -> str | None:
+    """The pool that was named, or else the tenant's only one."""
+    if tenant not in settings.tenants:
+        known = ", ".join(settings.tenants) or "none"
+        raise ConfigError(f"There is no tenant {tenant!r}. The tenants are: {known}.")
+    meant = {name: each for name, each in settings.all_pools.items() if pool in (None, name)}
+    usable = [
+        name for name, each in meant.items() if each.tenants is None or tenant in each.tenants
+    ]
+    if meant and not usable:
+        raise ConfigError(f"Add {tenant} to the tenants of a pool: {', '.join(meant)}.")
+    return usable[0] if len(usable) == 1 else pool
 
 
 async def _register(settings: Settings, pool: str) -> list[AgentSpec]:

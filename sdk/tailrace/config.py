@@ -1,14 +1,18 @@
 """The shape of the configuration. `tailrace.config_loader` reads it from its sources."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, model_validator
 
 from tailrace.budget import Dollars
+from tailrace.egress_rules import rule_from
 from tailrace_schemas import identity, names, policy, scopes
 
 DEFAULT_POOL = "default"
+SECRET_PREFIX = "TAILRACE_SECRET_"
+SECRET_NAME = r"(?=.{1,128}$)[A-Za-z0-9]+([_-][A-Za-z0-9]+)*"
 DEFAULT_EMBEDDING_MODEL = "Xenova/all-MiniLM-L6-v2"
 
 TenantName = Annotated[str, Field(pattern=f"^{names.TENANT.pattern}$")]
@@ -102,6 +106,52 @@ class PolicyConfig(Section):
         return parse_policy(policy.PolicyDraft(**dict(self)))
 
 
+class SecretReference(Section):
+    env: str | None = None
+    file: Annotated[str, Field(min_length=1)] | None = None
+
+    @model_validator(mode="after")
+    def _names_one_place(self) -> Self:
+        if (self.env is None) == (self.file is None):
+            raise ValueError('write { env = "VARIABLE" } or { file = "PATH" }')
+        if self.env is not None and not self.env.isidentifier():
+            raise ValueError("env names a variable, and is not the secret itself")
+        if self.env is not None and self.env.startswith(SECRET_PREFIX):
+            raise ValueError(f"other tenants could read a {SECRET_PREFIX} variable by its name")
+        return self
+
+
+def _secret_name(name: str) -> str:
+    if not re.fullmatch(SECRET_NAME, name):
+        raise ValueError("a secret's name is letters and digits, joined by one - or _")
+    return name
+
+
+def _egress_rule(text: str) -> str:
+    rule_from(text)
+    return text
+
+
+SecretName = Annotated[str, AfterValidator(_secret_name)]
+EgressRule = Annotated[str, AfterValidator(_egress_rule)]
+
+
+class EgressLists(Section):
+    allow: tuple[EgressRule, ...] = ()
+    """May be reached although they are not public."""
+    deny: tuple[EgressRule, ...] = ()
+    only: tuple[EgressRule, ...] | None = None
+    """If given, nothing else may be reached."""
+
+
+class EgressConfig(EgressLists):
+    max_response_bytes: Count = 8 << 20
+    """After decompression."""
+    max_redirects: Annotated[int, Field(ge=0, le=20)] = 5
+    timeout: Seconds = 30
+    """For a whole fetch, with its redirects."""
+
+
 class TenantConfig(Section):
     token: SecretStr | None = None
     """The product's bearer token. Give it by environment; `tailrace dev` makes one."""
@@ -113,6 +163,8 @@ class TenantConfig(Section):
     """The tenant's share of each pool."""
     max_queued: Count = 100_000
     rate: Rate | None = None
+    secrets: dict[SecretName, SecretReference] = {}
+    egress: EgressLists = Field(default_factory=EgressLists)
     policy: PolicyConfig | None = None
 
 
@@ -332,6 +384,11 @@ class Settings(Section):
     postgres_url: SecretStr | None = None
     operator_token: SecretStr | None = None
     """The bearer token that may act for any tenant, change budgets and use the stop switch."""
+    secrets: dict[SecretName, SecretReference] = {}
+    """For every tenant that has none of its own by that name."""
+    secrets_folder: str | None = None
+    """Holds TENANT/NAME and _shared/NAME."""
+    egress: EgressConfig = Field(default_factory=EgressConfig)
     gateway: GatewayConfig = Field(default_factory=GatewayConfig)
     identity: IdentityConfig = Field(default_factory=IdentityConfig)
     runner: RunnerConfig = Field(default_factory=RunnerConfig)

@@ -1,22 +1,16 @@
 """What an agent's own code is given."""
 
-import json
-import os
-import re
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
-from typing import Any
-from urllib.parse import quote, quote_plus
+from typing import TYPE_CHECKING, Any, Unpack
 
 from tailrace.budget import dollars
-from tailrace.errors import ConfigError
+from tailrace.scrubber import scrub
 
-# No leading or doubled separator, which could spell another tenant's variable.
-_SECRET_NAME = re.compile(r"[A-Za-z0-9]+([_-][A-Za-z0-9]+)*")
-
-_revealed: dict[str, set[str]] = {}
-"""By tenant, for the life of the process: code may keep a secret, and leak it in a later call."""
+if TYPE_CHECKING:
+    from tailrace.config import Settings
+    from tailrace.egress import FetchOptions, Response
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,39 +33,29 @@ class ToolContext[Deps]:
     project: str | None = None
     idempotency_key: str = ""
     """The same for every try of one call and, with `key=`, for every call of one operation."""
+    settings: "Settings | None" = field(default=None, repr=False, kw_only=True)
     reported_cost: str | None = field(default=None, init=False)
 
     def secret(self, name: str) -> str:
         """The tenant's own secret of this name, else the shared one."""
-        if not _SECRET_NAME.fullmatch(name):
-            raise ConfigError(
-                f"No secret can be named {name!r}: use letters and digits, joined by one - or _."
-            )
-        suffix = name.upper().replace("-", "_")
-        own, shared = (
-            f"TAILRACE_SECRET_{self.tenant.upper()}__{suffix}",
-            f"TAILRACE_SECRET_{suffix}",
-        )
-        value = os.environ.get(own) or os.environ.get(shared)
-        if not value:
-            raise ConfigError(f"The secret {name!r} is not set. Set {own} or {shared}.")
-        _revealed.setdefault(self.tenant, set()).update(_spellings(value))
-        return value
+        from tailrace.secret_store import read_secret
+
+        return read_secret(self._configured(), self.tenant, name)
+
+    async def fetch(self, url: str, **options: "Unpack[FetchOptions]") -> "Response":
+        """Make an HTTP request under the tenant's egress policy."""
+        from tailrace.egress import EgressPolicy, fetch
+
+        return await fetch(EgressPolicy.of(self._configured(), self.tenant), url, **options)
 
     def report_cost(self, usd: str | Decimal) -> None:
         """Charge this, not the tool's whole `cost`, for the call."""
         self.reported_cost = dollars(usd)
 
     def without_secrets(self, text: str) -> str:
-        # Longest first, since one secret may hold another.
-        for value in sorted(_revealed.get(self.tenant, ()), key=len, reverse=True):
-            text = text.replace(value, "[REDACTED:secret]")
-        return text
+        return scrub(text, self.tenant)
 
+    def _configured(self) -> "Settings":
+        from tailrace.config import Settings
 
-def _spellings(secret: str) -> set[str]:
-    """As it is, and as it appears in JSON, in a `repr` and in a URL."""
-    bare = secret.strip() or secret  # One that was read from a file often ends in a newline.
-    quoted = json.dumps(bare), json.dumps(bare, ensure_ascii=False), repr(bare)
-    in_url = quote(bare, safe="", errors="replace"), quote_plus(bare, errors="replace")
-    return {bare, *in_url, *(text[1:-1] for text in quoted)}
+        return self.settings or Settings()

@@ -8,6 +8,7 @@ from tailrace.driver import Hosted
 from tailrace.ports import Model
 from tailrace.registry import route, shortcoming, unfit
 from tailrace.residents import Residents
+from tailrace.secret_store import hide_configured
 
 
 def hosting(
@@ -28,5 +29,8 @@ def hosting(
         for other in tool.opinions_of if tool else ():
             if problem := shortcoming(agent, model(other)):
                 raise unfit(agent, f"{other}, which it asks for opinions, {problem}")
+    hide_configured(settings)
     versions = {fragment.name: fragment.version(settings.pins) for fragment in agent.fragments}
-    return Hosted(agent, alias, model, fallbacks=tuple(fallbacks), fragments=versions)
+    return Hosted(
+        agent, alias, model, fallbacks=tuple(fallbacks), fragments=versions, settings=settings
+    )

@@ -66,6 +66,7 @@ class PostgresServer(Server):
             "unix_socket_directories": "",
             "max_connections": 200,
             "fsync": self._durable,
+            "log_error_verbosity": "terse",  # An error's detail quotes the row.
         }
         flags = [f"--{name}={value}" for name, value in options.items()]
         self.process = self._run("postgres", lambda folder: ["-D", f"{folder}/data", *flags])

@@ -13,6 +13,7 @@ from tailrace.config import ModelConfig
 from tailrace.errors import ConfigError
 from tailrace.models.credentials import Credentials
 from tailrace.models.framing import Framing, server_sent_events
+from tailrace.scrubber import hide
 
 JSON_HEADERS = {"accept": "application/json", "content-type": "application/json"}
 
@@ -73,6 +74,7 @@ def _is_sent(header: str, *, custom: bool) -> bool:
 
 def read_key(alias: str, variable: str, *, required: bool) -> str:
     key = os.environ.get(variable, "").strip()
+    hide(key)
     where = f"models.{alias}.api_key_env"
     if not (variable.isascii() and variable.isidentifier()):
         # Not quoted, since it is probably the key itself.
