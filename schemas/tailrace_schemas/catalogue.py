@@ -13,3 +13,5 @@ class AgentSpec(Struct, frozen=True):
     output_schema: JsonSchema | None
     tools: tuple[ToolSpec, ...]
     timeout: float | None = None
+    lenient_input_schema: JsonSchema | None = None
+    """Wider than `input_schema`, as Pydantic is: the gateway refuses only what fails this."""

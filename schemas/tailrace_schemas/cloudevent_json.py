@@ -18,6 +18,12 @@ _STEPS = bytes(1 if byte in b"[{" else 255 if byte in b"]}" else 0 for byte in r
 _KEY = re.compile(rb'\s*+[{,]\s*+"([^"]*+)"\s*+:\s*+')
 _SCALAR = re.compile(rb'"[^"]*+"|[^,}]*+')
 _MOST_MEMBERS = 64
+# A half counts only if enough follows it to show that the text was not simply cut off there.
+_SURROGATES = re.compile(
+    rb"\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}"
+    rb'|(?P<half>\\ud[89a-f][0-9a-f]{2})(?=.{6}|[^"]{0,5}")',
+    re.IGNORECASE | re.DOTALL,
+)
 
 
 def decode(text: bytes, what: str, *, envelopes: int = 0, shape: Any = Any) -> Any:
@@ -30,8 +36,21 @@ def decode(text: bytes, what: str, *, envelopes: int = 0, shape: Any = Any) -> A
     try:
         return json.decode(text.removeprefix(BOM_UTF8), type=shape)
     except (DecodeError, UnicodeDecodeError) as error:
-        cause = str(error).removeprefix("JSON is malformed: ") if text else "it is empty"
+        cause = _cause(text, str(error))
         raise Invalid(ErrorCode.INVALID_EVENT, f"{what} is not valid JSON: {cause}") from error
+
+
+def _cause(text: bytes, error: str) -> str:
+    if not text:
+        return "it is empty"
+    # The decoder has four messages for this, and one of them is "truncated".
+    for escape in _SURROGATES.finditer(_mask_escapes(text)):
+        if half := escape["half"]:
+            return (
+                f"{half.decode()} (byte {escape.start()}) is half of a surrogate pair, as when an "
+                "emoji is cut in two; cut text between characters, or use toWellFormed()"
+            )
+    return error.removeprefix("JSON is malformed: ")
 
 
 def deeper_than(text: bytes, limit: int) -> bool:

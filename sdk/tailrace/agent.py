@@ -138,7 +138,9 @@ class Agent(Generic[Input, Output]):
                 if version != fragment.latest
             )
             version = (self._version or self._fingerprint(shapes, pins)) + pinned
-            self._specs[in_use] = AgentSpec(self.name, version, *shapes, self.timeout, self.input.lenient_schema)
+            self._specs[in_use] = AgentSpec(
+                self.name, version, *shapes, self.timeout, self.input.lenient_schema
+            )
         return self._specs[in_use]
 
     async def run(self, input: Input, **options: Unpack[RunOptions]) -> Result[Output]:

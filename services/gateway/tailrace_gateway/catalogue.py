@@ -1,7 +1,7 @@
 """The agents that each tenant may use, as their pools registered them."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,8 +12,9 @@ import jsonschema_rs
 
 from tailrace.bus import Bus
 from tailrace.bus.control import agents_of
-from tailrace.errors import InvalidInput, NotFound
+from tailrace.errors import InvalidInput, NotFound, RequestError
 from tailrace_schemas.catalogue import AgentSpec
+from tailrace_schemas.conversation import JsonSchema
 from tailrace_schemas.errors import ErrorCode
 
 # Pydantic names these formats but takes more than their RFCs do (a time without a zone, say).
@@ -29,30 +30,49 @@ class Registered:
     spec: AgentSpec
 
     @cached_property
-    def _validator(self) -> jsonschema_rs.Validator | None:
-        try:
-            return jsonschema_rs.Draft202012Validator(
-                {"type": "string"} if self.spec.input_schema is None else self.spec.input_schema,
-                formats=_LEFT_TO_THE_RUNNER,
-                validate_formats=True,
-                mask="the value",  # It has not passed the guardrail yet.
-            )
-        except jsonschema_rs.ValidationError:
-            return None  # A pattern in Python's own dialect, say. The runner judges the input.
+    def _published(self) -> jsonschema_rs.Validator | None:
+        return _validator(self.spec.input_schema)
+
+    @cached_property
+    def _lenient(self) -> jsonschema_rs.Validator | None:
+        schema = self.spec.lenient_input_schema
+        return self._published if schema is None else _validator(schema)
 
     def require_fit(self, value: Any) -> None:
-        if self._validator is None or self._validator.is_valid(value):
+        if self._lenient is None or self._lenient.is_valid(value):
             return
+        # "is not of type integer" says more than "is none of the forms that an integer may take".
+        plainer = dict(_problems(self._published, value, 64)) if self._published else {}
         problems = (
-            f"{'.'.join(map(str, ['input', *error.instance_path]))[:200]}: {error.message[:300]}"
-            for error in islice(self._validator.iter_errors(value), 8)
+            f"{place}: {plainer.get(place, problem) if 'anyOf' in problem else problem}"
+            for place, problem in _problems(self._lenient, value, 8)
         )
         raise InvalidInput(f"The input does not fit agent {self.spec.name}: {'; '.join(problems)}")
+
+
+def _validator(schema: JsonSchema | None) -> jsonschema_rs.Validator | None:
+    try:
+        return jsonschema_rs.Draft202012Validator(
+            {"type": "string"} if schema is None else schema,
+            formats=_LEFT_TO_THE_RUNNER,
+            validate_formats=True,
+            mask="the value",  # It has not passed the guardrail yet.
+        )
+    except jsonschema_rs.ValidationError:
+        return None  # A pattern in Python's own dialect, say. The runner judges the input.
+
+
+def _problems(
+    validator: jsonschema_rs.Validator, value: Any, most: int
+) -> Iterator[tuple[str, str]]:
+    for error in islice(validator.iter_errors(value), most):
+        yield ".".join(map(str, ["input", *error.instance_path]))[:200], error.message[:300]
 
 
 class Catalogue:
     def __init__(self, bus: Bus) -> None:
         self._pools = bus.settings.all_pools
+        self._aliases = bus.settings.models.keys()
         self._mirrors = {pool: agents_of(bus, pool) for pool in self._pools}
         self._known: dict[str, tuple[int, dict[str, Registered]]] = {}
 
@@ -87,6 +107,13 @@ class Catalogue:
             f"The agents are: {known}." if known else "Start a runner, or run `tailrace register`."
         )
         raise NotFound(f"There is no agent named {agent!r}. {hint}", code=ErrorCode.UNKNOWN_AGENT)
+
+    def require_models(self, aliases: Iterable[str]) -> None:
+        for alias in aliases:
+            if alias not in self._aliases:
+                known = ", ".join(self._aliases) or "none"
+                message = f"models: no model has the alias {alias!r}. The aliases are: {known}."
+                raise RequestError(message, code=ErrorCode.INVALID_TASK)
 
     def _look_up(self, tenant: str, agent: str) -> Registered | None:
         for pool in self._pools_of(tenant):
