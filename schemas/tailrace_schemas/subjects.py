@@ -26,6 +26,11 @@ def intake(tenant: str) -> str:
     return f"in.{tenant}.tasks"
 
 
+def lookup(tenant: str, call: str) -> str:
+    """Where the server puts the tenant's JetStream calls that the gateway answers."""
+    return f"lookup.{tenant}.{call}"
+
+
 def results_stream(tenant: str) -> str:
     return f"RESULTS_{tenant}"
 

@@ -14,6 +14,7 @@ CORE = "CORE"
 """The services' account and user. Tenants' names are lower case, so none can take it."""
 
 _CONSUMER_INFO = "_tailrace.consumer-info"
+_LOOKUP = "_tailrace.lookup"
 
 type Config = dict[str, Any]
 
@@ -74,7 +75,7 @@ def _accounts(passwords: Mapping[str, str]) -> Config:
     for tenant in sorted(passwords.keys() - {CORE}):
         # The server itself answers all of $JS.API in an account without JetStream, with an error
         # that would race the real answer. Renamed on arrival, the request reaches CORE alone.
-        accounts[tenant]["mappings"] = {_info(tenant): _CONSUMER_INFO + ".{{wildcard(1)}}"}
+        accounts[tenant]["mappings"] = _renamed(tenant)
         imports = accounts[tenant]["imports"] = []
         for kind, subject, local_name in _shared_with(tenant):
             export: Config = {kind: subject, "accounts": [tenant]}
@@ -86,6 +87,19 @@ def _accounts(passwords: Mapping[str, str]) -> Config:
     return accounts
 
 
+def _renamed(tenant: str) -> dict[str, str]:
+    results = subjects.results_stream(tenant)
+    return {
+        _info(tenant): _CONSUMER_INFO + ".{{wildcard(1)}}",
+        # The gateway answers these, never JetStream: the first with the tenant's one stream, and
+        # the rest with how to add a consumer.
+        "$JS.API.STREAM.NAMES": f"{_LOOKUP}.NAMES",
+        f"$JS.API.CONSUMER.CREATE.{results}": f"{_LOOKUP}.CREATE",
+        f"$JS.API.CONSUMER.CREATE.{results}.>": f"{_LOOKUP}.CREATE.>",
+        f"$JS.API.CONSUMER.DURABLE.CREATE.{results}.>": f"{_LOOKUP}.CREATE.>",
+    }
+
+
 def _shared_with(tenant: str) -> list[tuple[str, str, str | None]]:
     """All that a tenant can reach: its kind, its subject, and the tenant's own name for it."""
     results = subjects.results_stream(tenant)
@@ -94,6 +108,7 @@ def _shared_with(tenant: str) -> list[tuple[str, str, str | None]]:
     return [
         ("service", subjects.intake(tenant), subjects.TASKS),
         ("stream", subjects.live(tenant, ">"), f"{subjects.TENANT_PREFIX}.>"),
+        ("service", subjects.lookup(tenant, ">"), f"{_LOOKUP}.>"),
         ("service", _pull(tenant), None),
         ("service", _info(tenant), f"{_CONSUMER_INFO}.*"),
         ("service", f"$JS.ACK.{results}.{consumer_and_position}", None),
