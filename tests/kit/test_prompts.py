@@ -1,7 +1,6 @@
 """Fragments, pins, the kit's own phrases, and attachments."""
 
 import re
-from base64 import b64encode
 
 import pytest
 from msgspec import structs
@@ -147,12 +146,12 @@ def test_an_attachment_is_read_from_a_file_and_has_a_limit(tmp_path):
 
 
 async def test_each_provider_accepts_attachments_in_the_input_and_in_a_result(provider):
-    photo, invoice = Image(media_type="image/png", data=picture().data), Document(data=pdf().data)
+    photo, invoice = Image(media_type="image/png", data=picture()), Document(data=pdf())
     claim = Claim(note="Broken.", photos=[photo], invoice=invoice)
     agent = Agent("a", input=Claim, tools=[tool(lambda: claim, name="fetch", effect="read")])
     can = {"vision": True, "documents": True, "context_window": 200_000}
     async with provider([fake_provider.call("fetch"), "Seen."]) as fake:
         settings = Settings(models={"smart": fake.config(capabilities=can)})
         assert (await agent.run(claim, settings=settings)).output == "Seen."
-    sent = str(fake.requests[-1].body)
-    assert [sent.count(b64encode(each.data).decode()) for each in (photo, invoice)] == [2, 2]
+    seen = fake.requests[-1].conversation.media
+    assert [each.data for each in seen] == [photo.data, invoice.data] * 2
