@@ -70,7 +70,7 @@ async def test_a_changed_size_is_applied_and_keeps_the_data(bus, nats_server):
 
 
 async def test_services_that_start_together_on_a_new_cluster_share_one_journal(cluster):
-    async with AsyncExitStack() as stack:
+    async with asyncio.timeout(90), AsyncExitStack() as stack:
         connecting = (connect(settings_for(cluster), f"test-{n}") for n in range(6))
         buses = await asyncio.gather(*map(stack.enter_async_context, connecting))
         journals = [JetStreamJournal(bus) for bus in buses]

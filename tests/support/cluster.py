@@ -3,11 +3,13 @@
 from contextlib import ExitStack, contextmanager
 
 from tailrace.config import Settings
+from tailrace.errors import Unavailable
 from tailrace_cli.dev.nats_config import Cluster
 from tailrace_cli.dev.ports import LOOPBACK, free_port
 from tests.support.servers import new_nats_server
 
 FIRST_FENCING_CLUSTER = (2, 10, 23)
+_JOINED = "metadata leader"
 
 
 def can_cluster(folder):
@@ -17,7 +19,7 @@ def can_cluster(folder):
 
 @contextmanager
 def nats_nodes(folder, count):
-    """Each node by its name, once it takes connections. The cluster may have no leader yet."""
+    """Each node by its name, once all know the cluster's leader."""
     addresses = {f"n{number}": f"{LOOPBACK}:{free_port()}" for number in range(1, count + 1)}
     with ExitStack() as stack:
         nodes = {}
@@ -25,7 +27,20 @@ def nats_nodes(folder, count):
             place = Cluster(name, address, list(addresses.values()), "route-password")
             server = new_nats_server(folder / name, cluster=place if count > 1 else None)
             nodes[name] = stack.enter_context(server)
+        if count > 1:
+            for node in nodes.values():
+                _see_that_it_joins(node)
         yield nodes
+
+
+def _see_that_it_joins(node):
+    try:
+        node.process.wait_for(_JOINED, timeout=20)
+    except Unavailable:
+        # When 2.10 nodes start together, one now and then has its routes and never joins.
+        node.stop()
+        node.start()
+        node.process.wait_for(_JOINED)
 
 
 def settings_for(nodes, **storage):
