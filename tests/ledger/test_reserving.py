@@ -161,8 +161,9 @@ async def test_a_hold_is_judged_after_another_replicas_unfinished_batch(ledger, 
     await set_budget(ledger, "tenant", "1")
     async with db.transaction():
         await db.execute(
-            "SELECT reserve(ARRAY[('h', 'acme', '', 'a', 'r', 'w', 0, 1, 1, 1, '{1}')::request],"
-            " ARRAY[('acme', 'tenant', '')::payer], $1)",
+            "SELECT reserve("
+            "ARRAY[('h', 'acme', '', 'a', 'r', 'w', 0, 1, 1, 1, '{1}', null)::request],"
+            " ARRAY[('acme', 'tenant', '', null)::payer], false, $1)",
             clock.now(),
         )
         deciding = asyncio.create_task(decide(ledger, new_run().hold("1")))

@@ -154,8 +154,9 @@ async def test_plans_made_on_empty_tables_still_go_by_key(ledger, new_run, db):
 
     async def reserve_and_settle(id):
         await db.execute(
-            "SELECT reserve(ARRAY[($1, 'acme', 'ann', 'a', 'r', 'w', 0, 1, 1, 1, '{1}')::request],"
-            " ARRAY[('acme', 'user', 'ann')::payer], now())",
+            "SELECT reserve("
+            "ARRAY[($1, 'acme', 'ann', 'a', 'r', 'w', 0, 1, 1, 1, '{1}', null)::request],"
+            " ARRAY[('acme', 'user', 'ann', null)::payer], false, now())",
             id,
         )
         await db.execute(

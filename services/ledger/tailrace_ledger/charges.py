@@ -1,14 +1,12 @@
 """Reading the journal's charges, as rows of `entries`."""
 
-import asyncio
 import logging
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from tailrace.bus import Bus
 from tailrace.bus.feed import Appended
-from tailrace_schemas import events, subjects
+from tailrace_schemas import events
 from tailrace_schemas.conversation import Usage
 from tailrace_schemas.money import to_nanos
 from tailrace_schemas.spending import Charge
@@ -78,20 +76,3 @@ def _label(text: str) -> str:
 
 def _count(tokens: int) -> int:
     return tokens if 0 <= tokens <= _MOST_TOKENS else 0
-
-
-async def has_read(bus: Bus, cursors: Mapping[int, int], ends: Mapping[int, int]) -> bool:
-    """Whether nothing is left between the cursors and the ends, whose records may be deleted."""
-
-    async def partition_is_read(partition: int, end: int) -> bool:
-        position = cursors.get(partition, 0)
-        if position >= end:
-            return True
-        following = await bus.stored(
-            subjects.journal_stream(partition),
-            seq=position + 1,
-            next_by_subj=subjects.journal(partition, "*", "*"),
-        )
-        return following is None or following.seq > end
-
-    return all(await asyncio.gather(*(partition_is_read(*end) for end in ends.items())))

@@ -19,6 +19,7 @@ from tailrace_ledger import budgets
 from tailrace_ledger.alerts import publish_alerts
 from tailrace_ledger.reserving import Reservations
 from tailrace_ledger.settling import Settler, catch_up, durable_cursors, hurry
+from tailrace_ledger.shares import forget_shares
 from tailrace_ledger.sweeping import sweep
 from tailrace_ledger.usage import report_usage
 from tailrace_ledger.verifying import verify
@@ -94,7 +95,9 @@ class Ledger:
             return await verify(self._pool, self._bus, self._today())
 
     async def sweep(self) -> None:
-        await sweep(self._pool, JetStreamJournal(self._bus), self._clock.now())
+        journal, now = JetStreamJournal(self._bus), self._clock.now()
+        await sweep(self._pool, journal, now)
+        await forget_shares(self._pool, journal, now)
 
     async def publish_alerts(self) -> None:
         await publish_alerts(self._pool, self._bus)

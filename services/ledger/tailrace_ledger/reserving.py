@@ -13,10 +13,11 @@ from tailrace.postgres import Pool, reachable
 from tailrace.tasks import Spawned
 from tailrace_ledger.budgets import describe
 from tailrace_schemas.ledger import BudgetKey
-from tailrace_schemas.money import to_usd
-from tailrace_schemas.spending import Grant, Hold
+from tailrace_schemas.money import to_nanos, to_usd
+from tailrace_schemas.spending import Grant, Hold, Share
 
-type _Payer = tuple[str, str, str]
+type _Payer = tuple[str, str, str, int | None]
+"""A tenant, a scope and a name; and for a share, its ceiling."""
 type _Answers = dict[str, Grant | TailraceError]
 
 _BIGINT = 2**63 - 1
@@ -72,9 +73,10 @@ class Reservations:
                     f"Hold {hold.id!r} has a number out of range, a NUL or too long a name."
                 )
         payers, now = list(places), self._clock.now()
+        any_share = any(hold.shares for hold in holds.values())
         with reachable():
             obstacles = await self._pool.fetch(
-                "SELECT * FROM reserve($1, $2, $3)", requests, payers, now
+                "SELECT * FROM reserve($1, $2, $3, $4)", requests, payers, any_share, now
             )
         for obstacle in obstacles:
             hold = holds[obstacle["hold"]]
@@ -90,18 +92,31 @@ def _is_storable(hold: Hold) -> bool:
         and 0 <= hold.after < _BIGINT
         and "\0" not in text
         and len(text) <= 1024
+        and (not hold.shares or all(map(_is_storable_share, hold.shares)))
     )
+
+
+def _is_storable_share(share: Share) -> bool:
+    try:
+        return (
+            to_nanos(share.ceiling_usd) < _BIGINT and len(share.id) <= 256 and "\0" not in share.id
+        )
+    except ValueError:
+        return False
 
 
 def _request(hold: Hold, places: dict[_Payer, int]) -> tuple[object, ...]:
     """A `request` for Postgres. Payers are listed once for the batch, so each is read once."""
     tenant = hold.tenant
     payers = [
-        places.setdefault((tenant, "tenant", ""), len(places) + 1),
-        places.setdefault((tenant, "agent", hold.agent), len(places) + 1),
+        places.setdefault((tenant, "tenant", "", None), len(places) + 1),
+        places.setdefault((tenant, "agent", hold.agent, None), len(places) + 1),
     ]
     if hold.user:
-        payers.append(places.setdefault((tenant, "user", hold.user), len(places) + 1))
+        payers.append(places.setdefault((tenant, "user", hold.user, None), len(places) + 1))
+    for share in hold.shares:
+        payer = tenant, "share", share.id, to_nanos(share.ceiling_usd)
+        payers.append(places.setdefault(payer, len(places) + 1))
     return (
         hold.id,
         tenant,
@@ -114,19 +129,22 @@ def _request(hold: Hold, places: dict[_Payer, int]) -> tuple[object, ...]:
         min(hold.run_spent + hold.amount, _BIGINT),
         hold.run_ceiling,
         payers,
+        [share.id for share in hold.shares] if hold.shares else None,
     )
 
 
 def _explain(hold: Hold, obstacle: asyncpg.Record, payers: list[_Payer], today: date) -> Grant:
     if obstacle["payer"] is None:
         return judge_run_ceiling(hold, obstacle["ceiling"])
-    payer = describe(BudgetKey(*payers[obstacle["payer"] - 1]))
-    period = f"the day {today}" if obstacle["per"] == "day" else f"the month {today:%Y-%m}"
-    reason = (
-        f"The next call could cost ${to_usd(hold.amount)}, and {payer} has spent "
-        f"${to_usd(int(obstacle['spent']))} of its ${to_usd(obstacle['ceiling'])} budget "
-        f"for {period}."
-    )
+    tenant, scope, name, _ = payers[obstacle["payer"] - 1]
+    spent, ceiling = to_usd(int(obstacle["spent"])), to_usd(obstacle["ceiling"])
+    if scope == "share":
+        used = f"the runs below a parent have spent ${spent} of the ${ceiling} that it had left"
+    else:
+        payer = describe(BudgetKey(tenant, scope, name))
+        period = f"the day {today}" if obstacle["per"] == "day" else f"the month {today:%Y-%m}"
+        used = f"{payer} has spent ${spent} of its ${ceiling} budget for {period}"
+    reason = f"The next call could cost ${to_usd(hold.amount)}, and {used}."
     if obstacle["decision"] == "wait":
         return Grant("wait", f"{reason} Calls in flight hold too much of the rest.")
     return Grant("refused", reason)

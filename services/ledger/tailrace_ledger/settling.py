@@ -7,11 +7,13 @@ from typing import NoReturn
 from nats.aio.msg import Msg
 
 from tailrace.bus import Bus
+from tailrace.bus.cursors import has_read
 from tailrace.bus.feed import JournalFeed, journal_ends
 from tailrace.errors import Unavailable
 from tailrace.postgres import LEASE_SECONDS, Connection, Pool, load_cursors, reachable
 from tailrace.tasks import backoff
-from tailrace_ledger.charges import entries_in, has_read
+from tailrace_ledger.charges import entries_in
+from tailrace_ledger.shares import name_parents
 from tailrace_schemas import subjects
 
 CATCH_UP_SECONDS = 10.0
@@ -93,6 +95,7 @@ class Settler:
             batch += await feed.take(0)
         self._awaited.clear()
 
+        await name_parents(self._db, batch)
         entries = list(entries_in(batch))
         await self._db.execute(
             _SETTLE,

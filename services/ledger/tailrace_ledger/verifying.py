@@ -7,10 +7,11 @@ joining, so this process never holds more than one batch of the journal.
 from datetime import date
 
 from tailrace.bus import Bus
+from tailrace.bus.cursors import has_read
 from tailrace.bus.feed import JournalFeed
 from tailrace.bus.ledger_calls import VERIFY
 from tailrace.postgres import Connection, Pool, load_cursors, reachable
-from tailrace_ledger.charges import entries_in, has_read
+from tailrace_ledger.charges import entries_in
 from tailrace_schemas.ledger import MAX_MISMATCHES, Mismatch, Verification
 
 _TOTALS = """
@@ -51,6 +52,18 @@ _BALANCES = """
         'and %s.', starts, scope, coalesce(nullif(name, ''), tenant),
         spent, held, true_spent, true_held)
     FROM compared WHERE (spent, held) <> (true_spent, true_held)
+"""
+
+_SHARES = """
+    WITH counted AS (
+        SELECT tenant, share AS id, sum(amount) AS held FROM holds, unnest(shares) share
+        GROUP BY tenant, share
+    )
+    SELECT 'balance', tenant, format(
+        'The share %s counts %s nanodollars held, but there are %s.',
+        id, coalesce(kept.held, 0), coalesce(counted.held, 0))
+    FROM shares kept FULL JOIN counted USING (tenant, id)
+    WHERE coalesce(kept.held, 0) <> coalesce(counted.held, 0)
 """
 
 # A charge that a later run copied is entered once, where it was first journaled.
@@ -97,6 +110,7 @@ async def _verify(db: Connection, bus: Bus, today: date) -> Verification:
     found = [
         *await mismatches(_TOTALS),
         *await mismatches(_BALANCES, today),
+        *await mismatches(_SHARES),
         *await mismatches(_CHARGES),
         *await mismatches(_ENTRIES),
     ]

@@ -28,8 +28,21 @@ CREATE TABLE holds (
     amount bigint NOT NULL,
     day date NOT NULL,
     held_at timestamptz NOT NULL,
-    examined_at timestamptz NOT NULL  -- Infinity once the journal is known to name the hold.
+    examined_at timestamptz NOT NULL,  -- Infinity once the journal is known to name the hold.
+    shares text[]  -- Null unless the run is a child.
 ) WITH (vacuum_truncate = false);
+
+-- What all the runs below a waiting parent have used. Each hold brings the ceiling with it.
+CREATE TABLE shares (
+    tenant text COLLATE "C",
+    id text COLLATE "C",
+    spent numeric NOT NULL DEFAULT 0,
+    held numeric NOT NULL DEFAULT 0,
+    parent text,
+    made_at timestamptz NOT NULL,
+    examined_at timestamptz NOT NULL,
+    PRIMARY KEY (tenant, id)
+) WITH (fillfactor = 50);
 
 -- One row for each charge in the journal, with the place where it was read.
 CREATE TABLE entries (

@@ -2,19 +2,21 @@
 -- may be made while the tables are empty: they reach rows by key alone, never by a join that the
 -- planner could turn round, and scans are switched off.
 
-CREATE TYPE payer AS (tenant text, scope text, name text);
+-- Only a payer of the scope 'share' has a ceiling here.
+CREATE TYPE payer AS (tenant text, scope text, name text, ceiling bigint);
 
 CREATE TYPE request AS (
     id text, tenant text, user_id text, agent text, run text, writer text, after bigint,
     amount bigint,
     run_total bigint,  -- What the run will have spent if the call costs the whole amount.
     run_ceiling bigint,
-    payers int[]  -- Places in the batch's list of payers.
+    payers int[],  -- Places in the batch's list of payers.
+    shares text[]
 );
 
 -- Judge the requests in order. Returns a row for each that is not granted, with the payer whose
 -- budget is in the way; none if that is the run's ceiling.
-CREATE FUNCTION reserve(requests request[], payers payer[], moment timestamptz)
+CREATE FUNCTION reserve(requests request[], payers payer[], any_share boolean, moment timestamptz)
 RETURNS TABLE (hold text, decision text, payer int, per text, ceiling bigint, spent numeric)
 LANGUAGE plpgsql
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
@@ -51,6 +53,21 @@ BEGIN
         spents[p.n] := p.spent;
         rooms[p.n] := p.ceiling - p.spent - p.held;
     END LOOP;
+    IF any_share THEN
+        FOR p IN
+            SELECT who.ordinality AS n, who.ceiling,
+                coalesce(s.spent, 0) AS spent, coalesce(s.held, 0) AS held
+            FROM unnest(payers) WITH ORDINALITY who
+            LEFT JOIN LATERAL (
+                SELECT * FROM shares s WHERE (s.tenant, s.id) = (who.tenant, who.name) LIMIT 1
+            ) s ON true
+            WHERE who.scope = 'share'
+        LOOP
+            ceilings[p.n] := p.ceiling;
+            spents[p.n] := p.spent;
+            rooms[p.n] := p.ceiling - p.spent - p.held;
+        END LOOP;
+    END IF;
 
     FOR r IN
         SELECT q.ordinality AS n, q.id, q.amount, q.run_total, q.payers,
@@ -98,13 +115,19 @@ BEGIN
     END LOOP;
 
     INSERT INTO holds
-    SELECT id, tenant, user_id, agent, run, writer, after, amount, today, moment, moment
+    SELECT id, tenant, user_id, agent, run, writer, after, amount, today, moment, moment, shares
     FROM unnest(requests) WITH ORDINALITY WHERE granted[ordinality];
     IF taken IS NOT NULL THEN
         INSERT INTO balances AS a
         SELECT tenant, scope, name, period_start(pers[ordinality], today), 0, taken[ordinality]
-        FROM unnest(payers) WITH ORDINALITY WHERE taken[ordinality] > 0
+        FROM unnest(payers) WITH ORDINALITY WHERE taken[ordinality] > 0 AND scope <> 'share'
         ON CONFLICT (tenant, scope, name, starts) DO UPDATE SET held = a.held + excluded.held;
+    END IF;
+    IF any_share THEN
+        INSERT INTO shares AS s (tenant, id, held, made_at, examined_at)
+        SELECT tenant, name, taken[ordinality], moment, moment
+        FROM unnest(payers) WITH ORDINALITY WHERE taken[ordinality] > 0 AND scope = 'share'
+        ON CONFLICT (tenant, id) DO UPDATE SET held = s.held + excluded.held;
     END IF;
     IF refusing IS NOT NULL THEN
         PERFORM raise_alerts(
@@ -114,6 +137,19 @@ BEGIN
         WHERE refusing[ordinality];
     END IF;
 END $$;
+
+-- A trigger, so that a hold with no shares pays nothing for them. It fires once the statement that
+-- ended the hold is over, and so sees the entry that the same statement made.
+CREATE FUNCTION settle_shares() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE shares SET held = held - OLD.amount,
+        spent = spent + coalesce((SELECT cost FROM entries WHERE hold = OLD.id), 0)
+    WHERE tenant = OLD.tenant AND id = ANY (OLD.shares);
+    RETURN NULL;
+END $$;
+
+CREATE TRIGGER settle_shares AFTER DELETE ON holds
+FOR EACH ROW WHEN (OLD.shares IS NOT NULL) EXECUTE FUNCTION settle_shares();
 
 -- End these tenants' holds, and enter the charges. A hold that ends with no charge is released.
 CREATE FUNCTION settle(tenants text[], ending text[], charges entries[]) RETURNS void
