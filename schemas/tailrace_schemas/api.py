@@ -6,6 +6,8 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from tailrace_schemas.catalogue import AgentSpec
+from tailrace_schemas.conversation import JsonSchema, Message, ToolSpec
+from tailrace_schemas.errors import ErrorInfo
 from tailrace_schemas.facts import Status
 from tailrace_schemas.money import Usd
 from tailrace_schemas.task import RunBudget
@@ -39,12 +41,68 @@ class RunSummary(Struct, frozen=True):
     finished_at: datetime | None
     cost_usd: Usd | None
     error_code: str | None
+    parent: str | None = None
+    session: str | None = None
 
 
 class RunList(Struct, frozen=True):
     runs: list[RunSummary]
     next: str | None
     """Pass as `after` for the next page."""
+
+
+class SessionSummary(Struct, frozen=True):
+    """A session, and its latest run."""
+
+    session: str
+    user: str | None
+    agent: str
+    run_id: str
+    status: Status
+    accepted_at: datetime
+
+
+class SessionList(Struct, frozen=True):
+    sessions: list[SessionSummary]
+    next: str | None
+
+
+class SessionMessage(Struct, frozen=True):
+    """A task's input, or its run's output."""
+
+    role: Literal["user", "assistant"]
+    content: Any
+    run_id: str
+    time: datetime
+    error: ErrorInfo | None = None
+    """Why there is no output."""
+
+
+class MessageList(Struct, frozen=True):
+    messages: list[SessionMessage]
+    next: str | None
+
+
+class Prompt(Struct, frozen=True, kw_only=True):
+    """One request to a model, in no provider's format."""
+
+    run_id: str
+    step: int
+    request: int
+    requests: int
+    """How many the step made, with its retries, summaries and extractions."""
+    purpose: Literal["turn", "summary", "extraction"]
+    alias: str
+    model: str
+    checksum: int
+    """CRC-32 of the body that was sent, without the flags for streaming."""
+    streamed: bool
+    tenant: str
+    instructions: str
+    messages: tuple[Message, ...]
+    tools: tuple[ToolSpec, ...]
+    output_schema: JsonSchema | None
+    max_output_tokens: int | None
 
 
 class AgentList(Struct, frozen=True):

@@ -39,7 +39,9 @@ async def test_no_route_reaches_another_tenants_run(stack):
     run = await stack.submit("echo")
     for route in (route for route in ROUTES if "/runs/{id}" in route.path):
         body = {"outcome": "fail"} if route.path.endswith("resolve") else None
-        answer = await stack.http(route.method, filled(route.path, run), body, who="globex")
+        query = {"step": 1} if route.path.endswith("prompt") else {}
+        path = filled(route.path, run)
+        answer = await stack.http(route.method, path, body, who="globex", **query)
         assert answer.problem == (404, "not_found"), route.path
     assert (await stack.view(run))["status"] == "queued"
 

@@ -7,7 +7,7 @@ import pytest
 
 from tailrace import Agent, Budget, tool
 from tailrace.models.scripted import ScriptedModel, call
-from tailrace_gateway import watching
+from tailrace_gateway import live_events
 from tailrace_gateway.outbound import Outbound
 from tests.gateway.kit import EVENTS, Gate, Inbox, echo, kinds
 from tests.support.waiting import eventually
@@ -25,7 +25,7 @@ def reader(page, *, times=1, gate=None, **options):
         seen = [message.content for message in request.messages if hasattr(message, "content")]
         return call("read") if len(seen) < times else f"{sum(map(len, seen))} {seen[-1][:200]}"
 
-    options = {"budget": Budget(100), "max_steps": times + 1} | options
+    options = {"budget": Budget(100), "max_steps": times + 1, "max_result_chars": 10**7} | options
     return Agent("reader", model=ScriptedModel(script), tools=[read], **options)
 
 
@@ -73,7 +73,7 @@ async def test_a_live_run_resumes_from_every_event(stack, monkeypatch, copies):
             await progress(self, event, encoded)
 
     monkeypatch.setattr(Outbound, "progress", unreliably)
-    monkeypatch.setattr(watching, "_LOOK_ANYWAY_SECONDS", 0.2)
+    monkeypatch.setattr(live_events, "LOOK_ANYWAY_SECONDS", 0.2)
     gate = Gate()
     await stack.up(reader("A page.", times=40, gate=gate))
     run = await stack.submit("reader")

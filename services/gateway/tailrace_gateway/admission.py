@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from tailrace.config import TenantConfig
-from tailrace_gateway.index import Lane, Open
+from tailrace_gateway.index import Lane, Row
 
 
 @dataclass(slots=True)
@@ -44,13 +44,13 @@ class Seats:
         if seat := self._seats.get(run):
             seat.heard_at = now
 
-    def agree_with(self, rows: Iterable[Open], now: float) -> None:
+    def agree_with(self, rows: Iterable[Row], now: float) -> None:
         for row in rows:
             lane = row.tenant, row.pool
             if row.stage == "ready":
                 self.leave(row.id)
                 self.backlog.add(lane)
-            else:
+            elif row.stage == "admitted":
                 claimed = row.status == "running"
                 self.take(row.id, lane, now).step_seconds = row.step_seconds if claimed else None
 

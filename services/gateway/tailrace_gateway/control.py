@@ -1,6 +1,5 @@
 """What people and timers do to a run. Each is a fenced append, so it needs no runner to be up."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime, timedelta
 
@@ -9,26 +8,24 @@ from msgspec import structs
 
 from tailrace.bus import Bus
 from tailrace.bus.journal import JetStreamJournal
-from tailrace.bus.work import Eviction
 from tailrace.door import deadline_after, screen
 from tailrace.driver.attempt import CLOCK_SKEW
 from tailrace.engine.decide import DEADLINE_PASSED
 from tailrace.engine.endings import inheritance
 from tailrace.engine.state import RunState
 from tailrace.errors import Conflict
-from tailrace.ports import Entry, Fenced, Guardrail
+from tailrace.ports import Fenced, Guardrail
 from tailrace.recorder import SYSTEM_CLOCK, Recorder
+from tailrace_gateway.amending import Act, amend
 from tailrace_gateway.capacity import Capacity
 from tailrace_gateway.catalogue import Catalogue
 from tailrace_gateway.identity import Caller
 from tailrace_gateway.intake import impatiently
-from tailrace_gateway.watching import RunView, no_such_run, view_of
-from tailrace_schemas import facts, names, subjects
+from tailrace_gateway.trees import Trees
+from tailrace_gateway.watching import RunView, read_run, view_of
+from tailrace_schemas import facts, names
 from tailrace_schemas.api import Continuation, Resolution
 from tailrace_schemas.errors import ErrorCode, ErrorInfo
-
-type Act = Callable[[Recorder, datetime], None]
-"""Records facts, or nothing, given the run and the time of its last event."""
 
 
 class RunControl:
@@ -40,6 +37,7 @@ class RunControl:
         self._guardrail = guardrail
         self._catalogue = catalogue
         self._capacity = capacity
+        self._trees = Trees(bus, catalogue)
 
     async def cancel(self, tenant: str, run: str, by: str) -> RunView:
         return await self._end(tenant, run, ErrorInfo(ErrorCode.CANCELLED, f"Cancelled by {by}."))
@@ -49,15 +47,15 @@ class RunControl:
         return await self._end(tenant, run, error)
 
     async def expire(self, tenant: str, run: str) -> None:
-        def act(recorder: Recorder, _: datetime) -> None:
+        async def act(recorder: Recorder, _: datetime) -> None:
             deadline = recorder.state.accepted.deadline
-            if recorder.state.result is None and deadline and deadline <= SYSTEM_CLOCK.now():
-                recorder.end(error=DEADLINE_PASSED)
+            if deadline and deadline <= SYSTEM_CLOCK.now():
+                await self._trees.end(recorder, DEADLINE_PASSED)
 
         await self._change(tenant, run, act)
 
     async def release_if_stalled(self, tenant: str, run: str, grace: float) -> None:
-        def act(recorder: Recorder, last_heard: datetime) -> None:
+        async def act(recorder: Recorder, last_heard: datetime) -> None:
             claim, now = recorder.state.claim, SYSTEM_CLOCK.now()
             if claim and now - last_heard > timedelta(seconds=claim.step_seconds + grace):
                 silent = f"{claim.runner} has written nothing since {last_heard:%H:%M:%S} UTC."
@@ -66,19 +64,24 @@ class RunControl:
         await self._change(tenant, run, act)
 
     async def move(self, tenant: str, run: str, by: str) -> RunView:
-        def act(recorder: Recorder, _: datetime) -> None:
-            if recorder.state.result is not None or recorder.state.claim is not None:
+        async def act(recorder: Recorder, _: datetime) -> None:
+            state = recorder.state
+            if state.result is not None or state.claim is not None:
                 raise Conflict(f"{run} is running or has ended; only a waiting run can be moved.")
+            if state.live_children():
+                raise Conflict(f"{run} waits for its child runs, and cannot be moved before.")
+            if _lacks_its_turn(state):
+                raise Conflict(f"{run} waits for its turn, and will begin on the current agent.")
             recorder.record(facts.RunMoved(by))
 
         return await self._change(tenant, run, act)
 
     async def resolve(self, tenant: str, run: str, answer: Resolution, by: str) -> RunView:
-        agent = (await self._read(tenant, run))[0].events[0].agent
+        agent = (await read_run(self._journal, tenant, run))[0].events[0].agent
         result, _ = await screen(self._guardrail, tenant, agent, "tool_result", answer.result)
         content = result if isinstance(result, str) else msgspec.json.encode(result).decode()
 
-        def act(recorder: Recorder, _: datetime) -> None:
+        async def act(recorder: Recorder, _: datetime) -> None:
             state, call = recorder.state, recorder.state.unknown_call()
             if state.released is None or state.released.reason != "outcome_unknown":
                 raise Conflict(f"{run} is not waiting for a person to resolve an outcome.")
@@ -99,10 +102,14 @@ class RunControl:
 
     async def continue_run(self, tenant: str, run: str, wanted: Continuation, by: Caller) -> str:
         """A run has one continuation at most: two would each make its next write."""
-        entries = await self._read(tenant, run)
+        entries = await read_run(self._journal, tenant, run)
         old = Recorder.over(self._journal, entries).state
         if old.result is None or old.result.status == "completed" or not old.accepted.pool:
             raise Conflict(f"{run} cannot be continued: only a run that began and failed can.")
+        if old.accepted.parent is not None:
+            raise Conflict(f"{run} is a child run. Continue {old.accepted.root} instead.")
+        if _lacks_its_turn(old):
+            raise Conflict(f"{run} ended before its turn in its session. Send the task anew.")
         by.require_agent(old.agent)
         agent = await self._catalogue.find(tenant, old.agent)
         new = names.run_id("continues", run)
@@ -129,33 +136,11 @@ class RunControl:
         return new
 
     async def _end(self, tenant: str, run: str, error: ErrorInfo) -> RunView:
-        def act(recorder: Recorder, _: datetime) -> None:
-            if recorder.state.result is None:
-                recorder.end(error=error)
-
-        return await self._change(tenant, run, act)
-
-    async def _read(self, tenant: str, run: str) -> list[Entry]:
-        entries = await self._journal.read(tenant, run) if names.RUN.fullmatch(run) else []
-        if not entries:
-            raise no_such_run(run)
-        return entries
+        return await self._change(tenant, run, lambda recorder, _: self._trees.end(recorder, error))
 
     async def _change(self, tenant: str, run: str, act: Act) -> RunView:
-        async with impatiently():
-            entries = await self._read(tenant, run)
-            while True:
-                recorder = Recorder.over(self._journal, entries)
-                last = entries[-1].events[-1]
-                written = [last]
-                recorder.on_commit = written.extend
-                act(recorder, last.time)
-                try:
-                    await recorder.commit()
-                    break
-                except Fenced:
-                    entries += await self._journal.read(tenant, run, entries[-1].position)
-        if len(written) > 1:
-            hint = msgspec.json.encode(Eviction(run, recorder.state.ordinal))
-            await self._bus.publish(subjects.evict(recorder.state.accepted.pool), hint)
-        return view_of(written[-1])
+        return view_of(await amend(self._bus, tenant, run, act))
+
+
+def _lacks_its_turn(state: RunState) -> bool:
+    return state.accepted.joins_session and state.joined is None

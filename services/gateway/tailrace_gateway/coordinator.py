@@ -5,35 +5,32 @@ loses one. Runners ignore a repeated wake, and the results stream drops a repeat
 """
 
 import asyncio
-import logging
 import time
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Coroutine
 from functools import partial
+from itertools import starmap
 from typing import Any
 
 import msgspec
 from msgspec import Raw
 
-from tailrace.bus import Bus
-from tailrace.bus.control import Mirrored, switch_stopping
+from tailrace.bus.control import switch_stopping
 from tailrace.bus.feed import Appended, JournalFeed
 from tailrace.bus.journal import JetStreamJournal, decode_event
 from tailrace.bus.work import Wake
-from tailrace.errors import TailraceError
 from tailrace.postgres import Connection, load_cursors
 from tailrace.recorder import SYSTEM_CLOCK
-from tailrace.tasks import Spawned
 from tailrace_gateway import index
 from tailrace_gateway.admission import Seats
-from tailrace_gateway.control import RunControl
+from tailrace_gateway.chores import Chore, Chores, Subject
+from tailrace_gateway.gateway import Gateway
 from tailrace_gateway.index import Change
 from tailrace_gateway.outbound import Outbound
 from tailrace_gateway.tenants import Consumers
-from tailrace_schemas.api import Switch
+from tailrace_gateway.trees import Trees
+from tailrace_gateway.turns import Turns
 from tailrace_schemas.events import Event
-
-log = logging.getLogger("tailrace.gateway")
 
 _TICK_SECONDS = 1.0
 _CARRIED_BYTES = 32 << 10
@@ -42,19 +39,18 @@ _CARRIED_BYTES = 32 << 10
 class Coordinator:
     """One term as leader."""
 
-    def __init__(
-        self, bus: Bus, db: Connection, control: RunControl, switches: Mirrored[Switch]
-    ) -> None:
-        self._bus = bus
+    def __init__(self, gateway: Gateway, db: Connection) -> None:
+        self._bus = bus = gateway.bus
         self._db = db
-        self._control = control
-        self._switches = switches
+        self._control = gateway.control
+        self._switches = gateway.switches
         self._switches_seen = -1
         self._journal = JetStreamJournal(bus)
         self._outbound = Outbound(bus)
         self._seats = Seats(bus.settings.tenants)
-        self._chores = Spawned()
-        self._in_hand: set[str] = set()
+        self._turns = Turns(bus, gateway.pool)
+        self._trees = Trees(bus, gateway.catalogue)
+        self._chores = Chores()
         self._changes: dict[str, Change] = {}
         self._saved: dict[int, int] = {}
 
@@ -64,12 +60,15 @@ class Coordinator:
         feed = JournalFeed(self._bus, await load_cursors(self._db))
         next_tick = 0.0
         try:
+            self._chores.inherit(map(self._next_turn, await index.waiting_sessions(self._db)))
+            self._chores.inherit(starmap(self._reconciling, await index.waiting_parents(self._db)))
             async with feed.following():
                 while True:
                     await self._absorb(await feed.take(max(0.0, next_tick - time.monotonic())))
                     is_tick = time.monotonic() >= next_tick
                     if self._changes or is_tick:
                         await self._save(feed.cursors)
+                    self._turns.index_reached(feed.cursors)
                     if is_tick:
                         await self._tick()
                         next_tick = time.monotonic() + _TICK_SECONDS
@@ -141,15 +140,32 @@ class Coordinator:
 
     async def _deliver(self, change: Change, event: Event[Raw], encoded: Raw) -> None:
         await self._outbound.halted(event)
-        change.stage = "done" if await self._outbound.result(event, encoded) else "undelivered"
+        if change.parent is None and not await self._outbound.result(event, encoded):
+            change.stage = "undelivered"
 
     async def _save(self, cursors: dict[int, int]) -> None:
         moved = {p: at for p, at in cursors.items() if at != self._saved.get(p)}
         changes, self._changes = self._changes, {}
         if changes or moved:
-            still_open = await index.save(self._db, changes.values(), moved)
-            self._seats.agree_with(still_open, time.monotonic())
+            rows = await index.save(self._db, changes.values(), moved)
+            self._seats.agree_with(rows, time.monotonic())
             self._saved |= moved
+            for row in rows:
+                self._follow_up(row)
+
+    def _follow_up(self, row: index.Row) -> None:
+        if row.stage == "children":
+            self._chores.see_to(*self._reconciling(row.tenant, row.id))
+        elif row.stage == "done" and row.parent is not None:
+            self._chores.see_to(*self._reconciling(row.tenant, row.parent))
+        elif row.stage in ("turn", "parked", "undelivered", "done") and row.session is not None:
+            self._chores.see_to(*self._next_turn((row.tenant, row.user, row.session)))
+
+    def _next_turn(self, session: index.SessionKey) -> tuple[Subject, Chore]:
+        return session, partial(self._turns.advance, session)
+
+    def _reconciling(self, tenant: str, parent: str) -> tuple[Subject, Chore]:
+        return (tenant, f"reconcile {parent}"), partial(self._trees.reconcile, tenant, parent)
 
     async def _admit_backlog(self) -> None:
         if self._switches_seen != self._switches.revision:
@@ -173,29 +189,17 @@ class Coordinator:
             if why == "timer":
                 self._seats.backlog.add((tenant, pool))
             elif why == "deadline":
-                self._see_to(run, partial(self._control.expire, tenant, run))
+                self._chores.see_to(
+                    (tenant, f"expire {run}"), partial(self._control.expire, tenant, run)
+                )
             elif run not in self._changes:
                 undelivered[tenant].append(run)
         for tenant, runs in undelivered.items():
-            self._see_to(tenant, partial(self._deliver_again, tenant, runs))
+            self._chores.see_to((tenant, "deliver"), partial(self._deliver_again, tenant, runs))
         grace = self._bus.settings.gateway.stall_grace
         for tenant, run in self._seats.stalled(time.monotonic(), grace):
-            self._see_to(run, partial(self._control.release_if_stalled, tenant, run, grace))
-
-    def _see_to(self, subject: str, chore: Callable[[], Awaitable[None]]) -> None:
-        """Off the leader's loop. A chore that fails is found again by a later tick."""
-
-        async def do() -> None:
-            try:
-                await chore()
-            except TailraceError as error:
-                log.debug("Will see to %s later: %s", subject, error)
-            finally:
-                self._in_hand.discard(subject)
-
-        if subject not in self._in_hand:
-            self._in_hand.add(subject)
-            self._chores.start(do())
+            release = partial(self._control.release_if_stalled, tenant, run, grace)
+            self._chores.see_to((tenant, f"release {run}"), release)
 
     async def _deliver_again(self, tenant: str, runs: list[str]) -> None:
         await Consumers(self._bus).trim(tenant)  # No new task may come to make the room.

@@ -31,7 +31,7 @@ class Gateway:
         self.catalogue = Catalogue(bus)
         self.switches = stop_switches(bus)
         self.consumers = Consumers(bus)
-        self.watcher = Watcher(bus)
+        self.watcher = Watcher(bus, self.switches)
         guardrail, capacity = RemoteGuardrail(bus), Capacity(bus, pool, self.spawned)
         self.intake = Intake(JetStreamJournal(bus), self.catalogue, guardrail, capacity)
         self.control = RunControl(bus, guardrail, self.catalogue, capacity)

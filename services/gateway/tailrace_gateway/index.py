@@ -13,13 +13,24 @@ from tailrace_schemas import events, facts
 from tailrace_schemas.events import Event
 from tailrace_schemas.money import to_nanos
 
-type Stage = Literal["ready", "stopped", "admitted", "timer", "parked", "undelivered", "done"]
-"""ready: awaits its tenant's share. stopped: ready, but for a stop switch. admitted: in the work
-queue or with a runner. timer: ready at due_at. parked: needs a person. undelivered: ended, its
-result not yet stored for consumers."""
+type Stage = Literal[
+    "turn",  # Awaits its turn in its session.
+    "joining",  # Its turn has come, and the conversation is being appended.
+    "ready",  # Awaits its tenant's share.
+    "stopped",  # Ready, but for a stop switch.
+    "admitted",  # In the work queue, or with a runner.
+    "timer",  # Ready at due_at.
+    "children",  # Awaits its child runs.
+    "parked",  # Needs a person.
+    "undelivered",  # Ended, its result not yet stored for consumers.
+    "done",
+]
 
 type Lane = tuple[str, str]
 """A tenant and a pool."""
+
+type SessionKey = tuple[str, str, str]
+"""A tenant, a user and the session's name."""
 
 INDEXED_TYPES = frozenset(
     {
@@ -28,6 +39,8 @@ INDEXED_TYPES = frozenset(
         events.RUN_RELEASED,
         events.RUN_MOVED,
         events.TOOL_RESOLVED,
+        events.SESSION_JOINED,
+        events.CHILD_FINISHED,
         *events.RESULT_TYPES.values(),
     }
 )
@@ -54,28 +67,42 @@ class Change(msgspec.Struct, omit_defaults=True):
     cost: int | None = None
     error_code: str | None = None
     last_position: int | None = None
+    parent: str | None = None
+    session: str | None = None
+    joined_at: datetime | None = None
+    untold: bool | None = None
 
     def apply(self, event: Event[Raw], position: int, now: datetime) -> None:
         fact = events.fact_of(event)
         self.status = status_after(fact)
         # The one text here that no door has checked. Postgres would refuse it, and all after it.
         self.agent_version = event.agentversion.replace("\0", "")
+        # Otherwise it is a child or a continuation, which begins with a copy of a conversation.
+        had_to_wait = self.stage in (None, "turn")
         self.stage, self.wake_ordinal = "ready", event.ordinal
         match fact:
             case facts.RunAccepted():
                 self.pool, self.agent, self.user_id = fact.pool, event.agent, event.user
                 self.task_id, self.accepted_at = fact.task_id, event.time
-                self.deadline = fact.deadline
+                self.deadline, self.parent = fact.deadline, fact.parent
+                if fact.joins_session:
+                    self.session, self.stage = fact.session, "turn"
+                elif fact.session is not None and fact.parent is None:
+                    self.session, self.untold = fact.session, True
+            case facts.SessionJoined() if had_to_wait:
+                self.joined_at = event.time
             case facts.RunClaimed():
                 self.stage, self.wake_ordinal = "admitted", None
                 self.step_seconds = fact.step_seconds
+            case facts.RunReleased(reason="children"):
+                self.stage = "children"
             case facts.RunReleased(until=None):
-                self.stage = "parked"
+                self.stage, self.untold = "parked", True
             case facts.RunReleased(until=until) if until is not None and until > now:
                 self.stage, self.due_at = "timer", until
             case facts.RunResult():
                 self.stage, self.finished_at, self.last_position = "done", event.time, position
-                self.cost = to_nanos(fact.cost_usd)
+                self.cost, self.parent = to_nanos(fact.cost_usd), fact.parent
                 self.error_code = fact.error.code if fact.error else None
 
 
@@ -85,6 +112,7 @@ _MERGED = ", ".join(
     f" CASE WHEN excluded.accepted_at IS NULL THEN runs.{column} END)"
     for column in Change.__struct_fields__[2:]
 )
+_ROW = "id, tenant, pool, stage, status, step_seconds, user_id, session, parent"
 _SAVE = f"""
 WITH moved AS (
     INSERT INTO cursors SELECT * FROM unnest($2::int[], $3::bigint[])
@@ -92,17 +120,19 @@ WITH moved AS (
 ), saved AS (
     INSERT INTO runs SELECT * FROM json_populate_recordset(NULL::runs, $1)
     ON CONFLICT (id) DO UPDATE SET {_MERGED}
-    RETURNING id, tenant, pool, stage, status, step_seconds
+    RETURNING {_ROW}
 )
-SELECT * FROM saved WHERE stage IN ('ready', 'admitted')
+SELECT * FROM saved
+WHERE stage IN ('ready', 'admitted', 'children') OR session IS NOT NULL OR parent IS NOT NULL
 """
 
+# Children go first: their tree is under way, and may hold money, a session and a deadline.
 _OLDEST_READY = """
 SELECT run.* FROM unnest($1::text[], $2::text[], $3::int[]) AS lane (tenant, pool, room),
 LATERAL (
     SELECT id, tenant, pool, agent, wake_ordinal FROM runs
     WHERE stage = 'ready' AND tenant = lane.tenant AND pool = lane.pool
-    ORDER BY accepted_at LIMIT lane.room
+    ORDER BY parent IS NULL, accepted_at LIMIT lane.room
 ) AS run
 """
 
@@ -118,7 +148,7 @@ WITH fired AS (
 SELECT DISTINCT 'timer' AS why, '' AS id, tenant, pool FROM fired
 UNION ALL (
     SELECT 'deadline', id, tenant, pool FROM runs
-    WHERE deadline <= $1 AND stage IN ('ready', 'stopped', 'admitted', 'timer', 'parked')
+    WHERE deadline <= $1 AND stage NOT IN ('undelivered', 'done')
     ORDER BY deadline LIMIT 500
 ) UNION ALL (
     SELECT 'undelivered', id, tenant, pool FROM runs WHERE stage = 'undelivered'
@@ -126,9 +156,16 @@ UNION ALL (
 )
 """
 
+# What a leader left undone is most likely what changed last.
+_PARENTS = """
+SELECT tenant, id FROM runs WHERE stage = 'children' ORDER BY (
+    SELECT max(coalesce(finished_at, accepted_at)) FROM runs child WHERE child.parent = runs.id
+) DESC NULLS FIRST
+"""
 
-class Open(msgspec.Struct):
-    """A run that is ready or admitted."""
+
+class Row(msgspec.Struct):
+    """What the leader needs to know of a run, once a change is merged with what was known."""
 
     id: str
     tenant: str
@@ -136,23 +173,32 @@ class Open(msgspec.Struct):
     stage: Stage
     status: facts.Status
     step_seconds: float | None
+    user: str
+    session: str | None
+    parent: str | None
 
 
 async def save(
     db: Connection, changes: Collection[Change], cursors: Mapping[int, int]
-) -> list[Open]:
-    """Write the changes and the cursors in one transaction; return the runs that are left open."""
+) -> list[Row]:
+    """Write the changes and the cursors in one transaction; return runs that may call for more."""
     rows = msgspec.json.encode(list(changes)).decode()
+    return [Row(*row) for row in await db.fetch(_SAVE, rows, list(cursors), list(cursors.values()))]
+
+
+async def admitted(db: Connection) -> list[Row]:
     return [
-        Open(*row) for row in await db.fetch(_SAVE, rows, list(cursors), list(cursors.values()))
+        Row(*row) for row in await db.fetch(f"SELECT {_ROW} FROM runs WHERE stage = 'admitted'")
     ]
 
 
-async def admitted(db: Connection) -> list[Open]:
-    query = (
-        "SELECT id, tenant, pool, stage, status, step_seconds FROM runs WHERE stage = 'admitted'"
-    )
-    return [Open(*row) for row in await db.fetch(query)]
+async def waiting_sessions(db: Connection) -> list[SessionKey]:
+    query = "SELECT DISTINCT tenant, user_id, session FROM runs WHERE stage IN ('turn', 'joining')"
+    return [(tenant, user, session) for tenant, user, session in await db.fetch(query)]
+
+
+async def waiting_parents(db: Connection) -> list[tuple[str, str]]:
+    return [(tenant, run) for tenant, run in await db.fetch(_PARENTS)]
 
 
 async def reopen_queues(db: Connection) -> set[Lane]:
@@ -180,5 +226,5 @@ async def due(db: Connection, now: datetime) -> list[tuple[str, str, Lane]]:
 
 
 async def count_queued(pool: Pool, tenant: str) -> int:
-    query = "SELECT count(*) FROM runs WHERE stage IN ('ready', 'stopped') AND tenant = $1"
+    query = "SELECT count(*) FROM runs WHERE stage IN ('turn', 'ready', 'stopped') AND tenant = $1"
     return int(await pool.fetchval(query, tenant, timeout=2))

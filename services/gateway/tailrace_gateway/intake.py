@@ -94,6 +94,7 @@ class Intake:
         tenant = caller.tenant
         agent = await self._catalogue.find(tenant, task.agent)
         agent.require_fit(task.input)
+        self._catalogue.require_models(task.models)
         await self._capacity.make_room(tenant, run, size)
         accepted = await acceptance(
             self._guardrail,

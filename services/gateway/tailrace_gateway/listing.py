@@ -1,9 +1,10 @@
-"""Listing a tenant's runs, newest first."""
+"""Listing a tenant's runs, a page at a time."""
 
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
-import msgspec
+import asyncpg
+from msgspec import Meta, Struct
 
 from tailrace.errors import RequestError
 from tailrace.postgres import Pool
@@ -12,48 +13,87 @@ from tailrace_schemas.api import RunList, RunSummary
 from tailrace_schemas.money import to_usd
 from tailrace_schemas.task import Label
 
+Limit = Annotated[int, Meta(ge=1, le=1000)]
+After = Annotated[Label | None, Meta(description="`next` of the page before.")]
+
 _CURSOR_TIME = "%Y%m%dT%H%M%S.%fZ"
 
 
-class RunFilter(msgspec.Struct, forbid_unknown_fields=True):
+class RunFilter(Struct, forbid_unknown_fields=True):
     status: facts.Status | None = None
     agent: Label | None = None
     user: Label | None = None
-    limit: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 50
-    after: Annotated[Label | None, msgspec.Meta(description="`next` of the page before.")] = None
+    parent: Annotated[Label | None, Meta(description="Only this run's children.")] = None
+    children: Annotated[bool, Meta(description="List child runs too.")] = False
+    limit: Limit = 50
+    after: After = None
+
+
+class Conditions:
+    """A WHERE clause and its values. It starts with each column that is given a value."""
+
+    def __init__(self, **equal: str | None) -> None:
+        self.clauses: list[str] = []
+        self.values: list[object] = []
+        for column, value in equal.items():
+            if value is not None:
+                self.require(f"{column} = {{}}", value)
+
+    def require(self, clause: str, *values: object) -> None:
+        places = (f"${len(self.values) + n + 1}" for n in range(len(values)))
+        self.clauses.append(clause.format(*places))
+        self.values += values
+
+
+async def page_of(
+    pool: Pool,
+    columns: str,
+    where: Conditions,
+    limit: int,
+    after: str | None,
+    *,
+    newest_first: bool = True,
+) -> tuple[list[asyncpg.Record], str | None]:
+    """Rows of `runs`, and where the next page starts. `columns` has `id` and `accepted_at`."""
+    beyond, order = ("<", "DESC") if newest_first else (">", "ASC")
+    if after is not None:
+        where.require(f"(accepted_at, id) {beyond} ({{}}, {{}})", *_page_start(after))
+    rows = await pool.fetch(
+        f"SELECT {columns} FROM runs WHERE {' AND '.join(where.clauses)}"
+        f" ORDER BY accepted_at {order}, id {order} LIMIT {limit + 1}",
+        *where.values,
+    )
+    if len(rows) <= limit:
+        return rows, None
+    last = rows[limit - 1]
+    return rows[:limit], f"{last['accepted_at']:{_CURSOR_TIME}}_{last['id']}"
 
 
 async def list_runs(pool: Pool, tenant: str, wanted: RunFilter) -> RunList:
-    given = {
-        "tenant": tenant,
-        "status": wanted.status,
-        "agent": wanted.agent,
-        "user_id": wanted.user,
-    }
-    filters = {column: value for column, value in given.items() if value is not None}
-    conditions = [f"{column} = ${n}" for n, column in enumerate(filters, 1)]
-    values: list[object] = [*filters.values()]
+    where = Conditions(
+        tenant=tenant,
+        status=wanted.status,
+        agent=wanted.agent,
+        user_id=wanted.user,
+        parent=wanted.parent,
+    )
     if wanted.status in ("queued", "running", "waiting", "outcome_unknown"):
-        conditions.append("stage <> 'done'")  # Lets the small index of open runs serve.
-    if wanted.after is not None:
-        values += _page_start(wanted.after)
-        conditions.append(f"(accepted_at, id) < (${len(values) - 1}, ${len(values)})")
-    rows = await pool.fetch(
-        "SELECT id, task_id, agent, agent_version, nullif(user_id, ''), status, accepted_at,"
-        f" finished_at, cost, error_code FROM runs WHERE {' AND '.join(conditions)}"
-        f" ORDER BY accepted_at DESC, id DESC LIMIT {wanted.limit + 1}",
-        *values,
+        where.require("stage <> 'done'")  # Lets the small index of open runs serve.
+    # A child that needs a person is never hidden from one who looks for such runs.
+    if not (wanted.children or wanted.parent or wanted.status == "outcome_unknown"):
+        where.require("parent IS NULL")
+    columns = (
+        "id, task_id, agent, agent_version, nullif(user_id, ''), status, accepted_at,"
+        " finished_at, cost, error_code, parent, session"
     )
-    runs = [_summary(*row) for row in rows[: wanted.limit]]
-    more = len(rows) > wanted.limit
-    return RunList(
-        runs, f"{runs[-1].accepted_at:{_CURSOR_TIME}}_{runs[-1].run_id}" if more else None
-    )
+    rows, more = await page_of(pool, columns, where, wanted.limit, wanted.after)
+    return RunList([_summary(*row) for row in rows], more)
 
 
 def _summary(*columns: Any) -> RunSummary:
-    *head, cost, error_code = columns
-    return RunSummary(*head, None if cost is None else to_usd(cost), error_code)  # type: ignore[call-arg]
+    *head, cost, error_code, parent, session = columns
+    usd = None if cost is None else to_usd(cost)
+    return RunSummary(*head, usd, error_code, parent, session)  # type: ignore[call-arg]
 
 
 def _page_start(cursor: str) -> tuple[datetime, str]:

@@ -17,6 +17,7 @@ from tailrace.tasks import Spawned, background
 from tailrace_gateway.capacity import OverRate
 from tailrace_gateway.identity import Caller
 from tailrace_gateway.intake import Intake
+from tailrace_gateway.intake_order import IntakeOrder, session_of
 from tailrace_gateway.tenants import TASKS_IN_HAND
 from tailrace_schemas import subjects
 from tailrace_schemas.cloudevent import from_nats, salvage
@@ -24,6 +25,7 @@ from tailrace_schemas.errors import ErrorCode, ErrorInfo, Invalid
 
 log = logging.getLogger("tailrace.gateway")
 
+_ACK = b"+ACK"
 _LONGEST_DELAY = 30
 """So that a raised rate soon reaches the tasks that are waiting."""
 
@@ -47,7 +49,8 @@ class _Door:
         self._intake = intake
         self._tenant = tenant
         self._handling = handling
-        self._in_hand: set[int] = set()
+        self._in_hand: dict[int, asyncio.Task[bool]] = {}
+        self._order = IntakeOrder(bus, tenant, self._in_hand)
         self._last_turn = 0.0
 
     async def keep_taking(self) -> NoReturn:
@@ -65,25 +68,29 @@ class _Door:
     def _take(self, message: Msg) -> None:
         _, sequence, _ = delivery_of(message)
         if sequence not in self._in_hand:  # A slow one is delivered again meanwhile.
-            self._in_hand.add(sequence)
-            self._handling.start(self._handle(sequence, message))
+            self._in_hand[sequence] = self._handling.start(self._handle(sequence, message))
 
-    async def _handle(self, sequence: int, message: Msg) -> None:
-        answer = b"+ACK"
+    async def _handle(self, sequence: int, message: Msg) -> bool:
+        answer = _ACK
         try:
-            if error := await self._accept(message):
+            if error := await self._accept(sequence, message):
                 delivery = f"{sequence} {message.metadata.timestamp.isoformat()}"
                 task = salvage(message.headers, message.data)
                 await self._intake.refuse(self._tenant, delivery, task, error)
+            self._order.done(sequence)
         except Unavailable as away:
             answer = b'-NAK {"delay": %d}' % int(self._delay_after(away) * SECOND)
         finally:
-            self._in_hand.discard(sequence)
+            del self._in_hand[sequence]
         await self._bus.publish(message.reply, answer)
+        return answer == _ACK
 
-    async def _accept(self, message: Msg) -> ErrorInfo | None:
+    async def _accept(self, sequence: int, message: Msg) -> ErrorInfo | None:
         try:
             event = from_nats(message.headers, message.data)
+            self._order.note(sequence, session := session_of(event))
+            if session is not None:
+                await self._order.turn_of(sequence, session)
             await self._intake.accept(Caller.on_nats(self._tenant), event, len(message.data))
         except Unavailable:
             raise

@@ -7,6 +7,7 @@ from tailrace.bus import Bus
 from tailrace.bus.connection import INLINE_BYTES
 from tailrace.bus.work import Wake
 from tailrace.errors import Unavailable
+from tailrace_gateway.reasoning import published_raw
 from tailrace_schemas import subjects
 from tailrace_schemas.events import CONTENT_TYPE, RESULT_TYPES, Event
 
@@ -28,7 +29,8 @@ class Outbound:
 
     async def progress(self, event: Event[Raw], encoded: Raw) -> None:
         subject = subjects.progress(event.tenant, event.run)
-        await self._bus.publish(subject, _within_limit(event, encoded), _STRUCTURED)
+        body = _within_limit(event, published_raw(event, encoded))
+        await self._bus.publish(subject, body, _STRUCTURED)
 
     async def halted(self, event: Event[Raw]) -> None:
         await self._bus.publish(subjects.halted(event.tenant, event.run))
@@ -38,16 +40,16 @@ class Outbound:
         # With the time, since a task that is sent again after its run was removed is a new run.
         headers = {**_STRUCTURED, "Nats-Msg-Id": f"{event.id}@{event.time.timestamp()}"}
         try:
-            await self._bus.store(subject, _within_limit(event, encoded), headers)
+            await self._bus.store(subject, _within_limit(event, bytes(encoded)), headers)
         except Unavailable:
             return False
         return True
 
 
-def _within_limit(event: Event[Raw], encoded: Raw) -> bytes:
+def _within_limit(event: Event[Raw], encoded: bytes) -> bytes:
     """An event that is too large for a message says where its data is instead."""
     if len(encoded) <= INLINE_BYTES:
-        return bytes(encoded)
+        return encoded
     envelope = structs.asdict(event)
     del envelope["data"]
     below = "" if event.type in RESULT_TYPES.values() else "/events"

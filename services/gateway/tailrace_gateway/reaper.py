@@ -21,9 +21,13 @@ _BATCH = 64
 _REST_SECONDS = 1
 _REST_AFTER_OUTAGE = 30
 
+# A parent that found no journal for its child would begin that child again.
 _EXPIRED = """
 SELECT id, tenant, last_position, finished_at FROM runs
-WHERE stage = 'done' AND finished_at < $1 ORDER BY finished_at LIMIT $2
+WHERE stage = 'done' AND finished_at < $1 AND (parent IS NULL OR NOT EXISTS (
+    SELECT FROM runs above WHERE above.id = runs.parent AND above.finished_at IS NULL
+))
+ORDER BY finished_at LIMIT $2
 """
 _FORGET = """
 DELETE FROM runs WHERE (id, last_position) IN (SELECT * FROM unnest($1::text[], $2::bigint[]))

@@ -8,13 +8,17 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from starlette.responses import Response, StreamingResponse
 
+from tailrace.bus.journal import JetStreamJournal
 from tailrace.errors import RequestError, TailraceError, Unavailable
 from tailrace.postgres import reachable
+from tailrace_gateway.intake_order import in_session_order
 from tailrace_gateway.listing import RunFilter, list_runs
+from tailrace_gateway.prompts import prompt_at
 from tailrace_gateway.routing import Call, Route
-from tailrace_gateway.watching import RunView
+from tailrace_gateway.watching import RunView, read_run
 from tailrace_schemas.api import (
     Continuation,
+    Prompt,
     Resolution,
     RunList,
     RunPending,
@@ -28,6 +32,8 @@ from tailrace_schemas.task import MAX_BATCH_BYTES, MAX_TASK_BYTES
 
 MAX_WAIT_SECONDS = 60
 
+_EVENT_STREAM = "text/event-stream"
+
 
 class Waiting(Struct):
     wait: Annotated[float, Meta(ge=0, description="Seconds to wait; 60 at most are used.")] = 0
@@ -35,6 +41,11 @@ class Waiting(Struct):
 
 class Following(Struct):
     follow: Annotated[bool, Meta(description="False ends the stream at the latest event.")] = True
+
+
+class Step(Struct, forbid_unknown_fields=True):
+    step: Annotated[int, Meta(ge=1, description="Which of the model's turns.")]
+    request: Annotated[int, Meta(ge=1, description="Of the step; else its last.")] | None = None
 
 
 async def submit(call: Call) -> Submitted | SubmittedBatch:
@@ -49,10 +60,9 @@ async def submit(call: Call) -> Submitted | SubmittedBatch:
     accept, caller = call.gateway.intake.accept, call.caller
     if not isinstance(events, list):
         return Submitted(await accept(caller, events, len(body)))
-    outcomes = await asyncio.gather(
-        *(accept(caller, event, len(body) // len(events)) for event in events),
-        return_exceptions=True,
-    )
+    size = len(body) // max(1, len(events))
+    accepting = in_session_order(events, lambda event: accept(caller, event, size))
+    outcomes = await asyncio.gather(*accepting, return_exceptions=True)
     # What waiting cannot cure is reported first.
     for index, outcome in enumerate(outcomes):
         if isinstance(outcome, TailraceError | Invalid) and not isinstance(outcome, Unavailable):
@@ -79,6 +89,7 @@ async def run(call: Call) -> RunView:
 async def events(call: Call) -> Response:
     """A run's events as server-sent events, from the start or from `Last-Event-ID`.
 
+    The text of a task with `stream` comes among them, with no id.
     The stream ends after the result; a reader that already has the result gets 204.
     """
     watcher, tenant, run = call.gateway.watcher, call.tenant, call.path("id")
@@ -90,17 +101,26 @@ async def events(call: Call) -> Response:
         )
     if int(given) == last.ordinal and isinstance(last.data, RunResult):
         return Response(status_code=204)
-    follow = call.query.follow and call.request.method != "HEAD"
+    headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+    if not call.query.follow or call.request.method == "HEAD":
+        # Read first, and sent with its length, so that a part is never taken for the whole.
+        so_far = await watcher.events_so_far(tenant, run, int(given))
+        return Response(so_far, headers=headers, media_type=_EVENT_STREAM)
 
     async def frames() -> AsyncIterator[bytes]:
         # In an outage the stream just ends, and the reader resumes it.
         with suppress(Unavailable):
-            async with aclosing(watcher.events(tenant, run, int(given), follow)) as seen:
-                async for event in seen:
-                    yield b": waiting\n\n" if event is None else b"id: %d\ndata: %b\n\n" % event
+            async with aclosing(watcher.events(tenant, run, int(given))) as seen:
+                async for frame in seen:
+                    yield frame
 
-    headers = {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-    return StreamingResponse(frames(), headers=headers, media_type="text/event-stream")
+    return StreamingResponse(frames(), headers=headers, media_type=_EVENT_STREAM)
+
+
+async def prompt(call: Call) -> Prompt:
+    """A request that a run made to its model, in no provider's format."""
+    entries = await read_run(JetStreamJournal(call.gateway.bus), call.tenant, call.path("id"))
+    return prompt_at(entries, call.query.step, call.query.request)
 
 
 async def cancel(call: Call) -> RunView:
@@ -148,6 +168,8 @@ ROUTES = [
     Route("GET", "/v1/runs", runs, RunList, query=RunFilter, scope="runs:read", users=True),
     Route("GET", "/v1/runs/{id}", run, _VIEW, query=Waiting, scope="runs:read", users=True),
     Route("GET", "/v1/runs/{id}/events", events, query=Following, scope="runs:read", users=True),
+    # A scope of its own, as a prompt holds the model's reasoning, which no guard has seen.
+    Route("GET", "/v1/runs/{id}/prompt", prompt, Prompt, query=Step, scope="runs:prompt"),
     Route("POST", "/v1/runs/{id}/cancel", cancel, RunResult, scope="runs:cancel", users=True),
     Route("POST", "/v1/runs/{id}/fail", fail, RunResult, scope="runs:fail"),
     Route("POST", "/v1/runs/{id}/move", move, RunPending, scope="runs:move"),

@@ -83,7 +83,7 @@ class Route:
     operator_only: bool = False
     max_body_bytes: int = MAX_TASK_BYTES
     takes_slashes: bool = False
-    """The parameter that ends the path may hold slashes."""
+    """The path's last parameter may hold slashes."""
 
     async def answer(self, gateway: Gateway, request: Request) -> Response:
         try:

@@ -14,6 +14,7 @@ from tailrace_gateway.coordinator import Coordinator
 from tailrace_gateway.gateway import Gateway
 from tailrace_gateway.nats_door import nats_doors
 from tailrace_gateway.reaper import Reaper
+from tailrace_gateway.stream_lookups import answering_lookups
 from tailrace_gateway.tenants import declare_tenant
 from tailrace_gateway.web import application, serving
 
@@ -33,7 +34,7 @@ async def running(settings: Settings, bus: Bus) -> AsyncIterator[None]:
 
         async def coordinate(db: Connection) -> None:
             async with background(Reaper(bus, gateway.pool).keep_reaping()):
-                await Coordinator(bus, db, gateway.control, gateway.switches).lead()
+                await Coordinator(gateway, db).lead()
 
         await enter(gateway.identities.serving())
         await enter(gateway.audit.keeping())
@@ -41,6 +42,7 @@ async def running(settings: Settings, bus: Bus) -> AsyncIterator[None]:
         await enter(gateway.switches.mirroring())
         await enter(background(lead(settings, _SCHEMA, coordinate)))
         await enter(nats_doors(bus, gateway.intake))
+        await enter(answering_lookups(bus))
         await enter(serving(application(gateway), settings.gateway))
         stack.callback(gateway.watcher.dismiss)
         yield

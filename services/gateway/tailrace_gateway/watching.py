@@ -1,65 +1,70 @@
 """Reading a run from its journal. The bus only says when to look, so no lost message matters."""
 
-import asyncio
 import time
 from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 
-import msgspec
-from nats.aio.msg import Msg
+from msgspec import structs
 
 from tailrace.bus import Bus
-from tailrace.bus.journal import JetStreamJournal, decode_event
+from tailrace.bus.control import Mirrored, switch_stopping
+from tailrace.bus.journal import JetStreamJournal
 from tailrace.engine.endings import status_after
 from tailrace.errors import NotFound
+from tailrace.ports import Entry
+from tailrace_gateway.live_events import LOOK_ANYWAY_SECONDS, Frames, Listener
 from tailrace_schemas import names, subjects
-from tailrace_schemas.api import RunPending
-from tailrace_schemas.events import RESULT_TYPES, Event
-from tailrace_schemas.facts import Fact, RunReleased, RunResult
+from tailrace_schemas.api import RunPending, Switch
+from tailrace_schemas.events import Event
+from tailrace_schemas.facts import Fact, RunAccepted, RunReleased, RunResult
 
 type RunView = RunResult | RunPending
-
-_LOOK_ANYWAY_SECONDS = 5
-_BUFFERED_EVENTS = 64
 
 
 def no_such_run(run: str) -> NotFound:
     return NotFound(f"There is no run {run[:64]!r}; it may be past its retention.")
 
 
+async def read_run(journal: JetStreamJournal, tenant: str, run: str) -> list[Entry]:
+    entries = await journal.read(tenant, run) if names.RUN.fullmatch(run) else []
+    if not entries:
+        raise no_such_run(run)
+    return entries
+
+
 def view_of(last: Event[Fact]) -> RunView:
     if isinstance(last.data, RunResult):
         return last.data
     reason = last.data.message if isinstance(last.data, RunReleased) else ""
+    if isinstance(last.data, RunAccepted) and last.data.joins_session:
+        reason = "Waiting for its turn in the session."
     return RunPending(last.run, status_after(last.data), reason)  # type: ignore[arg-type]
 
 
 class Watcher:
-    def __init__(self, bus: Bus) -> None:
+    def __init__(self, bus: Bus, switches: Mirrored[Switch]) -> None:
         self._bus = bus
+        self._switches = switches
         self._journal = JetStreamJournal(bus)
-        self._listeners: set[asyncio.Queue[bytes]] = set()
+        self._listeners: set[Listener] = set()
         self._dismissed = False
 
     def dismiss(self) -> None:
         """The gateway is stopping: answer those who wait, and end the streams."""
         self._dismissed = True
         for listener in self._listeners:
-            _offer(listener, b"")
+            listener.dismiss()
 
     @asynccontextmanager
-    async def _listening(self, subject: str) -> AsyncIterator[asyncio.Queue[bytes]]:
-        heard: asyncio.Queue[bytes] = asyncio.Queue(_BUFFERED_EVENTS)
-
-        async def hear(message: Msg) -> None:
-            _offer(heard, message.data)
-
-        self._listeners.add(heard)
-        try:
-            async with self._bus.subscribed(subject, hear):
-                yield heard
-        finally:
-            self._listeners.remove(heard)
+    async def _listening(self, *wanted: str) -> AsyncIterator[Listener]:
+        listener = Listener()
+        listener.dismissed = self._dismissed
+        self._listeners.add(listener)
+        async with AsyncExitStack() as stack:
+            stack.callback(self._listeners.remove, listener)
+            for subject in wanted:
+                await stack.enter_async_context(self._bus.subscribed(subject, listener.hear))
+            yield listener
 
     async def last_event(self, tenant: str, run: str) -> Event[Fact]:
         entry = await self._journal.last(tenant, run) if names.RUN.fullmatch(run) else None
@@ -70,55 +75,37 @@ class Watcher:
     async def view(self, tenant: str, run: str, wait: float) -> RunView:
         """Wait up to `wait` seconds for the run to end, or to come to need a person."""
         if not wait or not names.RUN.fullmatch(run):
-            return view_of(await self.last_event(tenant, run))
+            return self._explained(await self.last_event(tenant, run))
         give_up = time.monotonic() + wait
         async with self._listening(subjects.halted(tenant, run)) as halted:
             first = last = await self.last_event(tenant, run)
             while not (_has_halted(last, first) or self._dismissed):
                 if (left := give_up - time.monotonic()) <= 0:
                     break
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(halted.get(), min(left, _LOOK_ANYWAY_SECONDS))
+                await halted.next(min(left, LOOK_ANYWAY_SECONDS))
                 last = await self.last_event(tenant, run)
-        return view_of(last)
+        return self._explained(last)
 
-    async def events(
-        self, tenant: str, run: str, after: int, follow: bool
-    ) -> AsyncGenerator[tuple[int, bytes] | None, None]:
-        """Each event past the ordinal `after`, as JSON, with no gap or repeat; None when idle."""
-        position = 0
-        async with self._listening(subjects.progress(tenant, run)) as live:
-            while True:
-                for entry in await self._journal.read(tenant, run, position):
-                    position = entry.position
-                    for event in entry.events:
-                        if event.ordinal > after:
-                            after = event.ordinal
-                            yield after, msgspec.json.encode(event)
-                        if isinstance(event.data, RunResult):
-                            return
-                if not follow or self._dismissed:
-                    return
-                try:
-                    while not self._dismissed:
-                        encoded = await asyncio.wait_for(live.get(), _LOOK_ANYWAY_SECONDS)
-                        seen = decode_event(encoded)
-                        if seen.ordinal > after + 1:
-                            break
-                        if seen.ordinal > after:
-                            after = seen.ordinal
-                            yield after, encoded
-                        if seen.type in RESULT_TYPES.values():
-                            return
-                except TimeoutError:
-                    yield None
-                except msgspec.DecodeError:
-                    continue  # A dismissal, or an event too large to be published with its data.
+    def _explained(self, last: Event[Fact]) -> RunView:
+        """A run that a stop switch keeps in the queue has no event that says so."""
+        view = view_of(last)
+        if view.status == "queued" and (
+            switch := switch_stopping(self._switches.items, last.tenant, last.agent)
+        ):
+            return structs.replace(view, reason=f"The stop switch is on. {switch.reason}".strip())
+        return view
 
+    async def events_so_far(self, tenant: str, run: str, after: int) -> bytes:
+        return b"".join(Frames(after).of(await read_run(self._journal, tenant, run)))
 
-def _offer(listener: asyncio.Queue[bytes], heard: bytes) -> None:
-    with suppress(asyncio.QueueFull):  # A slow reader finds the gap, and reads the journal.
-        listener.put_nowait(heard)
+    async def events(self, tenant: str, run: str, after: int) -> AsyncGenerator[bytes]:
+        """Each event past the ordinal `after`, with no gap or repeat, and text as it is written."""
+        async with (
+            self._listening(subjects.progress(tenant, run), subjects.text(tenant, run)) as live,
+            aclosing(Frames(after).follow(self._journal, tenant, run, live)) as frames,
+        ):
+            async for frame in frames:
+                yield frame
 
 
 def _has_halted(last: Event[Fact], first_seen: Event[Fact]) -> bool:
