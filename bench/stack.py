@@ -15,7 +15,7 @@ from tailrace_cli.dev.process import Process
 ROOT = Path(__file__).parents[1]
 
 _CONFIG = """
-app = "bench.workload"
+app = "{app}"
 
 [models.smart]
 api = "openai-chat"
@@ -40,11 +40,15 @@ class Stack:
 
 @contextmanager
 def dev_stack(
-    model_url: str, model: str, nats_server: str | None, tenants: Sequence[str] = ("acme",)
+    model_url: str,
+    model: str,
+    nats_server: str | None,
+    tenants: Sequence[str] = ("acme",),
+    app: str = "bench.workload",
 ) -> Iterator[Stack]:
     with TemporaryDirectory(prefix="tailrace-bench-") as scratch:
         folder = Path(scratch)
-        config = _CONFIG.format(model=model, model_url=model_url)
+        config = _CONFIG.format(app=app, model=model, model_url=model_url)
         config += "".join(_TENANT.format(name=name) for name in tenants)
         (folder / "tailrace.toml").write_text(config)
         env = os.environ | {"PYTHONPATH": str(ROOT)}

@@ -8,7 +8,8 @@ TailraceError
 │   ├── Conflict
 │   └── AccessDenied
 ├── Unavailable             try again later
-│   └── RateLimited
+│   ├── RateLimited
+│   └── StillRunning
 ├── RunError                the run ended without an answer; `effects` says what it did
 │   ├── BudgetExceeded
 │   ├── GuardBlocked
@@ -22,8 +23,13 @@ TailraceError
     └── ToolRetry
 """
 
+from typing import TYPE_CHECKING
+
 from tailrace_schemas.errors import ErrorCode, ErrorInfo
 from tailrace_schemas.facts import RunResult, SideEffect
+
+if TYPE_CHECKING:
+    from tailrace_schemas.api import RunPending
 
 
 class TailraceError(Exception):
@@ -72,6 +78,16 @@ class Unavailable(TailraceError):
 
 class RateLimited(Unavailable):
     code = ErrorCode.RATE_LIMITED
+
+
+class StillRunning(Unavailable):
+    """The wait for a result timed out. The run goes on, and can be awaited again."""
+
+    def __init__(self, pending: "RunPending") -> None:
+        super().__init__(
+            f"Run {pending.run_id} is still {pending.status}. {pending.reason}".strip()
+        )
+        self.pending = pending
 
 
 class RunError(TailraceError):

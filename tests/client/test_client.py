@@ -7,8 +7,7 @@ from datetime import date
 import pytest
 
 import tailrace
-from tailrace import Client
-from tailrace.client import StillRunning
+from tailrace import Client, StillRunning
 from tailrace_schemas.facts import RunResult, ToolFinished
 from tests.client import agents
 from tests.client.relay import relay

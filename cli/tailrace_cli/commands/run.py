@@ -1,5 +1,8 @@
 """`tailrace run` and `tailrace agents`."""
 
+from typing import Annotated
+
+from cyclopts import Parameter
 from rich.console import RenderableType
 from rich.text import Text
 
@@ -7,7 +10,7 @@ from tailrace.client import Client
 from tailrace.errors import NotFound
 from tailrace_cli.commands.arguments import input_for, outline, parse_json, read_text
 from tailrace_cli.commands.shared import DEFAULTS, Common, Flag
-from tailrace_cli.commands.terminal import table
+from tailrace_cli.commands.terminal import out, table
 from tailrace_cli.commands.watch import follow
 from tailrace_schemas.api import AgentList, Submitted
 from tailrace_schemas.catalogue import AgentSpec
@@ -22,10 +25,13 @@ async def run(
     /,
     *,
     user: str | None = None,
+    session: str | None = None,
+    ask: Annotated[tuple[str, ...], Parameter(negative="", show_default=False)] = (),
     budget: str | None = None,
     context: str | None = None,
     timeout: float | None = None,
     id: str | None = None,
+    no_stream: Flag = False,
     no_wait: Flag = False,
     common: Common = DEFAULTS,
 ) -> None:
@@ -35,10 +41,13 @@ async def run(
         agent: The agent's name.
         input: Text, or JSON if the agent needs more than one string. Also - for stdin, or @FILE.
         user: The user on whose behalf the agent acts.
+        session: Continue the conversation of this name.
+        ask: An alias to ask for a second opinion. May be repeated.
         budget: The most that this run may cost, in US dollars.
         context: JSON for the agent's code, which no model sees. Also - or @FILE.
         timeout: Seconds until the run's deadline.
         id: The task's id. The same id again gives the same run.
+        no_stream: In a terminal, do not show the model's text as it is written.
         no_wait: Print the run's id and return.
     """
     text = read_text(input)
@@ -50,6 +59,9 @@ async def run(
             id=id,
             source=SOURCE,
             user=user,
+            session=session,
+            models=ask,
+            stream=out.is_terminal and not (no_stream or no_wait or common.json),
             budget=budget,
             context=given,
             timeout=timeout,

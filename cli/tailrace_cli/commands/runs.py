@@ -3,15 +3,16 @@
 from typing import Literal
 
 from cyclopts import App
-from rich.console import Group, RenderableType
+from rich.console import RenderableType
 from rich.text import Text
 
 from tailrace.errors import InvalidInput, RequestError
 from tailrace_cli.commands import watch
 from tailrace_cli.commands.arguments import parse_json, read_text
+from tailrace_cli.commands.prompt import prompt
 from tailrace_cli.commands.run import attend
 from tailrace_cli.commands.shared import DEFAULTS, Common, Flag
-from tailrace_cli.commands.terminal import age, table
+from tailrace_cli.commands.terminal import age, paged, table
 from tailrace_schemas.api import RunList, RunSummary
 from tailrace_schemas.facts import Status
 
@@ -24,6 +25,8 @@ async def list_runs(
     status: Status | None = None,
     agent: str | None = None,
     user: str | None = None,
+    children: Flag = False,
+    parent: str | None = None,
     limit: int = 20,
     after: str | None = None,
     common: Common = DEFAULTS,
@@ -34,11 +37,21 @@ async def list_runs(
         status: Only runs in this state.
         agent: Only this agent's.
         user: Only this user's.
+        children: Child runs too.
+        parent: Only this run's children.
         limit: How many to show.
         after: Where the previous page ended.
     """
     async with common.connect() as client:
-        page = await client.runs(status=status, agent=agent, user=user, limit=limit, after=after)
+        page = await client.runs(
+            status=status,
+            agent=agent,
+            user=user,
+            children=children,
+            parent=parent,
+            limit=limit,
+            after=after,
+        )
     common.show(page, _run_table)
 
 
@@ -130,6 +143,9 @@ async def continue_run(
         await attend(client, common, await client.continue_run(run, budget=budget), no_wait=no_wait)
 
 
+app.command(prompt, sort_key=8)
+
+
 def _json_or_text(text: str) -> object:
     try:
         return parse_json(text, "--result begins like JSON, but is not")
@@ -141,15 +157,14 @@ def _json_or_text(text: str) -> object:
 
 def _run_table(page: RunList) -> RenderableType:
     headings = ("Run", "Agent", "User", "Status", "Age", "Cost")
-    runs = table(headings, map(_row, page.runs), empty="No runs.")
-    return Group(runs, Text(f"For more, add --after {page.next}", "dim")) if page.next else runs
+    return paged(table(headings, map(_row, page.runs), empty="No runs."), page.next)
 
 
 def _row(run: RunSummary) -> tuple[str | Text, ...]:
     why = f" ({run.error_code})" if run.status == "failed" else ""
     return (
         run.run_id,
-        run.agent,
+        f"{run.agent} (child)" if run.parent else run.agent,
         run.user or "",
         Text(run.status + why, watch.STATUS_STYLES.get(run.status, "")),
         age(run.accepted_at),

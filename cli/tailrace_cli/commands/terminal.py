@@ -8,7 +8,7 @@ from typing import Annotated
 
 import msgspec
 from cyclopts import Parameter
-from rich.console import Console, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
@@ -62,6 +62,14 @@ def table(
     for row in cells:
         grid.add_row(*row)
     return grid
+
+
+def paged(page: RenderableType, more: str | None) -> RenderableType:
+    return Group(page, Text(f"For more, add --after {more}", "dim")) if more else page
+
+
+def pretty(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
 
 
 def duration(seconds: float) -> str:

@@ -33,6 +33,7 @@ _WAITS = {
     "stalled": "for another runner, as this one went silent",
     "incompatible": "for a runner whose agent fits this run",
     "outcome_unknown": "for a person, as a write may or may not have happened",
+    "children": "for its child runs",
 }
 
 
@@ -62,7 +63,7 @@ class Trace:
         self._began = self._began or event.time
         self.seconds = max(self.seconds, (event.time - self._began).total_seconds())
         self.activity = "running"
-        if not isinstance(event.data, facts.RunClaimed | facts.RunReleased):
+        if not isinstance(event.data, facts.RunClaimed | facts.RunReleased | facts.ChildFinished):
             self.waiting_for = None
         step = self._step(event)
         if step is None:
@@ -80,11 +81,13 @@ class Trace:
     def _step(self, event: Event[Fact]) -> _Step | None:
         match fact := event.data:
             case facts.RunAccepted():
-                self.activity = _QUEUED
+                self.activity = "waiting for its turn" if fact.joins_session else _QUEUED
                 about = _facts(
                     event.agent,
                     f"tenant {event.tenant}",
                     event.user and f"user {event.user}",
+                    fact.session and f"session {fact.session}",
+                    fact.parent and f"child of {fact.parent}",
                     fact.origin and f"continues {fact.origin}",
                 )
                 return _Step("task", "bold", [about, self._excerpt(fact.input)])
@@ -125,7 +128,7 @@ class Trace:
                 self._claimed = False
                 self.activity = f"waiting {_WAITS[fact.reason]}"
                 again, self.waiting_for = (
-                    self.waiting_for == fact.reason == "incompatible",
+                    self.waiting_for == fact.reason and fact.reason in ("incompatible", "children"),
                     fact.reason,
                 )
                 if again:
@@ -134,6 +137,22 @@ class Trace:
                 return _Step("wait", "yellow", [Text(_WAITS[fact.reason]), *why])
             case facts.RunMoved():
                 return _Step("moved", "bold", [one_line(f"to the current agent, by {fact.by}")])
+            case facts.SessionJoined():
+                self.activity = _QUEUED
+                after = f"{count(len(fact.messages), 'message')} so far"
+                return _Step(
+                    "session", "bold", [_facts(after, fact.previous and f"after {fact.previous}")]
+                )
+            case facts.ChildrenRequested():
+                asked = [_facts(child.run, child.agent, child.model) for child in fact.children]
+                return _Step("children", "bold", asked)
+            case facts.ChildFinished(result):
+                error = result.error
+                about = _facts(result.run_id, result.status, f"${result.cost_usd}")
+                said = self._excerpt(error.message if error else result.output)
+                return _Step("child", "red" if error else "green", [about, said])
+            case _:
+                return _aside(fact)
         return None
 
     def _claim(self, event: Event[Fact], fact: facts.RunClaimed) -> _Step | None:
@@ -147,11 +166,13 @@ class Trace:
         return None
 
     def _reply(self, fact: facts.ModelReplied) -> _Step:
-        self._calls = fact.reply.calls
+        if not fact.aside:
+            self._calls = fact.reply.calls
         charge = fact.charge
         self.model_calls += charge is not None
         about = _facts(
             charge.item if charge else "from the earlier run",
+            "outside the conversation" if fact.aside else None,
             tokens(charge.usage) if charge and charge.usage else None,
             duration(fact.latency_ms / 1000),
             _cost(charge),
@@ -170,7 +191,7 @@ class Trace:
             (fact.outcome, _OUTCOME_STYLES.get(fact.outcome, "red")),
             _DOT,
             _facts(
-                _LEARNT.get(fact.by) or duration(fact.latency_ms / 1000),
+                _learnt(fact) or duration(fact.latency_ms / 1000),
                 _cost(fact.charge),
                 _retry(event, fact.retry_at),
             ),
@@ -183,9 +204,34 @@ class Trace:
         return one_line(text, "dim", limit=self._limit)
 
 
+def _aside(fact: Fact) -> _Step | None:
+    """What the kit did between the run's steps."""
+    match fact:
+        case facts.GuardRuled(action=action, dry_run=dry_run) if dry_run or fact.rule:
+            tried = (f"dry run: {each.rule} would {each.action}" for each in dry_run)
+            return _Step("guard", "magenta", [_facts(fact.stage, action, fact.rule, *tried)])
+        case facts.ModelSwitched():
+            return _Step("fallback", "yellow", [_facts(f"to {fact.model}", fact.reason.code)])
+        case facts.ResultsStored():
+            cut = f"{count(len(fact.results), 'long result')} cut short, to be read in pages"
+            return _Step("history", "bold", [Text(cut)])
+        case facts.HistoryCompacted():
+            return _Step("history", "bold", [Text(f"{count(fact.messages, 'message')} summarised")])
+        case facts.ValuesExtracted(ok=ok):
+            found = "values read" if ok else "no values could be read"
+            return _Step("extract", "blue", [Text(f"{found} from a quarantined result")])
+    return None
+
+
 def tokens(usage: Usage) -> str:
     cached = f" ({usage.cache_read_tokens:,} cached)" if usage.cache_read_tokens else ""
     return f"{count(usage.input_tokens, 'token')} in{cached}, {usage.output_tokens:,} out"
+
+
+def _learnt(fact: facts.ToolFinished) -> str | None:
+    if fact.by == "earlier_call" and fact.outcome != "ok":
+        return "begun by an earlier call, not repeated"
+    return _LEARNT.get(fact.by)
 
 
 def _facts(*parts: str | None) -> Text:

@@ -1,9 +1,9 @@
 """Shows a run: its trace as it happens, then how it ended."""
 
 import asyncio
-import json
 import textwrap
 from contextlib import aclosing, nullcontext
+from typing import cast
 
 from rich.console import RenderableType
 from rich.padding import Padding
@@ -11,12 +11,14 @@ from rich.text import Text
 
 from tailrace.client import Client
 from tailrace.errors import Unavailable
+from tailrace_cli.commands.draft import Draft
 from tailrace_cli.commands.shared import Common, print_json
-from tailrace_cli.commands.terminal import count, duration, err, one_line, out, plain
+from tailrace_cli.commands.terminal import count, duration, err, one_line, out, plain, pretty
 from tailrace_cli.commands.trace import Trace, tokens
 from tailrace_schemas.api import RunPending
 from tailrace_schemas.errors import ErrorCode
-from tailrace_schemas.facts import RunResult, SideEffect
+from tailrace_schemas.events import Event
+from tailrace_schemas.facts import Fact, Opinion, RunResult, SideEffect, TextDelta
 
 STATUS_STYLES = {
     "completed": "green",
@@ -54,16 +56,19 @@ async def follow(client: Client, common: Common, run_id: str, *, full: bool = Fa
     """Show the run to its end, and exit with 1 unless it completed."""
     client.retry_for = _RESTART_SECONDS
     trace = Trace(full=full)
+    draft = Draft(trace.activity)
     live = out.is_terminal and not common.json
     try:
-        with out.status(Text(trace.activity, "dim")) if live else nullcontext() as spinner:
-            async with aclosing(client.events(run_id)) as events:
+        with out.status(draft) if live else nullcontext():
+            async with aclosing(client.events(run_id, text=live)) as events:
                 async for event in events:
-                    step = trace.add(event)
+                    draft.read(event)
+                    if isinstance(event.data, TextDelta):
+                        continue
+                    step = trace.add(cast("Event[Fact]", event))
+                    draft.activity = trace.activity
                     if not common.json:
                         _print(step, run_id, first=event.ordinal == 1)
-                    if spinner:
-                        spinner.update(one_line(trace.activity, "dim"))
                     if step and trace.waiting_for in _REMEDIES and await _is_live(client, run_id):
                         _advise(common, run_id, _REMEDIES[trace.waiting_for])
     except (asyncio.CancelledError, Unavailable):
@@ -100,10 +105,9 @@ def report(common: Common, state: RunResult | RunPending, trace: Trace | None = 
         out.print(status + one_line(f": {state.reason}" if state.reason else ""))
         return
     out.print(status + Text(f" in {duration(trace.seconds)}" if trace else ""))
-    if state.error:
-        _section("Error", plain(f"{state.error.code}: {state.error.message}"))
-    else:
-        _section("Output", plain(_pretty(state.output)))
+    _section("Error" if state.error else "Output", _answer(state))
+    for opinion in state.opinions:
+        _section(one_line(f"Opinion of {opinion.model}").plain, _answer(opinion))
     if state.effects:
         _section("Effects", Text("\n").join(map(_effect, state.effects)))
     calls = f" · {count(trace.model_calls, 'model call')}" if trace else ""
@@ -133,8 +137,9 @@ def _section(title: str, body: Text) -> None:
         out.out(textwrap.indent(body.plain, "  "))
 
 
-def _pretty(output: object) -> str:
-    return output if isinstance(output, str) else json.dumps(output, indent=2, ensure_ascii=False)
+def _answer(ended: RunResult | Opinion) -> Text:
+    error = ended.error
+    return plain(f"{error.code}: {error.message}" if error else pretty(ended.output))
 
 
 def _effect(effect: SideEffect) -> Text:

@@ -1,5 +1,5 @@
 """Submit, await and follow runs on a deployment, over HTTP."""
 
-from tailrace.client.client import Client, StillRunning
+from tailrace.client.client import Client
 
-__all__ = ["Client", "StillRunning"]
+__all__ = ["Client"]
