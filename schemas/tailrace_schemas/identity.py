@@ -28,7 +28,7 @@ _OBSERVER = (
     "approvals:read",
 )
 BUILT_IN_ROLES: Mapping[str, tuple[str, ...]] = {
-    "user": _USER,
+    "user": (*_USER, "memory:read", "memory:write"),
     "observer": _OBSERVER,
     "approver": (*_OBSERVER, "approvals:decide", "runs:resolve"),
     "product": (
@@ -37,6 +37,8 @@ BUILT_IN_ROLES: Mapping[str, tuple[str, ...]] = {
         "budgets:read",
         "consumers:*",
         "collections:*",
+        "memory:*",
+        "vocabulary:*",
         "guard:scan",
         "tokens:mint",
     ),

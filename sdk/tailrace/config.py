@@ -363,6 +363,10 @@ class MemoryConfig(Section):
     """For embedding documents locally. If absent, one for each core, up to four."""
     cached_chunks: Count = 500_000
     """A replica keeps indexes of this many chunks, of the collections that were used last."""
+    redis_url: SecretStr | None = None
+    """Keep working memory in this Redis, and not in Postgres."""
+    half_life_days: Annotated[float, Field(ge=0.001, le=36_500)] = 90
+    """A memory loses half of the advantage of being new in this time."""
 
     @model_validator(mode="after")
     def _has_one_store(self) -> Self:

@@ -1,6 +1,17 @@
-"""Retrieval: documents to store, hits that cite them, and a check of an answer's citations."""
+"""What is stored and found: documents and their hits, facts, episodes and terms."""
 
 from tailrace.memory.citations import Citation, check_citations
 from tailrace_schemas.memory import Document, Hit, Range
+from tailrace_schemas.remembering import Episode, Fact, Recollection, Term
 
-__all__ = ["Citation", "Document", "Hit", "Range", "check_citations"]
+__all__ = [
+    "Citation",
+    "Document",
+    "Episode",
+    "Fact",
+    "Hit",
+    "Range",
+    "Recollection",
+    "Term",
+    "check_citations",
+]

@@ -19,7 +19,7 @@ _SUMMARIES = f"""
     FROM collections c, LATERAL (
         SELECT count(*), count(*) FILTER (WHERE model <> $5) FROM chunks WHERE collection = c.id
     ) counted
-    WHERE {_IN_SCOPE} ORDER BY name
+    WHERE {_IN_SCOPE} AND NOT starts_with(name, '_') ORDER BY name
 """
 _CHOOSE = """
     INSERT INTO models (name, chosen_at) VALUES ($1, clock_timestamp())
@@ -60,7 +60,7 @@ def _missing(name: str) -> NotFound:
     return NotFound(f"There is no collection named {name!r}.")
 
 
-async def find(pool: Pool, key: CollectionKey) -> Collection:
+async def find(pool: Pool | Connection, key: CollectionKey) -> Collection:
     query = f"SELECT {_COLUMNS} FROM collections WHERE {_IN_SCOPE} AND name = $5"
     row = await pool.fetchrow(query, *_values(key.scope), key.name)
     if row is None:
@@ -68,7 +68,7 @@ async def find(pool: Pool, key: CollectionKey) -> Collection:
     return Collection.of(row)
 
 
-async def find_or_create(pool: Pool, key: CollectionKey) -> Collection:
+async def find_or_create(pool: Pool | Connection, key: CollectionKey) -> Collection:
     try:
         return await find(pool, key)
     except NotFound:

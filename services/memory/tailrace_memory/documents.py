@@ -75,30 +75,34 @@ async def save(
     changed = {d.id: d for d in documents if before.get(d.id) != digests[d.id]}
     if changed:
         chunks = await asyncio.to_thread(_chunk_rows, collection.scope.tenant, changed.values())
-        rows = [
-            (
-                d.id,
-                d.title,
-                d.text,
-                len(d.text),
-                d.format,
-                _json(d.metadata),
-                d.source,
-                digests[d.id],
-            )
-            for d in changed.values()
-        ]
-        columns = list(zip(*chunks, strict=True)) or [()] * 6
-        async with pool.acquire() as proxy, proxy.transaction():
-            db: Connection = proxy  # type: ignore[assignment]
-            revision = await catalogue.next_revision(db, collection)
-            await db.execute(_SAVE_DOCUMENTS, collection.id, *zip(*rows, strict=True))
-            if await db.fetchval(
-                _SAVE_CHUNKS, collection.id, revision, model, list(changed), *columns
-            ):
-                await catalogue.note_removal(db, collection)
+        async with pool.acquire() as db, db.transaction():
+            await _write(db, collection, model, list(changed.values()), chunks)  # type: ignore[arg-type]
     replaced = len(changed.keys() & before)
     return Stored(len(changed) - replaced, replaced, len(digests) - len(changed))
+
+
+async def add(db: Connection, collection: Collection, model: int, document: Document) -> None:
+    """One short document, within the caller's transaction."""
+    chunks = _chunk_rows(collection.scope.tenant, [document])
+    await _write(db, collection, model, [document], chunks)
+
+
+async def _write(
+    db: Connection,
+    collection: Collection,
+    model: int,
+    documents: Sequence[Document],
+    chunks: Sequence[_ChunkRow],
+) -> None:
+    rows = [
+        (d.id, d.title, d.text, len(d.text), d.format, _json(d.metadata), d.source, _digest(d))
+        for d in documents
+    ]
+    ids, columns = [d.id for d in documents], list(zip(*chunks, strict=True)) or [()] * 6
+    revision = await catalogue.next_revision(db, collection)
+    await db.execute(_SAVE_DOCUMENTS, collection.id, *zip(*rows, strict=True))
+    if await db.fetchval(_SAVE_CHUNKS, collection.id, revision, model, ids, *columns):
+        await catalogue.note_removal(db, collection)
 
 
 def _digest(document: Document) -> str:

@@ -4,8 +4,9 @@ import asyncio
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
+from datetime import timedelta
 from functools import partial
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from msgspec import structs
 
@@ -13,7 +14,7 @@ from tailrace.bus import Bus
 from tailrace.bus.remote import RemoteGuardrail
 from tailrace.config import MemoryConfig, Settings
 from tailrace.door import screen
-from tailrace.errors import GuardBlocked, InvalidInput, TailraceError
+from tailrace.errors import ConfigError, GuardBlocked, InvalidInput, TailraceError
 from tailrace.memory.ports import Embedder, Reranker, VectorStore
 from tailrace.ports import Guardrail
 from tailrace.postgres import Pool, open_schema, reachable
@@ -23,6 +24,7 @@ from tailrace_memory.backfill import Backfill
 from tailrace_memory.catalogue import Model
 from tailrace_memory.lazy import Lazy
 from tailrace_memory.local_models import LocalEmbedder, LocalReranker
+from tailrace_memory.memories import MemoryKeeper
 from tailrace_memory.metering import AGENT, Meter
 from tailrace_memory.mirror import Mirror
 from tailrace_memory.searching import Searcher
@@ -45,6 +47,9 @@ from tailrace_schemas.memory_calls import (
     Scope,
     Store,
 )
+
+if TYPE_CHECKING:
+    from tailrace_memory.working_redis import RedisWorking
 
 log = logging.getLogger("tailrace.memory")
 
@@ -74,6 +79,9 @@ class Memory:
         self._mirror = Mirror(pool, store, model.id, config.cached_chunks)
         self._backfill = Backfill(pool, embedder, model, self._mirror, self.spawned)
         self._searcher = Searcher(pool, self._mirror, store, model, embedder, reranker)
+        indexes = self._mirror, self._backfill, self._searcher
+        half_life = timedelta(days=config.half_life_days)
+        self.memories = MemoryKeeper(pool, guardrail, model.id, *indexes, self.erase, half_life)
 
     async def store(self, asked: Store) -> Stored:
         scope = asked.key.scope
@@ -200,8 +208,13 @@ async def open_memory(
         reranker = reranker or LocalReranker(config)
         memory = Memory(config, pool, guardrail, model, chosen, reranker, vectors)
         stack.push_async_callback(memory.spawned.finish)
+        if config.redis_url is not None:
+            redis = _redis(config.redis_url.get_secret_value(), deployment)
+            stack.push_async_callback(redis.aclose)
+            memory.memories.working_store = lambda _: redis
         async with background(
             _repeat(memory.tidy, _TIDY_SECONDS),
+            _repeat(memory.memories.tidy, _TIDY_SECONDS),
             _repeat(memory.resume, _RESUME_SECONDS),
             _repeat(meter.tidy, _RESUME_SECONDS),
         ):
@@ -228,6 +241,14 @@ def _store(config: MemoryConfig, pool: Pool, deployment: str) -> VectorStore:
     from tailrace_memory.store_qdrant import QdrantServer, client_for
 
     return QdrantServer(client_for(config), deployment)
+
+
+def _redis(url: str, deployment: str) -> "RedisWorking":
+    try:
+        from tailrace_memory.working_redis import RedisWorking
+    except ModuleNotFoundError:
+        raise ConfigError("memory.redis_url needs `pip install 'tailrace[redis]'`.") from None
+    return RedisWorking(url, deployment)
 
 
 async def _close(store: Lazy[VectorStore]) -> None:

@@ -8,6 +8,7 @@ and an index that was lost is rebuilt by the same steps.
 import asyncio
 from array import array
 from collections import OrderedDict
+from collections.abc import Container
 from importlib import import_module
 from itertools import batched
 from typing import TYPE_CHECKING
@@ -78,6 +79,11 @@ class Mirror:
                 if not store.is_shared:
                     await store.erase(view.collection.scope.tenant, collection=collection)
                 del self._views[collection]
+
+    def forget_queries(self, tenants: Container[str]) -> None:
+        for view in self._views.values():
+            if view.collection.scope.tenant in tenants:
+                view.queries.clear()
 
     async def tidy(self) -> None:
         """Follow what other replicas have deleted, and keep within the capacity."""

@@ -9,7 +9,7 @@ from tailrace.errors import Unavailable
 from tailrace.memory.ports import Embedder, Reranker, Scores, Vector, VectorStore
 from tailrace.postgres import Pool
 from tailrace_memory import catalogue, documents
-from tailrace_memory.catalogue import Model
+from tailrace_memory.catalogue import Collection, Model
 from tailrace_memory.chunking import with_context
 from tailrace_memory.fusion import DEPTH, fused
 from tailrace_memory.lazy import Lazy
@@ -80,14 +80,32 @@ class Searcher:
         nearest: Scores = {}
         if search.mode != "vector":
             keyword = view.keywords.search(search.query, DEPTH, among)
-        if search.mode != "keyword" and view.embedded:
-            store, place = await self._store.get(), view.collection.place(self._model.id)
-            vector = await self._query_vector(view, search.query)
-            nearest = await store.nearest(place, vector, DEPTH, among)
-            if not nearest and (among is None or not view.embedded.isdisjoint(among)):
-                raise _StoreIsEmpty
-            nearest = {chunk: nearest[chunk] for chunk in nearest if chunk in view.embedded}
+        if search.mode != "keyword":
+            nearest = await self._nearest(view, search.query, among)
         return fused(keyword, nearest, view.embedded)
+
+    async def candidates(
+        self, collection: Collection, words: str, meaning: str, among: list[int]
+    ) -> tuple[Scores, Scores]:
+        """The best chunks by keywords and by vectors, for a caller that fuses them itself."""
+        # Read again, since `among` may be newer than the collection as the caller knows it.
+        key = CollectionKey(collection.scope, collection.name)
+        view = await self._mirror.view(await catalogue.find(self._pool, key))
+        try:
+            nearest = await self._nearest(view, meaning, among)
+        except _StoreIsEmpty:
+            await self._mirror.discard(collection.id)
+            raise Unavailable("The vector store has lost its vectors, and is refilled.") from None
+        return view.keywords.search(words, DEPTH, among), nearest
+
+    async def _nearest(self, view: View, query: str, among: list[int] | None) -> Scores:
+        if not view.embedded:
+            return {}
+        store, place = await self._store.get(), view.collection.place(self._model.id)
+        nearest = await store.nearest(place, await self._query_vector(view, query), DEPTH, among)
+        if not nearest and (among is None or not view.embedded.isdisjoint(among)):
+            raise _StoreIsEmpty
+        return {chunk: nearest[chunk] for chunk in nearest if chunk in view.embedded}
 
     async def _query_vector(self, view: View, query: str) -> Vector:
         digest = names.digest(query)

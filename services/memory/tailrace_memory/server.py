@@ -1,27 +1,33 @@
 """The memory service's binding to the bus."""
 
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
+from typing import Any
 
 from tailrace.bus import Bus
-from tailrace.bus.calls import each, serve
+from tailrace.bus.calls import Method, each, serve
 from tailrace.config import Settings
-from tailrace.memory import remote
+from tailrace.memory import memory_remote, remote
 from tailrace_memory.memory import Memory, open_memory
+
+_RETRIEVAL: tuple[Method[Any, Any], ...] = (
+    remote.STORE,
+    remote.AWAIT_VECTORS,
+    remote.SEARCH,
+    remote.COLLECTIONS,
+    remote.DOCUMENTS,
+    remote.FETCH,
+    remote.REMOVE,
+    remote.DROP,
+)
 
 
 @asynccontextmanager
 async def running(settings: Settings, bus: Bus) -> AsyncIterator[Memory]:
     """One replica of the service, which is answering once this is entered."""
-    async with (
-        open_memory(settings, bus) as memory,
-        serve(bus, remote.STORE, each(memory.store)),
-        serve(bus, remote.AWAIT_VECTORS, each(memory.await_vectors)),
-        serve(bus, remote.SEARCH, each(memory.search)),
-        serve(bus, remote.COLLECTIONS, each(memory.collections)),
-        serve(bus, remote.DOCUMENTS, each(memory.documents)),
-        serve(bus, remote.FETCH, each(memory.fetch)),
-        serve(bus, remote.REMOVE, each(memory.remove)),
-        serve(bus, remote.DROP, each(memory.drop)),
-    ):
+    async with open_memory(settings, bus) as memory, AsyncExitStack() as serving:
+        for answerer, methods in ((memory, _RETRIEVAL), (memory.memories, memory_remote.METHODS)):
+            for method in methods:
+                answer = each(getattr(answerer, method.name))
+                await serving.enter_async_context(serve(bus, method, answer))
         yield memory
