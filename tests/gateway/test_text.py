@@ -165,8 +165,8 @@ async def test_a_reader_that_never_reads_is_kept_a_bounded_amount():
         await listener.hear(SimpleNamespace(data=piece))
     kept = 0
     async with asyncio.timeout(30):  # It must learn of the loss at once, and not by its timeout.
-        while await listener.next(3600):
-            kept += len(piece)
+        while heard := await listener.take(3600):
+            kept += sum(map(len, heard))
     assert 0 < kept < 2 << 20
 
 

@@ -1,9 +1,9 @@
 """A run's events and text as server-sent events. The journal makes up for whatever is missed."""
 
 import asyncio
-from collections import deque
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import suppress
+from itertools import takewhile
 
 import msgspec
 from nats.aio.msg import Msg
@@ -24,7 +24,7 @@ class Listener:
     """What the bus has said to one reader. Past a bound it is dropped, so nothing waits on it."""
 
     def __init__(self) -> None:
-        self._heard: deque[bytes] = deque()
+        self._heard: list[bytes] = []
         self.dismissed = False
         self._overflowed = False
         self._size = 0
@@ -42,8 +42,8 @@ class Listener:
         self.dismissed = True
         self._news.set()
 
-    async def next(self, timeout: float) -> bytes | None:
-        """None if nothing came in time, or something was dropped, or the gateway is stopping."""
+    async def take(self, timeout: float) -> list[bytes]:
+        """Empty if nothing came in time, or something was dropped, or the gateway is stopping."""
         if not (self._heard or self._overflowed or self.dismissed):
             self._news.clear()
             with suppress(TimeoutError):
@@ -51,9 +51,9 @@ class Listener:
                     await self._news.wait()
         if self.dismissed or not self._heard:
             self._overflowed = False
-            return None
-        self._size -= len(self._heard[0])
-        return self._heard.popleft()
+            return []
+        heard, self._heard, self._size = self._heard, [], 0
+        return heard
 
 
 class Frames:
@@ -78,23 +78,24 @@ class Frames:
         self, journal: Journal, tenant: str, run: str, live: Listener
     ) -> AsyncGenerator[bytes]:
         """`live` hears the run's progress and its text."""
-        heard = None
+        early: list[bytes] = []
         while True:
             for frame in self.of(await journal.read(tenant, run, self._position)):
                 yield frame
             if self._ended or live.dismissed:
                 return
             # Text may outrun the news of its request, which is in the journal before it is sent.
-            if heard and (caught_up := self._live(heard)):
+            if caught_up := b"".join(filter(None, map(self._live, early))):
                 yield caught_up
-            while (heard := await live.next(LOOK_ANYWAY_SECONDS)) is not None:
-                if (fresh := self._live(heard)) is None:
-                    break
-                if fresh:
-                    yield fresh
-                if self._ended:
-                    return
-            if heard is None and not live.dismissed:
+            early = []
+            while not (early or self._ended) and (heard := await live.take(LOOK_ANYWAY_SECONDS)):
+                fresh = list(takewhile(lambda frame: frame is not None, map(self._live, heard)))
+                early = heard[len(fresh) :]
+                if together := b"".join(filter(None, fresh)):  # One write, however many came.
+                    yield together
+            if self._ended:
+                return
+            if not (early or live.dismissed):
                 yield b": waiting\n\n"
 
     def _live(self, encoded: bytes) -> bytes | None:

@@ -82,7 +82,7 @@ class Watcher:
             while not (_has_halted(last, first) or self._dismissed):
                 if (left := give_up - time.monotonic()) <= 0:
                     break
-                await halted.next(min(left, LOOK_ANYWAY_SECONDS))
+                await halted.take(min(left, LOOK_ANYWAY_SECONDS))
                 last = await self.last_event(tenant, run)
         return self._explained(last)
 
