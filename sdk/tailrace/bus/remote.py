@@ -1,5 +1,7 @@
 """The guardrail and the ledger, as ports that reach their services over the bus."""
 
+from dataclasses import replace
+
 from tailrace.bus.calls import Caller, Method
 from tailrace.bus.connection import Bus
 from tailrace_schemas.checks import Check, Verdict
@@ -13,7 +15,9 @@ SETTLED = Method("ledger", "settled", int, dict[int, int])
 
 class RemoteGuardrail:
     def __init__(self, bus: Bus) -> None:
-        self._check = Caller(bus, CHECK)
+        # Longer than the rules may take, or a slow check would be asked again for ever.
+        timeout = CHECK.timeout + bus.settings.guards.timeout
+        self._check = Caller(bus, replace(CHECK, timeout=timeout))
 
     async def check(self, check: Check) -> Verdict:
         return await self._check(check)
