@@ -7,12 +7,13 @@ from typing import get_args
 
 import pytest
 
-from tailrace.bus.remote import RemoteGuardrail
+from tailrace.bus.remote import CHECK, RemoteGuardrail
 from tailrace.config import GuardConfig
 from tailrace.errors import Unavailable
 from tailrace.guards import DefaultGuardrail
 from tailrace_guardrail.server import running
 from tailrace_schemas.checks import Check, Stage, Verdict
+from tests.guards import own_guards
 from tests.guards.samples import KEY, VISA, redaction
 
 LIMITS = {"max_input_bytes": 100, "max_context_bytes": 200, "max_output_bytes": 300}
@@ -101,3 +102,19 @@ async def test_a_check_that_raises_blocks_only_itself(remote, monkeypatch, caplo
 async def test_without_the_service_there_is_no_verdict(bus):
     with pytest.raises(Unavailable):
         await RemoteGuardrail(bus).check(check("hello"))
+
+
+async def test_a_piece_of_a_stream_is_settled_in_view_of_what_came_before(guardrail):
+    piece = Check("acme", "support", "output", "= hunter2", partial=True, before="password ")
+    assert await guardrail.check(piece) == Verdict("allow", settled=2)
+
+
+@pytest.mark.settings(
+    guards={
+        "timeout": CHECK.timeout + 0.1,
+        "custom": own_guards.CUSTOM,
+        "policy": {"rules": [{"name": "s", "guard": "custom", "use": "slow", "action": "block"}]},
+    }
+)
+async def test_a_caller_waits_for_as_long_as_the_rules_may_take(remote):
+    assert "did not finish" in (await remote.check(check("hello", "input"))).reason

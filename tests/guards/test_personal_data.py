@@ -130,3 +130,30 @@ async def test_with_a_model_names_stay_out_of_memory(names):
 def test_a_model_that_cannot_be_used_stops_the_start(tmp_path):
     with pytest.raises(ConfigError, match=r"tailrace\[ner\]|cannot be loaded"):
         DefaultGuardrail(GuardConfig(ner_model=str(tmp_path)))
+
+
+@pytest.mark.parametrize("stage", ["memory_write", "telemetry"])
+def test_json_numbers_reach_neither_memory_nor_telemetry(stage):
+    document = f'[{VISA}, 7, {{"phone": 4155550100, "order": {VISA}, "n": 1.5e3}}]'
+    verdict = DefaultGuardrail().judge(Check("acme", "a", stage, document, True))
+    kept = {"phone": "[REDACTED:phone]", "order": int(VISA), "n": 1500}
+    assert json.loads(verdict.text) == ["[REDACTED:card]", 7, kept]
+
+
+@pytest.mark.parametrize(
+    ("around", "is_card"),
+    [
+        ('{"card_number": @@}', True),
+        ('{"creditCard":\n@@, "n": 1}', True),
+        ('{"card": {"number": @@}}', True),
+        ('{"cards": [@@, 1, @@, @@, @@, @@, @@]}', True),
+        ('{"card_id": @@}', False),
+        ('[{"card": 1}, @@]', False),
+        ('["card", @@]', False),
+        ("@@", False),
+    ],
+)
+def test_in_a_run_a_json_number_is_redacted_only_if_its_key_names_a_card(around, is_card):
+    check = Check("acme", "a", "tool_result", around.replace("@@", VISA), True)
+    expected = around.replace("@@", '"[REDACTED:card]"') if is_card else ""
+    assert DefaultGuardrail().judge(check).text == expected

@@ -63,6 +63,9 @@ _has_cue = matches(_CUE)
 _goes_on = matches(rb"^(?:\.\d|-[[:xdigit:]]{4})")
 _ends_in_other_label = matches(other_label(rb"phone"))
 _ends_in_card_label = matches(_CUE_WORD + rb"[ _-]?(?i:id|ref\w*)\W*$")
+_ends_in_card_key = matches(
+    _CUE_WORD + rb"""(?i:[ _-]?(?:num|number|no|pan)s?|"\s*:\s*\{\s*"number)?"$"""
+)
 _ends_in_iban = matches(rb"\b[A-Z]{2}\d\d (?:[A-Z0-9]{4} )*$")
 
 
@@ -81,6 +84,11 @@ def _passes_luhn(digits: bytes) -> bool:
         return False
     a, b, c, d, e = _in_fours(digits.zfill(20))
     return (_SUMS[a] + _SUMS[b] + _SUMS[c] + _SUMS[d] + _SUMS[e]) % 10 == 0
+
+
+def names_a_card(json: bytes) -> bool:
+    """Whether the key that ends this JSON says that its value is a card's number."""
+    return _ends_in_card_key(json) is not None
 
 
 def _is_cued(text: bytes, start: int, end: int) -> bool:
@@ -135,8 +143,14 @@ def _is_card(text: bytes, start: int, end: int) -> bool:
 
 
 RULES = (
-    Rule("card", rb"%b(%b)\b" % (_ALONE, _COMMON), _unbroken, sieve=luhn_sieve()),
-    Rule("card", rb"%b(%b)\b" % (_ALONE, _GROUPED), _grouped, sieve=luhn_sieve(b" -")),
-    Rule("card", _THREE_GROUPS, _grouped, needs=_CUE),
-    Rule("card", rb"%b(%b|%b)\b" % (_NO_DECIMAL, _COMMON, _RARE), _unbroken_if_cued, needs=_CUE),
+    Rule("card", rb"%b(%b)\b" % (_ALONE, _COMMON), _unbroken, ahead=5, sieve=luhn_sieve()),
+    Rule("card", rb"%b(%b)\b" % (_ALONE, _GROUPED), _grouped, ahead=NEAR, sieve=luhn_sieve(b" -")),
+    Rule("card", _THREE_GROUPS, _grouped, ahead=NEAR, needs=_CUE),
+    Rule(
+        "card",
+        rb"%b(%b|%b)\b" % (_NO_DECIMAL, _COMMON, _RARE),
+        _unbroken_if_cued,
+        ahead=NEAR,
+        needs=_CUE,
+    ),
 )

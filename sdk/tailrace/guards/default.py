@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from tailrace.config import GuardConfig, Settings, TenantConfig
 from tailrace.guards.builtin import Builtin, sized
 from tailrace.guards.policies import Policies
+from tailrace.guards.streaming import Piece
 from tailrace.guards.trial import Trial
 from tailrace_schemas.checks import PLACEHOLDER_STAGES, Check, Verdict
 
@@ -25,12 +26,14 @@ class DefaultGuardrail:
 
     async def check(self, check: Check) -> Verdict:
         policies = self.policies.over(check.tenant)
-        if not (policies or check.placeholders):
+        if not (policies or check.placeholders or check.partial):
             return await sized(self.judge, check)
         rules = [
             [step for step in policy.steps[check.stage] if step.covers(check)]
             for policy in policies
         ]
+        if check.partial:
+            return await Piece(self._builtin, check, self._timeout, rules).verdict()
         reversible = check.stage in PLACEHOLDER_STAGES and (
             bool(check.placeholders)
             or any(each.uses_placeholders(check.agent) for each in policies)

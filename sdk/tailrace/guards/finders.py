@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any, assert_never
 
 from tailrace.guards.builtin import INLINE_BYTES
 from tailrace.guards.custom import Guard, located
+from tailrace.guards.horizon import Horizon, of_programs, of_rules
 from tailrace.guards.injection import injection_scanner
-from tailrace.guards.links import Hosts
+from tailrace.guards.links import ADDRESS, Hosts
 from tailrace.guards.parsing import BadPolicy, any_of, any_term
 from tailrace.guards.redaction import EDGE, Finding
 from tailrace.guards.rules import PATTERN_KINDS, personal_scanner
@@ -36,6 +37,8 @@ class Subject:
     in_json: bool
     secrets: frozenset[str]
     """The kinds of secret that it had."""
+    judged: int = 0
+    """In a stream, how much of the view is only there to be looked back on."""
 
     @property
     def quoted(self) -> bytes:
@@ -50,6 +53,8 @@ class Finder:
     find: Callable[[Subject], Iterable[Finding] | Awaitable[Iterable[Finding]]]
     inline_bytes: float = INLINE_BYTES
     """A larger text is searched in a thread."""
+    horizon: Horizon | None = None
+    """None if it can judge only a whole text."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,12 +72,14 @@ def about_the_call(kind: str, applies: Callable[[Check], bool]) -> Finder:
 def finder_for(rule: policy.Rule, equipment: Equipment) -> Finder:
     match rule:
         case policy.SecretsRule():
-            return Finder(lambda it: [(0, 0, kind) for kind in it.secrets], float("inf"))
+            return Finder(
+                lambda it: [(0, 0, kind) for kind in it.secrets], float("inf"), of_programs([])
+            )
         case policy.PersonalDataRule():
             return _personal_data(rule, equipment.names)
         case policy.InjectionRule():
             scanner = injection_scanner()
-            return Finder(lambda it: scanner.find(it.view))
+            return Finder(lambda it: scanner.find(it.view), horizon=of_rules(scanner.rules))
         case policy.ContentRule():
             return _content(rule)
         case policy.OutputRule():
@@ -100,13 +107,15 @@ def _personal_data(rule: policy.PersonalDataRule, names: "NameFinder | None") ->
                 yield from (found for found in window if found[2] in kinds)
                 yield PULSE
 
-    return Finder(find, -1 if model else INLINE_BYTES)
+    return Finder(find, -1) if model else Finder(find, horizon=of_rules(scanner.rules))
 
 
 def _content(rule: policy.ContentRule) -> Finder:
     programs = [any_term(rule.terms)] if rule.terms else []
     programs += [any_of(rule.patterns)] if rule.patterns else []
-    return Finder(lambda it: _matches(programs, it.quoted, "content"), _inline_for(programs))
+    return Finder(
+        lambda it: _matches(programs, it, "content"), _inline_for(programs), of_programs(programs)
+    )
 
 
 def _output(rule: policy.OutputRule) -> Finder:
@@ -120,11 +129,13 @@ def _output(rule: policy.OutputRule) -> Finder:
         text = it.quoted
         if not all(program.search(text) for program in required):
             yield 0, 0, "required_missing"
-        yield from _matches(forbidden, text, "forbidden")
+        yield from _matches(forbidden, it, "forbidden")
         if hosts is not None:
             yield from hosts.outside(it.view)
 
-    return Finder(find, _inline_for(required + forbidden))
+    piecewise = not (rule.max_characters or required)
+    horizon = of_programs([*forbidden, ADDRESS] if hosts else forbidden) if piecewise else None
+    return Finder(find, _inline_for(required + forbidden), horizon)
 
 
 def _custom(rule: policy.CustomRule, guards: Mapping[str, Guard]) -> Finder:
@@ -148,9 +159,9 @@ def _custom(rule: policy.CustomRule, guards: Mapping[str, Guard]) -> Finder:
     return Finder(find, float("inf") if inspect.iscoroutinefunction(guard) else -1)
 
 
-def _matches(programs: Iterable[Any], text: bytes, kind: str) -> Iterator[Finding]:
+def _matches(programs: Iterable[Any], it: Subject, kind: str) -> Iterator[Finding]:
     for program in programs:
-        for found in program.finditer(text):
+        for found in program.finditer(it.quoted, it.judged):
             yield found.start(), found.end(), kind
 
 

@@ -112,8 +112,10 @@ def _ipv6(text: bytes, start: int, end: int) -> Iterator[Span]:
 RULES = (
     Rule("email", _EMAIL, _email),
     Rule("iban", rb"%b((?i:%b))\b" % (WORD_START, _iban_shapes()), _iban),
-    Rule("ssn", rb"%b(\d{3}-\d\d-\d{4})\b" % _ALONE, _ssn),
-    Rule("ssn", rb"%b[^\d\]]{0,32}(\d{3}[ .]?\d\d[ .]?\d{4})\b" % _SSN_CUE, _ssn),
-    Rule("ip", rb"(?:^|[^\w.-]|\D\.|\W-|\\[nrt])(%b(?:\.%b){3})\b" % (_OCTET, _OCTET), _ipv4),
+    Rule("ssn", rb"%b(\d{3}-\d\d-\d{4})\b" % _ALONE, _ssn, ahead=3),
+    Rule("ssn", rb"%b[^\d\]]{0,32}(\d{3}[ .]?\d\d[ .]?\d{4})\b" % _SSN_CUE, _ssn, ahead=3),
+    Rule(
+        "ip", rb"(?:^|[^\w.-]|\D\.|\W-|\\[nrt])(%b(?:\.%b){3})\b" % (_OCTET, _OCTET), _ipv4, ahead=2
+    ),
     Rule("ip", rb"(?:^|[^\w:]|[^[:xdigit:]:]:|\\[nrt])(%b)" % _IPV6, _ipv6),
 )

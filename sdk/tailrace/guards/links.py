@@ -13,14 +13,21 @@ from tailrace.guards.scanner import matches, regex
 
 _ATTRIBUTE = rb"(?i:\b(?:src|srcset|href|action|formaction|poster|background|ping))\s*=\s*"
 # Each matches only up to where an address begins, so that one address cannot hide the next.
-_in_markup = regex(rb"\][(:]\s*|%b|(?i:\burl\(\s*)" % _ATTRIBUTE).finditer
-_in_prose = regex(rb"(?i)(\b[a-z][a-z0-9+.-]{1,30}://|\bwww\.)|(?:^|[^\w:/])(//)[\w%-]+\.").finditer
+_MARKUP = rb"\][(:]\s*|%b|(?i:\burl\(\s*)" % _ATTRIBUTE
+_SCHEME = rb"(?i:\b[a-z][a-z0-9+.-]{1,30}://|\bwww\.)"
+_in_markup = regex(_MARKUP).finditer
+_in_prose = regex(rb"(%b)|(?:^|[^\w:/])(//)[\w%%-]+\." % _SCHEME).finditer
 _to_its_end = regex(rb"""[^\s\x00<>"')]*""").match
 _authority = regex(rb"(?i)(?:(?:https?:)?//|(www\.))([^/?#\s\x00]*)").match
 _host = regex(rb"""(?i)([a-z0-9.-]*[a-z0-9])(?::\d+)?[.,;:!)"'*_~`]*(?:$|[\[\]<>|])""").match
 _is_not_relative = matches(
     rb"^[[:alnum:]+.-]*(?::\S|[&\\\x01-\x08\x0e-\x1f])|^[\x01-\x20]|^/[/\\&]|^(?i:www\.)"
 )
+
+ADDRESS = regex(
+    rb"""(?:%b)(?:"[^"]*|'[^']*|<[^>]*|[^\s\x00]*)|(?:%b|//)[^\s\x00]*""" % (_MARKUP, _SCHEME)
+)
+"""All that is read to judge one address."""
 
 _WINDOW = 1024
 _LONGEST_AUTHORITY = 300

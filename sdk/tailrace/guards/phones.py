@@ -51,6 +51,7 @@ _LABEL_AFTER = rb"[ (-]{1,3}(?i:%b|office|home|work)(?:[^\w :]|$)" % _DEVICE
 
 _NOT_DIGITS = bytes(byte for byte in range(256) if not 48 <= byte <= 57)
 _FEWEST, _MOST = 7, 15
+_AHEAD = 20
 
 _extension = regex(rb"(?i:,? ?(?:x|ext\.?|extension) ?)\d{1,6}\b").match
 _goes_on = matches(rb"^(?:\w|[.:/,-]\d|%| ?(?:ms|bytes|[KMG]i?B|USD|EUR|GBP)\b)")
@@ -79,7 +80,7 @@ def _is_possible(first_digits: bytes, length: int) -> bool:
 
 def _whole(text: bytes, start: int, end: int) -> Iterator[Span]:
     """The number with its extension, unless it is part of something longer."""
-    following = text[end : end + 20]
+    following = text[end : end + _AHEAD]
     if (b"x" in following or b"X" in following) and (extension := _extension(following)):
         yield start, end + extension.end()
     elif not _goes_on(following):
@@ -120,10 +121,15 @@ def _cued(text: bytes, start: int, end: int) -> Iterator[Span]:
 
 
 RULES = (
-    Rule("phone", rb"(?:^|[^\w+.-]|\\[nrt])(%b)" % _INTERNATIONAL, _international),
-    Rule("phone", rb"%b(%b)" % (_NOT_IN_A_ROW, _DIALLED_ABROAD), _dialled_abroad),
-    Rule("phone", rb"%b(%b)" % (_ALONE, _NORTH_AMERICAN), _unlabelled),
-    Rule("phone", rb"%b(%b|%b)" % (_NOT_IN_A_ROW, _WITH_TRUNK_ZERO, _WITH_AREA), _national),
-    Rule("phone", rb"%b(%b)" % (_CUED, _ANY), _cued),
-    Rule("phone", rb"%b(%b)%b" % (_NOT_IN_A_ROW, _ANY, _LABEL_AFTER), _cued),
+    Rule("phone", rb"(?:^|[^\w+.-]|\\[nrt])(%b)" % _INTERNATIONAL, _international, ahead=_AHEAD),
+    Rule("phone", rb"%b(%b)" % (_NOT_IN_A_ROW, _DIALLED_ABROAD), _dialled_abroad, ahead=_AHEAD),
+    Rule("phone", rb"%b(%b)" % (_ALONE, _NORTH_AMERICAN), _unlabelled, ahead=_AHEAD),
+    Rule(
+        "phone",
+        rb"%b(%b|%b)" % (_NOT_IN_A_ROW, _WITH_TRUNK_ZERO, _WITH_AREA),
+        _national,
+        ahead=_AHEAD,
+    ),
+    Rule("phone", rb"%b(%b)" % (_CUED, _ANY), _cued, ahead=_AHEAD),
+    Rule("phone", rb"%b(%b)%b" % (_NOT_IN_A_ROW, _ANY, _LABEL_AFTER), _cued, ahead=_AHEAD),
 )

@@ -1,12 +1,15 @@
-"""Replacing findings by markers, in plain text and inside the strings of a JSON document."""
+"""Replacing findings by markers, in plain text and inside a JSON document."""
 
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from itertools import accumulate
 from operator import itemgetter
 
 import msgspec
+
+from tailrace.guards.escapes import ESCAPE, raw_offsets
 
 MARKER_START = b"[REDACTED:"
 
@@ -15,6 +18,9 @@ EDGE = b"\0"
 
 _SYNTAX = msgspec.json.Decoder(msgspec.Raw)
 _STRING = json.JSONDecoder(strict=False)
+_WELL_ESCAPED = re.compile(rb"(?:[^\\]++|%b)++" % ESCAPE.pattern)
+_NUMBER = re.compile(rb"-?\d[\d.eE+-]*")
+_KEY_BYTES = 96
 
 
 type Finding = tuple[int, int, str]
@@ -23,6 +29,10 @@ type Finding = tuple[int, int, str]
 
 type Mark = Callable[[bytes, str], bytes]
 """Given what was found and its kind, what takes its place."""
+
+
+type NumbersUnder = Callable[[bytes], bool]
+"""Given JSON that ends in a key, or nothing, whether a number there may become a string."""
 
 
 class TooDeep(Exception):
@@ -69,30 +79,79 @@ def view_of(text: bytes, in_json: bool) -> bytes:
     return _unescaped(text) if in_json else text
 
 
+def fragment_view(text: bytes) -> bytes:
+    """The view of a part of a JSON document, which may begin or end anywhere."""
+    return _WELL_ESCAPED.sub(lambda found: _unescaped(found[0]), text)
+
+
+def shifted(findings: Iterable[Finding], judged: int) -> Iterator[Finding]:
+    """Findings as they lie in what follows a text's first `judged` bytes."""
+    for start, end, kind in findings:
+        if end > judged or start == end == 0:
+            yield max(start - judged, 0), max(end - judged, 0), kind
+
+
 def rewrite(
-    text: bytes, in_json: bool, findings: list[Finding], mark: Mark = marker
+    text: bytes,
+    in_json: bool,
+    findings: list[Finding],
+    mark: Mark = marker,
+    numbers: NumbersUnder = lambda _: False,
 ) -> tuple[bytes, set[str]]:
     """The text with its merged findings replaced, and the kinds that were replaced.
 
-    In JSON, only the strings that hold a finding are rewritten.
+    JSON stays JSON, and keeps every byte that is no part of a finding.
     """
     if not in_json:
         return _splice(text, findings, mark), {kind for _, _, kind in findings}
-    view = _unescaped(text)
     by_piece: dict[int, list[Finding]] = {}
-    for piece, finding in _inside_strings(view, findings):
+    for piece, finding in _in_pieces(_unescaped(text), findings):
         by_piece.setdefault(piece, []).append(finding)
 
     masked = text.replace(b"\\\\", b"__").replace(b'\\"', b"__")
-    lengths = list(accumulate(map(len, masked.split(b'"'))))
+    lengths = [0, *accumulate(map(len, masked.split(b'"')))]
+    spans: list[Finding] = []
+    bare: set[int] = set()
+    for piece, inside in by_piece.items():
+        start, end = lengths[piece] + piece, lengths[piece + 1] + piece
+        if piece % 2:
+            edges = raw_offsets(text[start:end], (at for each in inside for at in each[:2]))
+            spans += ((start + next(edges), start + next(edges), each[2]) for each in inside)
+        else:
+            for first, last, kind in _numbers(text, start, end, inside, numbers):
+                spans.append((first, last, kind))
+                bare.add(first)
+
     parts: list[bytes] = []
     done = 0
-    for piece, inside in by_piece.items():
-        start, end = lengths[piece - 1] + piece, lengths[piece] + piece
-        parts += text[done:start], escape(_splice(_unescape(text[start:end]), inside, mark))
+    for start, end, kind in spans:
+        replacement = escape(mark(_unescape(text[start:end]), kind))
+        parts += text[done:start], b'"%b"' % replacement if start in bare else replacement
         done = end
     parts.append(text[done:])
-    return b"".join(parts), {kind for inside in by_piece.values() for _, _, kind in inside}
+    return b"".join(parts), {kind for _, _, kind in spans}
+
+
+def _numbers(
+    text: bytes, start: int, end: int, inside: list[Finding], wanted: NumbersUnder
+) -> Iterator[Finding]:
+    """The numbers between two strings that hold a finding, each one whole."""
+    is_value = text[start:end].lstrip().startswith(b":")
+    key = text[max(0, start - _KEY_BYTES) : start] if is_value else b""
+    under_key, under_none = wanted(key), wanted(b"")
+    if not (under_key or under_none):
+        return
+    if not under_none and (closed := text.find(b"}", start, end)) >= 0:
+        end = closed
+    findings = iter(inside)
+    finding = next(findings, None)
+    for number in _NUMBER.finditer(text, start, end):
+        while finding and start + finding[1] <= number.start():
+            finding = next(findings, None)
+        if finding is None:
+            return
+        if start + finding[0] < number.end():
+            yield number.start(), number.end(), finding[2]
 
 
 def _unescaped(document: bytes) -> bytes:
@@ -104,7 +163,7 @@ def _unescaped(document: bytes) -> bytes:
     return _unescape(spelt_out.replace(b"\\u0000", b"\\u0001").replace(b'"', EDGE))
 
 
-def _inside_strings(view: bytes, findings: Iterable[Finding]) -> Iterator[tuple[int, Finding]]:
+def _in_pieces(view: bytes, findings: Iterable[Finding]) -> Iterator[tuple[int, Finding]]:
     """Cut findings at edges. Edges divide the view into pieces, and odd pieces are strings."""
     piece = piece_start = seen = 0
     for start, end, kind in findings:
@@ -113,7 +172,7 @@ def _inside_strings(view: bytes, findings: Iterable[Finding]) -> Iterator[tuple[
                 piece += edges
                 piece_start = view.rindex(EDGE, seen, start) + 1
             seen = start
-            if part and piece % 2:
+            if part:
                 yield piece, (start - piece_start, start - piece_start + len(part), kind)
             start += len(part) + 1
 

@@ -3,6 +3,7 @@
 from functools import cache
 
 from tailrace.guards import cards, credentials, tokens
+from tailrace.guards.horizon import Horizon, of_rules
 from tailrace.guards.scanner import Scanner
 
 PATTERN_KINDS = frozenset({"email", "phone", "iban", "ssn", "ip"})
@@ -12,6 +13,11 @@ PATTERN_KINDS = frozenset({"email", "phone", "iban", "ssn", "ip"})
 def default_scanner() -> Scanner:
     """Secrets and card numbers."""
     return Scanner((*tokens.RULES, *credentials.RULES, *cards.RULES))
+
+
+@cache
+def default_horizon() -> Horizon:
+    return of_rules(default_scanner().rules)
 
 
 @cache

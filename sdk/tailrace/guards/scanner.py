@@ -50,6 +50,8 @@ class Rule:
     """For RE2. Its one group is the candidate, never empty, and the rest is context."""
     confirm: Callable[[bytes, int, int], Iterable[Span]] | None = None
     """Given the text and a candidate's place, the spans that really are of this kind."""
+    ahead: int = 0
+    """How many bytes past the candidate `confirm` reads, if more than one."""
     needs: bytes | None = None
     """A pattern without which, somewhere in the text, no candidate could be confirmed."""
     sieve: Callable[[bytes], bytes] | None = None
@@ -60,6 +62,7 @@ class Scanner:
     """One pass tells which rules match at all, and only those then look for their places."""
 
     def __init__(self, rules: Sequence[Rule]) -> None:
+        self.rules = rules
         patterns = [rule.pattern for rule in rules]
         self._rules = []
         for index, rule in enumerate(rules):

@@ -5,7 +5,15 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from tailrace.guards.redaction import Finding, decoded, encoded, merged, rewrite, view_of
+from tailrace.guards.redaction import (
+    Finding,
+    NumbersUnder,
+    decoded,
+    encoded,
+    merged,
+    rewrite,
+    view_of,
+)
 from tailrace_schemas.checks import ScanFinding
 
 if TYPE_CHECKING:
@@ -30,7 +38,9 @@ class NeverClean(Exception):
     """The text is built so that each redaction exposes more."""
 
 
-def scrub(text: bytes, in_json: bool, find: Find) -> tuple[bytes, set[str]]:
+def scrub(
+    text: bytes, in_json: bool, find: Find, numbers: NumbersUnder = lambda _: True
+) -> tuple[bytes, set[str]]:
     """The redacted text, and the kinds that were found.
 
     Removing one thing can expose its neighbour, so only a text that scans clean is let out.
@@ -41,8 +51,8 @@ def scrub(text: bytes, in_json: bool, find: Find) -> tuple[bytes, set[str]]:
         findings = find(view_of(text, in_json))
         if not findings:
             return text, kinds
-        text, found = rewrite(text, in_json, findings)
-        if not found:  # All were JSON numbers.
+        text, found = rewrite(text, in_json, findings, numbers=numbers)
+        if not found:  # All were JSON numbers that stay.
             return text, kinds
         kinds |= found
     raise NeverClean
