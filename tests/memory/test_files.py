@@ -64,8 +64,8 @@ def test_a_tree_gives_what_git_would_keep_and_nothing_from_outside_it(folder):
     assert (files.ignored, files.problems) == (1, [])
 
 
-@pytest.mark.parametrize("saved", ["é\nb\n", "\ufeffé\r\nb\r\n", "é\rb\r"])
-def test_line_ends_and_a_byte_order_mark_make_no_difference(folder, saved):
+@pytest.mark.parametrize("saved", ["é\nb\n", "\ufeffé\r\nb\r\n", "e\u0301\rb\r"])
+def test_line_ends_accents_and_a_byte_order_mark_make_no_difference(folder, saved):
     write(folder, {"a.txt": saved})
     assert read("a.txt")[0]["a.txt"].text == "é\nb\n"
 
@@ -89,6 +89,11 @@ def test_what_cannot_be_read_is_named_with_its_cause(folder, name, content, caus
     [problem] = files.problems
     assert problem.startswith(f"{name}: ") and cause in problem
     assert list(documents) == ["good.txt"]
+
+
+def test_an_empty_file_has_nothing_to_be_found_by(folder):
+    write(folder, {"a.py": "\n", "b.py": "pass"})
+    assert [document.title for document in read(".")[0].values()] == [None, "b.py"]
 
 
 def test_jsonl_gives_a_document_a_line_and_names_each_bad_one(folder):

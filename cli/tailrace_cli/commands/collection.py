@@ -1,6 +1,7 @@
 """`tailrace collection`."""
 
 import sys
+import textwrap
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +11,6 @@ from typing import Annotated
 import msgspec
 from cyclopts import App, Parameter
 from rich.console import Group, RenderableType
-from rich.padding import Padding
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 from rich.text import Text
 
@@ -195,4 +195,4 @@ def _passage(hit: Hit) -> RenderableType:
     heading = Text("  ").join(
         [Text(f"{hit.score:.2f}", "dim"), one_line(hit.citation, "bold"), one_line(about)]
     )
-    return Group(heading, Padding(plain(hit.text), (0, 0, 1, 6), expand=False))
+    return Group(heading, plain(textwrap.indent(hit.text, "      ") + "\n"))

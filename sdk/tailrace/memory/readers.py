@@ -2,10 +2,11 @@
 
 import gzip
 import logging
+import unicodedata
 import zlib
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import msgspec
@@ -49,7 +50,10 @@ def read(file: Path, label: str) -> Iterator[Outcome]:
         if file.name.lower().endswith(_JSONL):
             yield from _records(file, label)
         else:
-            yield label, _document({"id": label, "title": file.name, **_content(file)}, label)
+            content = _content(file)
+            # With a title, even an empty file would be a hit.
+            title = PurePosixPath(label).name if content["text"].strip() else None
+            yield label, _document({"id": label, "title": title, **content}, label)
     except Unreadable as problem:
         yield label, problem
     except (OSError, EOFError, zlib.error) as error:
@@ -70,8 +74,8 @@ def _content(file: Path) -> dict[str, str]:
             title, text = html_to_markdown(text)
         except ValueError as error:
             raise Unreadable(f"is not HTML that can be read: {error}.") from None
-        title = title[:MAX_TITLE_CHARACTERS] or file.name
-        return {"text": text, "format": "markdown", "title": title}
+        named = {"title": title[:MAX_TITLE_CHARACTERS]} if title else {}
+        return {"text": text, "format": "markdown", **named}
     form = "markdown" if suffix in _MARKDOWN else "code" if suffix in _CODE else "text"
     return {"text": text, "format": form}
 
@@ -143,6 +147,9 @@ def _fields(line: str) -> dict[str, Any]:
 
 
 def _document(fields: dict[str, Any], source: str) -> Document:
+    for key in ("title", "text"):
+        if isinstance(fields.get(key), str):
+            fields[key] = unicodedata.normalize("NFC", fields[key])
     try:
         document = msgspec.convert(fields | {"source": source}, Document)
     except msgspec.ValidationError as error:
