@@ -1,6 +1,6 @@
 BIN := .venv/bin
 
-.PHONY: help setup demo test lint test-slow simulate bench lock
+.PHONY: help setup demo test lint test-slow chaos simulate bench lock
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -23,6 +23,13 @@ lint: setup ## Check style, types and the direction of imports
 
 test-slow: setup ## Run the tests that need a large download or many minutes
 	$(BIN)/pytest -m slow
+
+chaos: setup ## Kill and freeze real processes at full size, and print each audit
+	for suite in trixie sid; do \
+		server=$$(scripts/debian-nats $$suite) && \
+		TAILRACE_NATS_SERVER=$$server $(BIN)/pytest -q tests/bus || exit; \
+	done
+	$(BIN)/pytest -q -s -m "" -k "not short" tests/chaos
 
 simulate: setup ## Check the promises on 100,000 seeded schedules; ARGS="--seed N --jobs J"
 	$(BIN)/python -m tests.simulation --schedules 100000 $(ARGS)
