@@ -147,6 +147,8 @@ async def test_an_embedded_store_removes_a_killed_process_s_folder_only(tmp_path
     async with aclosing(EmbeddedQdrant()) as live:
         await live.put(HERE, {1: X})
         (tmp_path / "tailrace-vectors-killed/1").mkdir(parents=True)
+        (tmp_path / "tailrace-vectors-killed-early").mkdir()
+        os.utime(tmp_path / "tailrace-vectors-killed-early", (0, 0))
         async with aclosing(EmbeddedQdrant()) as new:
             assert set(tmp_path.iterdir()) == {live.folder, new.folder}
 

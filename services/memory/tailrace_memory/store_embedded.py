@@ -11,6 +11,7 @@ import fcntl
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from itertools import batched
@@ -125,12 +126,14 @@ def _filter(among: Collection[int] | None, **fields: str | int | None) -> edge.F
 
 
 def _remove_abandoned() -> None:
-    """Those of processes that were killed. A live one holds its lock before it writes anything."""
+    """Those of processes that were killed. A new, empty one may not be locked just yet."""
     for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
         with suppress(OSError):
             descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
             try:
-                if os.fstat(descriptor).st_uid == os.geteuid() and any(folder.iterdir()):
+                status = os.fstat(descriptor)
+                is_new = time.time() - status.st_mtime < 60 and not any(folder.iterdir())
+                if status.st_uid == os.geteuid() and not is_new:
                     fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                     shutil.rmtree(folder)
             finally:
