@@ -12,6 +12,7 @@ from tailrace.agent import Agent
 from tailrace.client.address import locate
 from tailrace.client.sse import SseParser
 from tailrace.client.task import Amount, TaskOptions, encode, encode_task, run_budget
+from tailrace.client.tokens import mint_token
 from tailrace.client.transport import LONGEST_WAIT, Patience, Query, Transport
 from tailrace.errors import InvalidOutput, NotFound, TailraceError, Unavailable
 from tailrace.memory.collection import Collection
@@ -232,6 +233,8 @@ class Client:
 
     async def collections(self) -> list[CollectionSummary]:
         return (await self.request("GET", "/v1/collections", CollectionList)).collections
+
+    mint_token = mint_token
 
     async def request[Answer](
         self,

@@ -25,7 +25,8 @@ def details_of(*parts: Struct | None) -> dict[str, Any]:
     for part in parts:
         for field in structs.fields(part) if part is not None else ():
             value = getattr(part, field.name)
-            if value is None or value == field.default:
+            made = field.default_factory
+            if value in (None, field.default if made is msgspec.NODEFAULT else made()):
                 continue
             is_kept = field.type is not Any and _is_harmless(field.name, value)
             details[field.encode_name] = msgspec.to_builtins(value) if is_kept else WITHHELD

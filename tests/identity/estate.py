@@ -1,0 +1,146 @@
+"""One of everything, belonging to acme's user, and a request for each route that would reach it.
+
+A new route is walked with no change here, unless it has a new kind of id, or a query or body
+with a required field. Then the walk fails, and asks for a line in `ids` or `SAMPLES`.
+"""
+
+import re
+from dataclasses import dataclass, replace
+from urllib.parse import quote, urlencode
+
+import msgspec
+import pytest
+from yarl import URL
+
+from tailrace import Agent
+from tailrace.config import Price
+from tailrace.models.scripted import ScriptedModel
+from tests.gateway.kit import listed
+from tests.support.stack import STRUCTURED, Answer, task_event
+
+USER = "ann-of-acme"
+CONTENT = "the-private-words"
+PARAMETER = re.compile(r"{(\w+)[^}]*}")
+
+AGENT = Agent("echo", model=ScriptedModel(lambda _: CONTENT, price=Price(input="3", output="15")))
+
+# By the name of the route's query or body. Each write would change what is there.
+SAMPLES = {
+    "Resolution": {"outcome": "fail"},
+    "Step": {"step": 1},
+    "MessageFilter": {"user": USER},
+    "Switch": {"tenant": "acme"},
+    "SwitchScope": {"tenant": "acme", "agent": "echo"},
+    "NewKey": {"name": "another", "roles": ["user"]},
+    "NewToken": {"user": USER},
+    "UsageFilter": {"by": "user"},
+    "NewBudget": {"scope": "user", "name": USER, "usd": "1"},
+    "WhichBudget": {"scope": "user", "name": USER},
+    "ScanRequest": {"text": "Hello."},
+    "PolicyDraft": {"autonomy": "propose"},
+    "NewDocuments": {"documents": [{"id": "acme-memo", "text": "Replaced."}]},
+    "DocumentIds": {"ids": ["acme-memo"]},
+    "Mark": {"mark": 0},
+    "Search": {"query": "private words"},
+    "Whose": {"user": USER},
+    "Listing": {"user": USER},
+    "Writing": {"user": USER},
+    "NewMemories": {"memories": [{"kind": "fact", "text": "Another."}]},
+    "Walk": {"entity": "roof"},
+    "MemoryIds": {"ids": []},
+    "ProfileChange": {"fields": {"motto": "Replaced."}},
+    "WorkingValue": {"value": "Replaced."},
+    "NewTerms": {"terms": [{"term": "acme-term", "definition": "Replaced."}]},
+    "Lookup": {"text": "What is an acme-term?"},
+}
+
+
+async def furnish(stack, acme, operator):
+    """Return the id for each path parameter, by the path up to it. Nothing moves afterwards."""
+    ended = await acme.submit("echo", CONTENT, user=USER, session="acme-chat")
+    await stack.result(ended)
+    await operator.ok("POST", "/v1/switches", {"tenant": "acme", "agent": "echo"})
+    waiting = await acme.submit("echo", CONTENT, user=USER)
+    await acme.ok("PUT", "/v1/consumers/acme-shop")
+    await acme.ok("PUT", "/v1/budgets", {"scope": "user", "name": USER, "usd": "77"})
+    for autonomy in ("ask", "default"):
+        await acme.ok("PUT", "/v1/guard/policy", {"agent_autonomy": {CONTENT: autonomy}})
+    documents = [{"id": "acme-memo", "text": CONTENT}]
+    await acme.ok("POST", "/v1/collections/acme-notes/documents", {"documents": documents})
+    fact = {"kind": "fact", "text": CONTENT}
+    await acme.ok("POST", "/v1/memory", {"memories": [fact]}, user=USER)
+    await acme.ok("PATCH", "/v1/memory/profile", {"fields": {"motto": CONTENT}}, user=USER)
+    await acme.ok("PUT", "/v1/memory/working/acme-draft", {"value": CONTENT}, user=USER)
+    term = {"term": "acme-term", "definition": CONTENT}
+    await acme.ok("POST", "/v1/vocabulary", {"terms": [term]})
+    key = await acme.key(name=CONTENT, roles=["user"])
+    await listed(stack, 1, status="completed")
+    await listed(stack, 2)
+    await stack.stop("runner")
+    return {
+        "/v1/runs/{id}": [ended, waiting],
+        "/v1/sessions/{session}": ["acme-chat"],
+        "/v1/consumers/{name}": ["acme-shop"],
+        "/v1/keys/{id}": [key.made["id"]],
+        "/v1/collections/{name}": ["acme-notes"],
+        "/v1/collections/{name}/documents/{id}": ["acme-memo"],
+        "/v1/memory/working/{key}": ["acme-draft"],
+        "/v1/vocabulary/terms/{term}": ["acme-term"],
+    }
+
+
+@dataclass(frozen=True)
+class Request:
+    route: object
+    values: tuple
+    query: dict
+    body: object
+
+    @property
+    def target(self):
+        values = iter(self.values)
+        # Dots too, or the client would resolve `..` itself.
+        path = PARAMETER.sub(
+            lambda _: quote(next(values), safe="").replace(".", "%2E"), self.route.path
+        )
+        return f"{path}?{urlencode(self.query)}" if self.query else path
+
+    def __repr__(self):
+        return f"{self.route.method} {self.target} {self.body or ''}"
+
+    def with_id(self, place, value):
+        return replace(self, values=(*self.values[:place], value, *self.values[place + 1 :]))
+
+    async def send(self, stack, headers):
+        async with stack.session.request(
+            self.route.method,
+            URL(stack.url + self.target, encoded=True),
+            data=None if self.body is None else msgspec.json.encode(self.body),
+            headers=headers | STRUCTURED,
+            allow_redirects=False,
+        ) as response:
+            return Answer(response.status, response.headers, await response.read())
+
+
+def requests_for(route, ids):
+    path = PARAMETER.sub(r"{\1}", route.path)
+    choices = [()]
+    for found in PARAMETER.finditer(path):
+        if path[: found.end()] not in ids:
+            pytest.fail(f"Make a thing for {path[: found.end()]} in {__name__}.furnish.")
+        choices = [(*values, each) for values in choices for each in ids[path[: found.end()]]]
+    query, body = _sample(route.query) or {}, _sample(route.body)
+    if path.endswith("/events"):
+        query = {"follow": "false"}
+    if path == "/v1/tasks":
+        body = task_event("echo", user=USER)
+    return [Request(route, values, query, body) for values in choices]
+
+
+def _sample(shape):
+    if shape is None:
+        return None
+    needs_one = any(field.required for field in msgspec.structs.fields(shape))
+    if needs_one and shape.__name__ not in SAMPLES:
+        pytest.fail(f"Add a {shape.__name__} to {__name__}.SAMPLES.")
+    return SAMPLES.get(shape.__name__, {})
