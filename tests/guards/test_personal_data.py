@@ -90,7 +90,7 @@ def test_findings_are_ordered_and_none_is_left_in_telemetry(text):
 
 @pytest.fixture
 def names():
-    pytest.importorskip("safetensors", reason="the ner extra is not installed")
+    pytest.importorskip("transformers", reason="the ner extra is not installed")
     return name_finder(RECOMMENDED_MODEL)
 
 

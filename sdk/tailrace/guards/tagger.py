@@ -1,20 +1,15 @@
-"""Finding people and places with a BERT model that labels each word."""
+"""Finding people and places with a model that labels each word."""
 
-import json
 from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import re2  # type: ignore[import-untyped]
-from huggingface_hub import snapshot_download
-from safetensors.numpy import load_file
-from tokenizers import Tokenizer, models, normalizers, pre_tokenizers
+import torch
+from transformers import AutoModelForTokenClassification, AutoTokenizer
 
 from tailrace.errors import ConfigError
-from tailrace.guards.bert import Bert
 from tailrace.guards.redaction import EDGE, Finding, decoded
 
-_FILES = ["config.json", "tokenizer_config.json", "vocab.txt", "model.safetensors"]
 _KINDS = {"PER": "person", "LOC": "place"}
 
 _WINDOW = 192
@@ -40,32 +35,19 @@ class _Word(NamedTuple):
 class Tagger:
     def __init__(self, model: str) -> None:
         try:
-            folder = Path(model)
-            if not folder.is_dir():
-                folder = Path(snapshot_download(model, allow_patterns=_FILES))
-            config, about_tokens, vocabulary = (
-                (folder / name).read_text(encoding="utf-8") for name in _FILES[:3]
+            self._model = AutoModelForTokenClassification.from_pretrained(
+                model, use_safetensors=True, trust_remote_code=False
             )
-            self._load(json.loads(config), folder)
-            self._load_tokenizer(vocabulary, json.loads(about_tokens).get("do_lower_case", True))
+            self._tokenizer = AutoTokenizer.from_pretrained(model, trust_remote_code=False)
+            labels = self._model.config.id2label
+            self._labels: list[str] = [labels[number] for number in sorted(labels)]
+            if "B-PER" not in self._labels:
+                raise ValueError("it has no label B-PER")
         except Exception as error:
             raise ConfigError(
                 f"guards.ner_model: {model} cannot be loaded ({type(error).__name__}: {error}). "
-                f"Name a BERT model for token classification that has {', '.join(_FILES)}."
+                "Name a BERT model for token classification that has safetensors weights."
             ) from error
-
-    def _load(self, config: dict[str, Any], folder: Path) -> None:
-        self._labels = [config["id2label"][str(n)] for n in range(len(config["id2label"]))]
-        if config["model_type"] != "bert" or "B-PER" not in self._labels:
-            raise ValueError("it is not BERT, or has no label B-PER")
-        self._bert = Bert(config, load_file(folder / _FILES[3]))
-
-    def _load_tokenizer(self, vocabulary: str, lower_case: bool) -> None:
-        self._ids = {piece: number for number, piece in enumerate(vocabulary.split("\n")) if piece}
-        tokenizer = Tokenizer(models.WordPiece(self._ids))
-        tokenizer.normalizer = normalizers.BertNormalizer(lowercase=lower_case)
-        tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
-        self._encode = tokenizer.compile().encode
 
     def windows(self, text: bytes) -> Iterator[list[Finding]]:
         window: list[_Word] = []
@@ -82,7 +64,8 @@ class Tagger:
             yield self._findings(text, window)
 
     def _tokens(self, word: str) -> Sequence[int]:
-        return self._encode(word[:100]).ids[:_MOST_PIECES] or [self._ids["[UNK]"]]
+        tokens: list[int] = self._tokenizer.encode(word[:100], add_special_tokens=False)
+        return tokens[:_MOST_PIECES] or [self._tokenizer.unk_token_id]
 
     def _findings(self, text: bytes, words: list[_Word]) -> list[Finding]:
         names: list[tuple[int, int, str, float]] = []
@@ -97,7 +80,9 @@ class Tagger:
 
     def _labelled(self, words: list[_Word]) -> Iterator[tuple[_Word, str, float]]:
         tokens = [token for word in words for token in word.tokens]
-        probabilities = self._bert.probabilities([self._ids["[CLS]"], *tokens, self._ids["[SEP]"]])
+        framed = [self._tokenizer.cls_token_id, *tokens, self._tokenizer.sep_token_id]
+        with torch.inference_mode():
+            probabilities = self._model(torch.tensor([framed])).logits[0].softmax(-1).numpy()
         at = 1
         for word in words:
             if word.text[0].isalpha():  # A word's label is its first piece's, as in training.
@@ -112,7 +97,7 @@ class Tagger:
             return words
         return [
             word._replace(tokens=self._tokens(word.text.capitalize()))
-            if word.text not in self._ids
+            if len(word.tokens) > 1
             else word
             for word in words
         ]
