@@ -117,3 +117,20 @@ async def test_a_message_that_was_refused_is_never_taken_for_stored_when_sent_ag
             position = None
         stored = await bus.stored("SMALL", last_by_subj="small")
         assert position == (stored and stored.seq)
+
+
+@pytest.mark.parametrize("leader_answers", [True, False])
+async def test_a_replica_that_knows_no_leader_does_not_outshout_the_leader(bus, leader_answers):
+    kind = b'{"type":"io.nats.jetstream.api.v1.stream_info_response",'
+
+    async def cluster(request):
+        await request.respond(kind + b'"error":{"code":503,"err_code":10008,"description":"away"}}')
+        if leader_answers:
+            await request.respond(kind + b'"total":7}')
+
+    async with bus.subscribed("$JS.API.MADE.UP", cluster):
+        if leader_answers:
+            assert (await bus.api("MADE.UP"))["total"] == 7
+        else:
+            with pytest.raises(Unavailable, match="10008"):
+                await bus.api("MADE.UP", timeout=600)

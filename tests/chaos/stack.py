@@ -73,7 +73,7 @@ class Stack:
         results = [result for product in products for result in product.results.values()]
         twice = [task for p in products for task, copies in p.copies.items() if len(copies) > 1]
         spent = {product.tenant: await self.spent(product.tenant) for product in products}
-        verified = await self.operate("ledger", "verify")
+        verified = await eventually(lambda: self.operate("ledger", "verify"), timeout=60)
         figures = {
             "accepted": sum(len(product.accepted) for product in products),
             "results": dict(Counter(map(ending, results))),

@@ -53,6 +53,9 @@ class _Got(msgspec.Struct):
 
 
 _NO_MESSAGE = 10037
+_API_ANSWER = b'{"type":"io.nats.jetstream.api.'
+_NO_LEADER = b'"err_code":10008'
+_LEADER_SECONDS = 0.5
 _decode_answer = msgspec.json.Decoder(_Answer).decode
 _decode_got = msgspec.json.Decoder(_Got).decode
 
@@ -135,12 +138,17 @@ class Bus:
 
     async def _give_up_waiting(self) -> None:
         for answer in self._waiting.values():
-            _expire(answer)
+            _settle(answer, None)
 
     async def _answered(self, message: Msg) -> None:
         answer = self._waiting.get(message.subject)
-        if answer is not None and not answer.done():
-            answer.set_result(message)
+        if answer is None:
+            return
+        if message.data.startswith(_API_ANSWER) and _NO_LEADER in message.data[:200]:
+            # A replica that has lost touch says this even while there is a leader, and often first.
+            asyncio.get_running_loop().call_later(_LEADER_SECONDS, _settle, answer, message)
+        else:
+            _settle(answer, message)
 
     async def publish(
         self, subject: str, payload: bytes = b"", headers: dict[str, str] | None = None
@@ -185,7 +193,7 @@ class Bus:
         reply = f"{self._inbox}.{next(self._tokens)}"
         answer: asyncio.Future[Msg | None] = loop.create_future()
         self._waiting[reply] = answer
-        timer = loop.call_later(timeout, _expire, answer)
+        timer = loop.call_later(timeout, _settle, answer, None)
         try:
             await self.nc.publish(subject, payload, reply, headers)
             message = await answer
@@ -239,6 +247,6 @@ def _checked(payload: bytes) -> _Answer:
     return answer
 
 
-def _expire(answer: asyncio.Future[Msg | None]) -> None:
+def _settle(answer: asyncio.Future[Msg | None], message: Msg | None) -> None:
     if not answer.done():
-        answer.set_result(None)
+        answer.set_result(message)
