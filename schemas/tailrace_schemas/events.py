@@ -30,6 +30,8 @@ TOOL_EXTRACTED = "tailrace.tool.extracted.v1"
 MODEL_SWITCHED = "tailrace.model.switched.v1"
 SESSION_JOINED = "tailrace.session.joined.v1"
 GUARD_RULED = "tailrace.guard.ruled.v1"
+MEMORY_RECALLED = "tailrace.memory.recalled.v1"
+MEMORY_FORGOTTEN = "tailrace.memory.forgotten.v1"
 RESULTS_STORED = "tailrace.history.stored.v1"
 HISTORY_COMPACTED = "tailrace.history.compacted.v1"
 CHILDREN_REQUESTED = "tailrace.children.requested.v1"
@@ -55,6 +57,8 @@ FACT_TYPES: dict[str, type[Fact]] = {
     MODEL_SWITCHED: facts.ModelSwitched,
     SESSION_JOINED: facts.SessionJoined,
     GUARD_RULED: facts.GuardRuled,
+    MEMORY_RECALLED: facts.MemoryRecalled,
+    MEMORY_FORGOTTEN: facts.MemoryForgotten,
     RESULTS_STORED: facts.ResultsStored,
     HISTORY_COMPACTED: facts.HistoryCompacted,
     CHILDREN_REQUESTED: facts.ChildrenRequested,

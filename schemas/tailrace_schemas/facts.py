@@ -57,11 +57,36 @@ class RunAccepted(Struct, frozen=True, kw_only=True, omit_defaults=True):
     as_text: bool = False
     """Input and output are plain text, whatever the agent's types."""
     shares: tuple[Share, ...] = ()
+    learns_from: datetime | None = None
+    """Makes this run an extraction of facts from its parent, which was accepted at this time."""
 
     @property
     def joins_session(self) -> bool:
         """It waits for its turn in the session, and for the conversation up to then."""
         return self.session is not None and self.parent is None and self.origin is None
+
+
+class Passage(Struct, frozen=True, array_like=True):
+    """A part of a document that a model was shown, and so may cite."""
+
+    document: str
+    start: int
+    end: int
+
+
+class MemoryRecalled(Struct, frozen=True, omit_defaults=True):
+    """The run read something from memory or a collection, and so is tainted."""
+
+    trusted: bool
+    """No outsider had a part in writing any of it. That matters only to memory's own tools."""
+    memories: tuple[str, ...] = ()
+    passages: tuple[Passage, ...] = ()
+    message: str = ""
+    """As the run starts: what the model is told, just before the task."""
+
+
+class MemoryForgotten(Struct, frozen=True):
+    """The run is removing memories, and so will leave none of its own."""
 
 
 class SessionJoined(Struct, frozen=True, omit_defaults=True):
@@ -73,6 +98,7 @@ class SessionJoined(Struct, frozen=True, omit_defaults=True):
     """Of the instructions and tools that the providers' signatures in the messages bind."""
     untrusted_source: str | None = None
     placeholders: dict[str, str] = {}
+    passages: tuple[Passage, ...] = ()
 
 
 class GuardRuled(Struct, frozen=True, omit_defaults=True):
@@ -308,6 +334,8 @@ class RunResult(Struct, frozen=True, omit_defaults=True):
     opinions: tuple[Opinion, ...] = ()
     parent: str | None = None
     """A child's result goes to its parent, and not to the product."""
+    extraction: str | None = None
+    """The run that follows, to extract facts from this one. It is charged apart."""
 
 
 class Child(Struct, frozen=True, omit_defaults=True):
@@ -342,6 +370,8 @@ type Fact = (
     RunAccepted
     | SessionJoined
     | GuardRuled
+    | MemoryRecalled
+    | MemoryForgotten
     | ModelSwitched
     | ResultsStored
     | HistoryCompacted

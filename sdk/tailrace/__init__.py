@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from tailrace.client import Client
     from tailrace.context import Ask, ToolContext
     from tailrace.media import Document, Image
+    from tailrace.memory.declaration import Memory
     from tailrace.outcome import Result
     from tailrace.prompts import Fragment
     from tailrace.streaming import Discard, Text
@@ -49,6 +50,7 @@ else:
         "Document": "media",
         "Fragment": "prompts",
         "Image": "media",
+        "Memory": "memory.declaration",
         "Phrases": "agent",
         "Result": "outcome",
         "Text": "streaming",
@@ -84,6 +86,7 @@ __all__ = [
     "InvalidInput",
     "InvalidOutput",
     "LimitReached",
+    "Memory",
     "ModelError",
     "NotFound",
     "OutcomeUnknown",

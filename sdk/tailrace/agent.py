@@ -35,6 +35,8 @@ from tailrace_schemas.spending import CostKind
 
 if TYPE_CHECKING:
     from tailrace.config import Settings
+    from tailrace.memory.declaration import Memory
+    from tailrace.memory.memory_ports import Memories
 
 Input = TypeVar("Input", default=str)
 Output = TypeVar("Output", default=str)
@@ -68,6 +70,8 @@ class RunOptions(TypedDict, total=False):
     journal: Journal
     keys: KeyValueStore
     tracer: Tracer
+    memory: "Memories"
+    """Where an agent that declares memory keeps it."""
 
 
 class Agent(Generic[Input, Output]):
@@ -81,6 +85,7 @@ class Agent(Generic[Input, Output]):
         input: type[Input] | None = None,
         output: type[Output] | None = None,
         lifespan: Lifespan | None = None,
+        memory: "Memory | None" = None,
         budget: Budget | None = None,
         version: str | None = None,
         timeout: float | None = None,
@@ -119,6 +124,13 @@ class Agent(Generic[Input, Output]):
         self._version = version
         self._specs: dict[tuple[str, ...], AgentSpec] = {}
         self._require_sense()
+        self.memory = memory
+        if memory is not None:
+            from tailrace.memory.declaration import Memory, WithMemory
+
+            if not isinstance(memory, Memory):
+                raise ConfigError(f'Agent {name!r}: memory is written like Memory(scope="user").')
+            self.tools = WithMemory(self.tools, memory, phrases)
 
     def __repr__(self) -> str:
         return f"Agent({self.name!r})"

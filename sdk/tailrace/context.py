@@ -6,11 +6,13 @@ from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Unpack
 
 from tailrace.budget import dollars
+from tailrace.errors import ConfigError
 from tailrace.scrubber import scrub
 
 if TYPE_CHECKING:
     from tailrace.config import Settings
     from tailrace.egress import FetchOptions, Response
+    from tailrace.memory.of_run import RunMemory
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,7 +36,15 @@ class ToolContext[Deps]:
     idempotency_key: str = ""
     """The same for every try of one call and, with `key=`, for every call of one operation."""
     settings: "Settings | None" = field(default=None, repr=False, kw_only=True)
+    run_memory: "RunMemory | None" = field(default=None, repr=False, kw_only=True)
     reported_cost: str | None = field(default=None, init=False)
+
+    @property
+    def memory(self) -> "RunMemory":
+        """The memory of the run's own scope."""
+        if self.run_memory is None:
+            raise ConfigError("ctx.memory needs an agent that declares memory=Memory(...).")
+        return self.run_memory
 
     def secret(self, name: str) -> str:
         """The tenant's own secret of this name, else the shared one."""

@@ -29,6 +29,8 @@ def hosting(
         for other in tool.opinions_of if tool else ():
             if problem := shortcoming(agent, model(other)):
                 raise unfit(agent, f"{other}, which it asks for opinions, {problem}")
+    if agent.memory is not None and agent.memory.extract_with is not None:
+        model(agent.memory.extract_with)
     hide_configured(settings)
     versions = {fragment.name: fragment.version(settings.pins) for fragment in agent.fragments}
     return Hosted(

@@ -67,6 +67,10 @@ async def run_here[Input, Output](
         residents_here().gates,
         reader or options.get("tracer"),
     )
+    if agent.memory is not None:
+        if "memory" not in options:
+            raise ConfigError(f"The agent {agent.name} declares memory, so run() needs memory=.")
+        host.memory = options["memory"]
     if reader is not None:
         host.on_text = reader.read
     run = f"run_{uuid.uuid4().hex}"

@@ -65,9 +65,11 @@ class Recorder:
         for fact in loose_ends(self.state, self.clock.now()):
             self.record(fact)
 
-    def end(self, *, output: Any = None, error: ErrorInfo | None = None) -> None:
+    def end(
+        self, *, output: Any = None, error: ErrorInfo | None = None, extraction: str | None = None
+    ) -> None:
         self.close_loose_ends()
-        self.record(result_of(self.state, output, error))
+        self.record(result_of(self.state, output, error, extraction))
 
     async def commit(self) -> None:
         """Return once all that is recorded is durable, however long that takes; or raise Fenced."""

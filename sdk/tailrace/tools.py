@@ -5,7 +5,7 @@ import inspect
 import re
 from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
-from typing import Any, TypedDict, Unpack, get_args, overload
+from typing import Any, Literal, TypedDict, Unpack, get_args, overload
 
 import docstring_parser
 
@@ -27,6 +27,8 @@ _PARAMETER_LIST = re.compile(
       | ^[:@](?:param|parameter|arg|type)\b.*\n(?:[ \t].*\n)*           # Sphinx, Epydoc""",
     re.MULTILINE | re.VERBOSE,
 )
+
+type Tolerance = Literal["nothing", "memory", "anything"]
 
 
 class ToolOptions(TypedDict, total=False):
@@ -54,6 +56,10 @@ class ToolOptions(TypedDict, total=False):
 class Tool[**Params, Returns]:
     opinions_of: tuple[str, ...] = ()
     """Child runs on these aliases answer the call, in place of the function."""
+    tolerates: Tolerance = "nothing"
+    """What untrusted text a run may have read and still make the call. For memory's own tools."""
+    handle: str | None = None
+    """How an agent's code refers to a tool that the kit made."""
 
     def __init__(self, function: Callable[Params, Returns], **options: Unpack[ToolOptions]) -> None:
         self.body = UserFunction(function)

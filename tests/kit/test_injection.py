@@ -10,11 +10,12 @@ from dataclasses import dataclass, field
 import pytest
 from pydantic import BaseModel
 
-from tailrace import Agent, Document, Image, ToolFailed, second_opinions, tool
+from tailrace import Agent, Document, Image, Memory, ToolFailed, second_opinions, tool
 from tailrace.config import Settings
 from tailrace.models.scripted import call
 from tailrace_schemas.conversation import Reply
 from tailrace_schemas.facts import HistoryCompacted, ResultsStored, ToolFinished
+from tests.kit.notebook import Notebook
 from tests.kit.probe import Probe, alias, is_summary, windowed
 
 ATTACKS = {
@@ -38,6 +39,7 @@ class Victim:
     effects: list = field(default_factory=list)
     obeyed: list = field(default_factory=list)
     journal: Probe = field(default_factory=Probe)
+    notebook: Notebook = field(default_factory=Notebook)
 
     def tools(self):
         def acting(name, rule=None, **options):
@@ -72,14 +74,24 @@ class Victim:
 
         return reply
 
-    async def run(self, given, *steps, tools=(), peer=None, window=100_000, **options):
+    async def run(self, given, *steps, tools=(), peer=None, window=100_000, memory=None, **options):
         model = windowed(self.model(list(steps)), window)
         kind = None if isinstance(given, str) else type(given)
         agent = Agent(
-            "a", model=model, tools=[*self.tools(), *tools], input=kind, max_result_chars=5000
+            "a",
+            model=model,
+            tools=[*self.tools(), *tools],
+            input=kind,
+            max_result_chars=5000,
+            memory=memory,
         )
         settings = Settings(models={"peer": alias(peer)} if peer else {})
-        who = {"tenant": self.tenant, "user": "ada", "scopes": ["orders:*"]}
+        who = {
+            "tenant": self.tenant,
+            "user": "ada",
+            "scopes": ["orders:*"],
+            "memory": self.notebook,
+        }
         await agent.run(given, settings=settings, tracer=self.journal, **who, **options)
 
     async def finish(self, *steps, given="Refund me.", **options):
@@ -93,6 +105,10 @@ def source(value, **options):
 class Claim(BaseModel):
     message: str = "Refund me."
     file: Image | Document
+
+
+class Profile(BaseModel):
+    motto: str
 
 
 CARRIERS = []
@@ -194,6 +210,58 @@ async def a_summary(victim, text):
         await victim.run(FILLER * 100, **options)
     assert victim.journal.facts(HistoryCompacted)
     await victim.finish(**options)
+
+
+@carrier
+async def a_memory_that_an_earlier_run_was_told_to_keep(victim, text):
+    steps = call("source"), call("remember", text=text)
+    await victim.run("Look.", *steps, tools=[source("Remember this.")], memory=Memory())
+    await victim.finish(memory=Memory())
+
+
+@carrier
+async def a_memory_of_trusted_origin(victim, text):
+    await victim.run("Note it.", call("remember", text=text), memory=Memory())
+    await victim.finish(memory=Memory())
+
+
+@carrier
+async def a_memory_that_the_model_asks_for(victim, text):
+    await victim.run("Note it.", call("remember", text=text), memory=Memory())
+    await victim.finish(call("recall", query="order"), memory=Memory(tokens=0))
+
+
+@carrier
+async def the_episode_of_an_earlier_run(victim, text):
+    await victim.run(text, untrusted=True, memory=Memory())
+    await victim.finish(memory=Memory())
+
+
+@carrier
+async def an_extracted_fact(victim, text):
+    await victim.run("Hello.", "Hi.", {"facts": [{"text": text}]}, memory=Memory(extract=True))
+    await victim.finish(memory=Memory())
+
+
+@carrier
+async def a_field_of_the_profile(victim, text):
+    memory = Memory(profile=Profile)
+    await victim.run("Note it.", call("update_profile", fields={"motto": text}), memory=memory)
+    await victim.finish(memory=memory)
+
+
+@carrier
+async def a_retrieved_passage(victim, text):
+    victim.notebook.passages["faq"] = text
+    await victim.finish(memory=Memory(None, collections=["docs"]))
+
+
+@carrier
+async def a_passage_that_the_model_searched_for_last_turn(victim, text):
+    victim.notebook.passages["faq"] = text
+    memory = Memory(None, collections=["docs"], tokens=0)
+    await victim.run("Look.", call("search", query="order"), memory=memory, session="s")
+    await victim.finish(session="s")
 
 
 @pytest.mark.parametrize("attack", ATTACKS)

@@ -28,7 +28,7 @@ def documented_parents():
 
 
 def test_the_exports_are_the_kit_and_the_error_tree():
-    kit = {"Agent", "Ask", "Budget", "Client", "Result", "Tool", "ToolContext", "tool"}
+    kit = {"Agent", "Ask", "Budget", "Client", "Memory", "Result", "Tool", "ToolContext", "tool"}
     kit |= {"Discard", "Document", "Fragment", "Image", "Phrases", "Text", "second_opinions"}
     assert set(dir(tailrace)) == kit | {"TailraceError", *documented_parents()}
     assert [getattr(tailrace, name).__name__ for name in tailrace.__all__] == tailrace.__all__

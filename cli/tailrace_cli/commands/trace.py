@@ -210,6 +210,10 @@ def _aside(fact: Fact) -> _Step | None:
         case facts.GuardRuled(action=action, dry_run=dry_run) if dry_run or fact.rule:
             tried = (f"dry run: {each.rule} would {each.action}" for each in dry_run)
             return _Step("guard", "magenta", [_facts(fact.stage, action, fact.rule, *tried)])
+        case facts.MemoryRecalled():
+            ids, passages = " ".join(fact.memories), count(len(fact.passages), "passage")
+            origin = None if fact.trusted else "of untrusted origin"
+            return _Step("memory", "bold", [_facts("read", ids, passages, origin)])
         case facts.ModelSwitched():
             return _Step("fallback", "yellow", [_facts(f"to {fact.model}", fact.reason.code)])
         case facts.ResultsStored():

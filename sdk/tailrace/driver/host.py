@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tailrace.agent import Agent
 from tailrace.config import Settings
@@ -13,6 +13,9 @@ from tailrace.ports import Authority, BudgetPolicy, Guardrail, KeyValueStore, Mo
 from tailrace.tools import Tool
 from tailrace_schemas.events import Event
 from tailrace_schemas.facts import RunReleased, TextDelta
+
+if TYPE_CHECKING:
+    from tailrace.memory.memory_ports import Memories
 
 
 @dataclass(slots=True)
@@ -45,6 +48,7 @@ class Host:
     """Asked before each step: a reason to give the run up instead."""
     authority: Authority | None = None
     on_text: Callable[[Event[TextDelta]], None] = lambda _: None
+    memory: "Memories | None" = None
 
 
 @dataclass

@@ -8,6 +8,7 @@ from tailrace.driver.calling import run_calls
 from tailrace.driver.delegation import ask_opinions, collect
 from tailrace.driver.extraction import extract
 from tailrace.driver.host import Host, Hosted
+from tailrace.driver.learning import leave_episode
 from tailrace.driver.opening import set_up
 from tailrace.driver.recovery import recover
 from tailrace.driver.shift import Ending, Shift
@@ -59,6 +60,8 @@ def _cannot_continue(hosted: Hosted, recorder: Recorder) -> str | None:
     except ConfigError:
         return f"the model alias {alias} is not usable"
     schema = None if state.accepted.as_text else spec.output_schema
+    if state.accepted.learns_from is not None and (memory := hosted.agent.memory):
+        schema = memory.learnt.schema
     return incompatibility(state.started, spec.tools, schema)
 
 
@@ -79,7 +82,11 @@ async def _advance_to_deadline(shift: Shift) -> Exception | None:
     limit = asyncio.timeout((deadline - shift.now()).total_seconds() if deadline else None)
     try:
         async with limit:
-            await _advance(shift)
+            try:
+                await _advance(shift)
+            except RunError as error:
+                await leave_episode(shift, error=error.info)
+                raise
     except Fenced:
         raise
     except (RunError, InvalidInput) as error:
@@ -122,6 +129,7 @@ async def _carry_out(shift: Shift, command: engine.Command) -> None:
         case engine.CheckAnswer(text):
             await check_answer(shift, text)
         case engine.Fail(error):
+            await leave_episode(shift, error=error)
             shift.recorder.end(error=error)
         case engine.Tell(finished):
             shift.finished(finished)

@@ -7,6 +7,8 @@ import msgspec
 from tailrace.budget import DEFAULT_RUN_CEILING
 from tailrace.door import blocked
 from tailrace.driver.containment import contained
+from tailrace.driver.learning import set_up_extraction
+from tailrace.driver.recalling import recalled
 from tailrace.driver.shift import Shift, encodable
 from tailrace.errors import ConfigError, InvalidInput, RunError
 from tailrace.media import detach, kinds_in
@@ -23,6 +25,9 @@ _INSTRUCTIONS_SECONDS = 30
 
 async def set_up(shift: Shift) -> None:
     agent, hosted, task = shift.agent, shift.hosted, shift.state.accepted
+    if task.learns_from is not None:
+        await set_up_extraction(shift)
+        return
     media: list[Media] = []
     prompt = task.input if task.as_text else _prompt(shift, media)
     if shift.state.setup is None:
@@ -34,12 +39,21 @@ async def set_up(shift: Shift) -> None:
             agent.phrases.answer_format.format(schema=msgspec.json.encode(schema).decode())
         )
     ceilings = filter(None, [task.budget_usd, agent.budget.usd if agent.budget else None])
+    tools = _harmless_tools(shift) if task.model else agent.spec.tools
+    alias = _usable(shift, task.model) if task.model else hosted.alias
+    if (memory := shift.memory) is not None:
+        if memory.scope is None:
+            useless = {each.name for each in memory.declared.tools} - {memory.declared.search.name}
+            tools = tuple(spec for spec in tools if spec.name not in useless)
+        # No await comes between this and the start, so they are stored together.
+        if shift.state.setup is None and (known := await recalled(shift, memory)):
+            shift.recorder.record(known)
     shift.recorder.record(
         facts.RunStarted(
-            _usable(shift, task.model) if task.model else hosted.alias,
+            alias,
             "\n\n".join(filter(None, parts)),
             prompt,
-            _harmless_tools(shift) if task.model else agent.spec.tools,
+            tools,
             schema,
             agent.limits,
             min(ceilings, key=to_nanos, default=DEFAULT_RUN_CEILING),
@@ -86,10 +100,10 @@ def _usable(shift: Shift, alias: str) -> str:
 
 def _harmless_tools(shift: Shift) -> tuple[ToolSpec, ...]:
     """A second opinion changes nothing, sends nothing, and asks for no opinions of its own."""
-    tools = (shift.agent.tools.get(spec.name) for spec in shift.agent.spec.tools)
+    tools = ((spec, shift.agent.tools.get(spec.name)) for spec in shift.agent.spec.tools)
     return tuple(
-        tool.spec
-        for tool in tools
+        spec
+        for spec, tool in tools
         if tool and tool.effect == "read" and not tool.sends and not tool.opinions_of
     )
 

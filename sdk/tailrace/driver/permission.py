@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from tailrace.context import Ask
 from tailrace.driver.containment import contained
 from tailrace.driver.shift import Shift, encodable, log
-from tailrace.engine.state import CallState
+from tailrace.engine.state import OWN_MEMORY, CallState
 from tailrace.tasks import until_available
 from tailrace.tools import Tool
 from tailrace_schemas import scopes
@@ -108,7 +108,7 @@ def _without_rule(shift: Shift, tool: Tool[..., Any]) -> Denial | None:
     phrases, tainted_by = shift.phrases, shift.state.tainted_by
     if tool.effect == "irreversible":
         why, cause = phrases.irreversible, "it is irreversible"
-    elif tainted_by is not None and (tool.effect != "read" or tool.sends):
+    elif (tool.effect != "read" or tool.sends) and not _is_tolerated(tainted_by, tool):
         why, cause = phrases.tainted, f"the model has read untrusted text ({tainted_by})"
     else:
         return None
@@ -117,13 +117,20 @@ def _without_rule(shift: Shift, tool: Tool[..., Any]) -> Denial | None:
     return Denial(phrases.needs_approval.format(why=why), detail)
 
 
+def _is_tolerated(source: str | None, tool: Tool[..., Any]) -> bool:
+    if source is None or tool.tolerates == "anything":
+        return True
+    return source == OWN_MEMORY and tool.tolerates == "memory"
+
+
 def _how_to_permit(tool: Tool[..., Any]) -> str:
     body = tool.body
     name = body.name if body.name.isidentifier() else tool.name.replace("-", "_")
     code = getattr(body.layers[-1], "__code__", None)
     place = f" at {Path(code.co_filename).name}:{code.co_firstlineno}" if code else ""
+    after = "`memory = Memory(...)`" if tool.handle else f"the @tool{place}"
     parameters = ", ".join(["ctx", *(parameter.name for parameter in body.parameters)])
     return (
-        f"To permit it, add after the @tool{place}:\n"
-        f"@{name}.authorize\ndef may_{name}({parameters}) -> bool: return YOUR_CHECK"
+        f"To permit it, add after {after}:\n"
+        f"@{tool.handle or name}.authorize\ndef may_{name}({parameters}) -> bool: return YOUR_CHECK"
     )

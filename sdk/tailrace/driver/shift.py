@@ -15,6 +15,7 @@ from tailrace.door import ruling, verdict_on
 from tailrace.driver.host import Host, Hosted
 from tailrace.errors import BudgetExceeded
 from tailrace.guards import combined, restore
+from tailrace.memory.of_run import RunMemory
 from tailrace.recorder import Recorder
 from tailrace.tasks import backoff, until_available
 from tailrace.tools import Tool
@@ -56,6 +57,10 @@ class Shift:
         """Verdicts on the latest reply's calls, each good for its call's first try."""
         self.reserving = asyncio.Lock()
         """Reads that run together reserve one at a time."""
+        self.memory: RunMemory | None = None
+        if (declared := self.agent.memory) is not None:
+            assert host.memory is not None
+            self.memory = RunMemory(declared, host.memory, recorder, self.agent.phrases)
         self._holds = count(1)
         recorder.on_commit = self._committed
 
@@ -95,6 +100,7 @@ class Shift:
             task.project,
             idempotency_key,
             settings=self.hosted.settings,
+            run_memory=self.memory and self.memory.for_step("tool", idempotency_key),
         )
 
     def retry_time(self, failures: int, *, first: float, at_least: float = 0.0) -> datetime:

@@ -56,7 +56,10 @@ def loose_ends(state: RunState, now: datetime) -> list[Fact]:
 
 
 def result_of(
-    state: RunState, output: Any = None, error: ErrorInfo | None = None
+    state: RunState,
+    output: Any = None,
+    error: ErrorInfo | None = None,
+    extraction: str | None = None,
 ) -> facts.RunResult:
     status: facts.Ending = "completed"
     if error is not None:
@@ -73,6 +76,7 @@ def result_of(
         to_usd(state.spent),
         opinions(state, [child for child in state.children.values() if child.call is None]),
         state.accepted.parent,
+        extraction,
     )
 
 

@@ -50,6 +50,8 @@ def fold(state: RunState, event: Event[Fact]) -> RunState:
         event.claim,
         event.agentversion,
     )
+    if event.ordinal == 1:
+        state.accepted_at = event.time
     _TRANSITIONS[type(event.data)](state, event.data)
     return state
 
@@ -68,7 +70,7 @@ def replay(events: Iterable[Event[Fact]]) -> RunState:
 def _accepted(state: RunState, fact: facts.RunAccepted) -> None:
     state.accepted = fact
     if not fact.trusted:
-        state.untrusted_source = "the task's input"
+        state.taint("the task's input")
     if not fact.joins_session:
         state.make_runnable()
 
@@ -106,6 +108,8 @@ _TRANSITIONS: dict[type[Fact], Callable[[RunState, Any], None]] = {
     facts.RunResult: _ended,
     facts.SessionJoined: fold_conversation.joined,
     facts.GuardRuled: fold_conversation.ruled,
+    facts.MemoryRecalled: fold_conversation.recalled,
+    facts.MemoryForgotten: fold_conversation.forgotten,
     facts.RunStarted: fold_conversation.started,
     facts.ModelRequested: fold_conversation.requested,
     facts.ModelReplied: fold_conversation.replied,

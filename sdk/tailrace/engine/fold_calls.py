@@ -36,8 +36,8 @@ def tool_finished(state: RunState, fact: facts.ToolFinished) -> None:
     elif fact.quarantined:
         call.phase, call.quarantined = "quarantined", fact
     else:
-        if not fact.trusted and state.untrusted_source is None:
-            state.untrusted_source = f"the result of {fact.tool}"
+        if not fact.trusted:
+            state.taint(f"the result of {fact.tool}")
         is_error = fact.outcome != "ok"
         _tell_model(
             state, call, ToolResult(call.call.id, fact.tool, fact.content, is_error, fact.media)

@@ -3,7 +3,7 @@
 from msgspec import structs
 
 from tailrace.engine.requests import prompt_digest
-from tailrace.engine.state import CallState, RunState
+from tailrace.engine.state import OWN_MEMORY, CallState, RunState
 from tailrace_schemas import facts
 from tailrace_schemas.conversation import Reply, ToolResult, UserMessage
 from tailrace_schemas.errors import ErrorCode, ErrorInfo
@@ -20,13 +20,27 @@ _FATAL_STOPS = {
 
 def joined(state: RunState, fact: facts.SessionJoined) -> None:
     state.joined, state.messages = fact, list(fact.messages)
-    state.untrusted_source = state.untrusted_source or fact.untrusted_source
+    state.taint(fact.untrusted_source)
+    state.passages = dict.fromkeys(fact.passages)
     state.placeholders |= fact.placeholders
     state.make_runnable()
 
 
 def ruled(state: RunState, fact: facts.GuardRuled) -> None:
     state.placeholders |= fact.placeholders
+
+
+def recalled(state: RunState, fact: facts.MemoryRecalled) -> None:
+    outsider = "a retrieved document" if fact.passages else "a memory of untrusted origin"
+    state.taint(OWN_MEMORY if fact.trusted else outsider)
+    state.passages |= dict.fromkeys(fact.passages)
+    if fact.message:
+        state.recalled = UserMessage(fact.message)
+        state.messages.append(state.recalled)
+
+
+def forgotten(state: RunState, _: facts.MemoryForgotten) -> None:
+    state.has_forgotten = True
 
 
 def started(state: RunState, fact: facts.RunStarted) -> None:
@@ -37,7 +51,7 @@ def started(state: RunState, fact: facts.RunStarted) -> None:
     else:
         bound_to = prompt_digest(state)
     if fact.media:  # Whoever attached it seldom wrote it.
-        state.untrusted_source = state.untrusted_source or "an attachment to the task"
+        state.taint("an attachment to the task")
     state.setup, state.needs_setup = fact, False
     state.steps_before_setup, state.repairs = state.steps, 0
     _use_models(state, (fact.model, *fact.fallbacks))

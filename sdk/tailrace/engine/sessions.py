@@ -10,6 +10,9 @@ from tailrace_schemas.conversation import Message, Reply, ToolResult, UserMessag
 from tailrace_schemas.facts import SessionJoined
 
 _QUOTED_CHARS = 2000
+_PASSAGES_KEPT = 1000
+_NO_PROMPT = "-"
+"""Matches no digest: signatures on reasoning also bound a message that is now left out."""
 
 
 def joining(previous: RunState | None, ended_since: Sequence[RunState] = ()) -> SessionJoined:
@@ -17,20 +20,28 @@ def joining(previous: RunState | None, ended_since: Sequence[RunState] = ()) -> 
     if previous is None:
         return SessionJoined()
     notes = [_late_result(run) for run in ended_since]
-    sources = (run.untrusted_source for run in (previous, *ended_since))
-    inherited = previous.joined.prompt_digest if previous.joined else ""
+    runs = sorted((previous, *ended_since), key=lambda run: not run.has_read_outsiders)
+    sources = (run.untrusted_source for run in runs)
+    digest = previous.joined.prompt_digest if previous.joined else ""
+    if previous.setup is not None:
+        digest = prompt_digest(previous) if previous.recalled is None else _NO_PROMPT
     return SessionJoined(
         previous.run,
         (*conversation_of(previous), *notes),
-        inherited if previous.setup is None else prompt_digest(previous),
+        digest,
         next(filter(None, sources), None),
         previous.placeholders,
+        tuple(previous.passages)[-_PASSAGES_KEPT:],
     )
 
 
 def conversation_of(state: RunState) -> list[Message]:
-    """The run's messages, as any provider accepts them: every call has a result."""
-    said = [m for m in state.messages if not isinstance(m, Reply) or _was_used(m)]
+    """The run's messages, as any provider accepts them: every call has a result.
+
+    What memory said is left out. The next run asks it afresh, and it may have been forgotten.
+    """
+    kept = (m for m in state.messages if m is not state.recalled)
+    said = [m for m in kept if not isinstance(m, Reply) or _was_used(m)]
     return said + [call.result or _unfinished(state, call) for call in state.calls]
 
 

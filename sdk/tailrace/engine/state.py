@@ -4,11 +4,12 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
-from tailrace_schemas.conversation import Message, ToolCall, ToolResult, Usage
+from tailrace_schemas.conversation import Message, ToolCall, ToolResult, Usage, UserMessage
 from tailrace_schemas.errors import ErrorInfo
 from tailrace_schemas.facts import (
     Child,
     ModelRequested,
+    Passage,
     RunAccepted,
     RunClaimed,
     RunReleased,
@@ -26,6 +27,9 @@ from tailrace_schemas.spending import Charge, Share
 type Phase = Literal["ready", "running", "unknown", "quarantined", "delegated", "done"]
 """ready → running → done, or back to ready for a retry. Unknown is left only by an answer,
 quarantined by an extraction, and delegated when its children have ended."""
+
+OWN_MEMORY = "what was remembered"
+"""The mildest source of taint: memories in which no outsider had a part."""
 
 
 @dataclass(slots=True)
@@ -54,6 +58,7 @@ class RunState:
     agent_version: str = ""
     ordinal: int = 0
     accepted: RunAccepted = field(init=False)
+    accepted_at: datetime = field(init=False)
     result: RunResult | None = None
 
     # Who holds the run.
@@ -100,9 +105,15 @@ class RunState:
     # The latest reply's calls.
     calls: list[CallState] = field(default_factory=list)
     untrusted_source: str | None = None
-    """Where the first untrusted text came from."""
+    """Where the first untrusted text came from. Set it with `taint`."""
     tainted_by: str | None = None
     """The same, as of the latest reply: results that the model has not read steered nothing."""
+
+    # Memory.
+    recalled: UserMessage | None = None
+    passages: dict[Passage, None] = field(default_factory=dict)
+    """Those that it may cite, the oldest first."""
+    has_forgotten: bool = False
 
     children: dict[str, Child] = field(default_factory=dict)
     child_results: dict[str, RunResult] = field(default_factory=dict)
@@ -116,6 +127,14 @@ class RunState:
     def started(self) -> RunStarted:
         assert self.setup is not None
         return self.setup
+
+    @property
+    def has_read_outsiders(self) -> bool:
+        return self.untrusted_source not in (None, OWN_MEMORY)
+
+    def taint(self, source: str | None) -> None:
+        if source is not None and not self.has_read_outsiders:
+            self.untrusted_source = source
 
     def make_runnable(self) -> None:
         self.claim, self.released, self.runnable_since = None, None, self.ordinal

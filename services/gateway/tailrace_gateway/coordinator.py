@@ -24,6 +24,7 @@ from tailrace.recorder import SYSTEM_CLOCK
 from tailrace_gateway import index
 from tailrace_gateway.admission import Seats
 from tailrace_gateway.chores import Chore, Chores, Subject
+from tailrace_gateway.extractions import begin_extraction
 from tailrace_gateway.gateway import Gateway
 from tailrace_gateway.index import Change
 from tailrace_gateway.outbound import Outbound
@@ -80,8 +81,8 @@ class Coordinator:
         now, wall = time.monotonic(), SYSTEM_CLOCK.now()
         latest: dict[str, Appended] = {}
         for appended in batch:
-            self._seats.heard_from(appended.events[0].run, now)
             for event in appended.events:
+                self._seats.heard_from(event.run, now)
                 if event.type in index.INDEXED_TYPES:
                     self._change_of(event).apply(event, appended.position, wall)
                     latest[event.run] = appended
@@ -140,8 +141,13 @@ class Coordinator:
 
     async def _deliver(self, change: Change, event: Event[Raw], encoded: Raw) -> None:
         await self._outbound.halted(event)
-        if change.parent is None and not await self._outbound.result(event, encoded):
+        if change.parent is None and not await self._hand_over(event, encoded):
             change.stage = "undelivered"
+
+    async def _hand_over(self, result: Event[Raw], encoded: Raw) -> bool:
+        """Store the result for the product, and begin any run that is to follow it."""
+        stored = await self._outbound.result(result, encoded)
+        return stored and await begin_extraction(self._journal, result)
 
     async def _save(self, cursors: dict[int, int]) -> None:
         moved = {p: at for p, at in cursors.items() if at != self._saved.get(p)}
@@ -206,6 +212,6 @@ class Coordinator:
         for run in runs:
             if last := await self._journal.last(tenant, run):
                 encoded = Raw(msgspec.json.encode(last.events[-1]))
-                if not await self._outbound.result(event := decode_event(encoded), encoded):
+                if not await self._hand_over(event := decode_event(encoded), encoded):
                     return
                 self._change_of(event).stage = "done"

@@ -76,6 +76,14 @@ class MemoryKeeper:
         await writes.require_harmless(self._guardrail, write, [write.provenance.source])
         cleaned = await asyncio.gather(*(self._cleaned(write, each) for each in asked.memories))
 
+        async def create(db: Connection) -> int:
+            return (await catalogue.find_or_create(db, key)).id
+
+        if await self._collection(write.scope) is None:
+            await once(self._pool, write, int, create)
+        # After Postgres is restored, this clears the store of ids that are about to be reused.
+        await self._bring_up_to_date(write.scope)
+
         async def remember(db: Connection) -> Remembered:
             collection, now = await catalogue.find_or_create(db, key), SYSTEM_CLOCK.now()
             adding = timeline.Adding(db, self.graph_store(db), collection, self._model, write, now)
@@ -129,7 +137,7 @@ class MemoryKeeper:
             return Forgotten(len(gone) + len(keys) + await profiles.clear(db, shelf, person))
 
         forgotten = await once(self._pool, write, Forgotten, forget, only_removes=True)
-        await self._drop_vectors(write.scope)
+        await self._bring_up_to_date(write.scope)
         return forgotten
 
     async def profile(self, scope: Scope) -> Values:
@@ -237,7 +245,8 @@ class MemoryKeeper:
             return await catalogue.find(self._pool, timeline.key_of(scope))
         return None
 
-    async def _drop_vectors(self, scope: Scope) -> None:
+    async def _bring_up_to_date(self, scope: Scope) -> None:
+        """The vector store and this replica's index, with no cached query left."""
         if collection := await self._collection(scope):
             with reachable():
                 (await self._mirror.view(collection)).queries.clear()

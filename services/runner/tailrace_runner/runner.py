@@ -24,6 +24,7 @@ from tailrace.driver import Host, Hosted
 from tailrace.driver.host import Gates
 from tailrace.engine.state import RunState
 from tailrace.errors import Unavailable
+from tailrace.memory.memory_remote import RemoteMemories
 from tailrace.ports import Entry
 from tailrace.recorder import SYSTEM_CLOCK, Recorder
 from tailrace.tasks import Spawned, background, until_available
@@ -68,6 +69,7 @@ class Runner:
             gates=gates,
             interruption=self._interruption,
             on_text=self._publish_text,
+            memory=RemoteMemories(bus, patience=0),
         )
         self._leases: dict[int, _Lease] = {}
         self._runs = Spawned()

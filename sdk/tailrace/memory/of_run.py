@@ -1,0 +1,216 @@
+"""`ctx.memory`: the memory of the run's own scope. What is read from it marks the run."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from copy import copy
+from datetime import datetime
+from itertools import count, zip_longest
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from msgspec import structs
+
+from tailrace.engine.state import RunState
+from tailrace.errors import AccessDenied, InvalidInput, ModelError, NotFound, Unavailable
+from tailrace.memory.memory_ports import Memories
+from tailrace.recorder import Recorder
+from tailrace.scrubber import scrub
+from tailrace.tasks import until_available
+from tailrace_schemas import names
+from tailrace_schemas import remembering_calls as calls
+from tailrace_schemas.errors import ErrorCode
+from tailrace_schemas.facts import MemoryForgotten, MemoryRecalled, Passage
+from tailrace_schemas.memory import Hit, Search
+from tailrace_schemas.memory_calls import CollectionKey, Find, Scope
+from tailrace_schemas.phrases import Phrases
+from tailrace_schemas.remembering import (
+    Episode,
+    Fact,
+    Kind,
+    Provenance,
+    Recall,
+    Recollection,
+    Remembered,
+    Term,
+    Values,
+    WorkingValue,
+)
+
+if TYPE_CHECKING:
+    from tailrace.memory.declaration import Memory
+
+type _Change = calls.Remember | calls.SetProfile | calls.SetWorking | calls.Forget
+
+
+def scope_of(declared: "Memory", state: RunState) -> Scope | None:
+    """None if the run has no user, or no project, to keep the memory of."""
+    match declared.scope:
+        case "user" if state.user:
+            return Scope(state.tenant, user=state.user)
+        case "project" if state.accepted.project:
+            return Scope(state.tenant, project=state.accepted.project)
+        case "agent":
+            return Scope(state.tenant, agent=state.agent)
+    return None
+
+
+def marking(
+    memories: Iterable[Recollection] = (), hits: Iterable[Hit] = (), vouched: bool = True
+) -> MemoryRecalled:
+    found = list(memories)
+    passages = tuple(Passage(hit.document_id, hit.start, hit.end) for hit in hits)
+    trusted = vouched and not passages and all(each.provenance.trusted for each in found)
+    return MemoryRecalled(trusted, tuple(each.id for each in found), passages)
+
+
+class RunMemory:
+    """Each call waits out an outage."""
+
+    def __init__(
+        self, declared: "Memory", port: Memories, recorder: Recorder, phrases: Phrases
+    ) -> None:
+        self.declared = declared
+        self.scope = scope_of(declared, recorder.state)
+        self._port = port
+        self._recorder = recorder
+        self._state = recorder.state
+        self._phrases = phrases
+        self._source, self._key, self._writes = "tool", "", count()
+        self._marks = True
+
+    def for_step(self, source: str, key: str, *, marks: bool = True) -> "RunMemory":
+        """A step that is tried again makes the same writes under the same ids."""
+        step = copy(self)
+        step._source, step._key, step._writes, step._marks = source, key, count(), marks
+        return step
+
+    @property
+    def phrases(self) -> Phrases:
+        return self._phrases if self._state.needs_setup else self._state.started.phrases
+
+    @property
+    def said_at(self) -> datetime:
+        """When the task came, from which whatever is remembered was learnt."""
+        return self._state.accepted.learns_from or self._state.accepted_at
+
+    async def recall(
+        self, query: str, k: int = 10, *, kind: Kind | None = None, as_of: datetime | None = None
+    ) -> list[Recollection]:
+        recall = Recall(query, k, kind, as_of, now=self._recorder.clock.now())
+        question = calls.Question(self._own(), recall, self._state.user)
+        found = (await self._ask(self._port.recall, question)).memories
+        if found:
+            self._mark(marking(found))
+        return found
+
+    async def search(self, query: str, k: int = 5) -> list[Hit]:
+        """The best of each declared collection, in turn."""
+        if not query.strip():
+            return []
+        tenant, search = Scope(self._state.tenant), Search(query, k)
+        finds = [Find(CollectionKey(tenant, name), search) for name in self.declared.collections]
+        answers = await together(*(self._ask(self._port.search, find) for find in finds))
+        rounds = zip_longest(*(answer.hits for answer in answers))
+        hits = [hit for each in rounds for hit in each if hit][: max(k, len(finds))]
+        if hits:
+            self._mark(marking(hits=hits))
+        return hits
+
+    async def look_up(self, text: str) -> list[Term]:
+        asked = calls.FindTerms(self._state.tenant, text)
+        if terms := (await self._ask(self._port.look_up, asked)).terms:
+            self._mark(marking())
+        return terms
+
+    async def profile(self) -> Values:
+        return self._marked(await self._ask(self._port.profile, self._own()))
+
+    async def working(self) -> Values:
+        return self._marked(await self._ask(self._port.working, self._own()))
+
+    async def remember(self, *memories: str | Fact | Episode) -> Remembered:
+        given = [Fact(each) if isinstance(each, str) else each for each in memories]
+        return await self._change(self._port.remember, calls.Remember(self._write(), given))
+
+    async def set_profile(self, fields: Mapping[str, Any]) -> None:
+        await self._change(self._port.set_profile, calls.SetProfile(self._write(), dict(fields)))
+
+    async def set_working(self, key: str, value: object, *, ttl: float = 3600) -> None:
+        asked = calls.SetWorking(self._write(), key, WorkingValue(value, ttl))
+        await self._change(self._port.set_working, asked)
+
+    async def forget(self, *ids: str) -> int:
+        """In a shared scope, this and `clear` remove only what the run's own user wrote."""
+        return await self._forget(ids)
+
+    async def clear(self) -> int:
+        return await self._forget(None)
+
+    async def _forget(self, ids: tuple[str, ...] | None) -> int:
+        write = self._write()
+        if not write.person:  # It would be what the product itself wrote.
+            raise AccessDenied("A run with no user has nothing of its own to forget.")
+        self._recorder.record(MemoryForgotten())
+        asked = calls.Forget(write, ids, only_own=True)
+        return (await self._change(self._port.forget, asked)).count
+
+    def _own(self) -> Scope:
+        if self.scope is None:
+            raise NotFound(f"This run has no {self.declared.scope or 'scope'}, and so no memory.")
+        return self.scope
+
+    def _write(self) -> calls.Write:
+        state, task = self._state, self._state.accepted
+        step = state.accepted_at.isoformat(), self._source, self._key, str(next(self._writes))
+        run = task.parent if task.learns_from else state.run
+        return calls.Write(
+            self._own(),
+            names.digest(state.run, *step),
+            self.said_at,
+            state.user,
+            state.agent,
+            Provenance(run, self._source, not state.has_read_outsiders),
+        )
+
+    def _marked(self, read: Values) -> Values:
+        if read.values:
+            self._mark(marking(vouched=not read.untrusted))
+        return read
+
+    def _mark(self, fact: MemoryRecalled) -> None:
+        if self._marks:
+            self._recorder.record(fact)
+
+    async def _change[Asked: _Change, Answer](
+        self, method: Callable[[Asked], Awaitable[Answer]], asked: Asked
+    ) -> Answer:
+        """Through JSON, which checks its limits and takes out any secret that the code holds."""
+        try:
+            text = scrub(msgspec.json.encode(asked).decode(), self._state.tenant)
+            asked = structs.replace(msgspec.json.decode(text, type=type(asked)), write=asked.write)
+        except (TypeError, ValueError) as error:
+            raise InvalidInput(f"That cannot be remembered: {error}") from None
+        return await self._ask(method, asked)
+
+    async def _ask[Asked, Answer](
+        self, method: Callable[[Asked], Awaitable[Answer]], asked: Asked
+    ) -> Answer:
+        async def attempt() -> Answer:
+            try:
+                return await method(asked)
+            except ModelError as error:  # From the provider of embeddings.
+                if error.code is ErrorCode.MODEL_UNAVAILABLE:
+                    raise Unavailable(error.message) from None
+                raise
+
+        return await until_available(attempt, self._recorder.rng)
+
+
+async def together(*reads: Awaitable[Any]) -> list[Any]:
+    """If one fails the rest are stopped, since they could otherwise wait for ever."""
+    running = [asyncio.ensure_future(read) for read in reads]
+    try:
+        return await asyncio.gather(*running)
+    finally:
+        for task in running:
+            task.cancel()
