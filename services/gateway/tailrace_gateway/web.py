@@ -23,7 +23,9 @@ from tailrace_gateway import (
     routes_guard,
     routes_identity,
     routes_memory,
+    routes_remembering,
     routes_runs,
+    routes_sessions,
     routes_spend,
 )
 from tailrace_gateway.gateway import Gateway
@@ -33,18 +35,20 @@ from tailrace_schemas.errors import ErrorCode, ErrorInfo
 
 ROUTES = [
     *routes_runs.ROUTES,
+    *routes_sessions.ROUTES,
     *routes_admin.ROUTES,
     *routes_identity.ROUTES,
     *routes_spend.ROUTES,
     *routes_guard.ROUTES,
     *routes_memory.ROUTES,
+    *routes_remembering.ROUTES,
 ]
 
 
 def application(gateway: Gateway) -> Starlette:
     by_path: defaultdict[str, dict[str, Route]] = defaultdict(dict)
     for route in ROUTES:
-        path = route.path.removesuffix("}") + ":path}" if route.takes_slashes else route.path
+        path = ":path}".join(route.path.rsplit("}", 1)) if route.takes_slashes else route.path
         by_path[path][route.method] = route
 
     def mounted(path: str, methods: dict[str, Route]) -> routing.Route:
