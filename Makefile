@@ -13,6 +13,7 @@ demo: setup ## Run the support example on the whole stack
 	@$(BIN)/python examples/support/demo.py
 
 test: lint ## Run the linters and the tests
+	@scripts/setup --for-tests
 	$(BIN)/pytest
 
 lint: setup ## Check style, types and the direction of imports

@@ -37,6 +37,7 @@ class ToolContext[Deps]:
     """The same for every try of one call and, with `key=`, for every call of one operation."""
     settings: "Settings | None" = field(default=None, repr=False, kw_only=True)
     run_memory: "RunMemory | None" = field(default=None, repr=False, kw_only=True)
+    is_paid: bool = field(default=False, init=False, repr=False)
     reported_cost: str | None = field(default=None, init=False)
 
     @property
@@ -60,6 +61,8 @@ class ToolContext[Deps]:
 
     def report_cost(self, usd: str | Decimal) -> None:
         """Charge this, not the tool's whole `cost`, for the call."""
+        if not self.is_paid:
+            raise ConfigError("report_cost needs a tool with cost=, the most that a call can cost.")
         self.reported_cost = dollars(usd)
 
     def without_secrets(self, text: str) -> str:

@@ -140,7 +140,7 @@ def _lives(process):
         return False
 
 
-def send_task(stack, number, rng):
+def send_task(stack, number, rng, planned):
     """One in ten is for the tenant whose budget runs out; a few are too large for one message."""
     task = f"task-{number}"
     product = stack.products["globex" if number % 10 == 9 else "acme"]
@@ -149,6 +149,8 @@ def send_task(stack, number, rng):
         calls.append(step("write_keyed_reconciled", f"order-{number // 60}"))
     if number % 500 == 1:
         calls.append(step("read", f"{task}.large", padding=1_000_000))
+    if product is stack.acme:
+        planned.update(arguments["operation"] for tool, arguments in calls if tool != "read")
     send = product.publish if rng.random() < 0.75 else product.submit
     return send(task, *calls, seconds=rng.uniform(0, 0.2))
 
@@ -181,7 +183,7 @@ async def test_no_fault_loses_a_run_repeats_a_write_or_passes_a_budget(
 ):
     if suite:
         use_debian_nats(suite)
-    rng = random.Random(1)
+    rng, planned = random.Random(1), set()
     options = {
         "nodes": 3 if can_cluster(tmp_path) else 1,
         "layout": APART,
@@ -208,7 +210,7 @@ async def test_no_fault_loses_a_run_repeats_a_write_or_passes_a_budget(
                     for sent in range(0, runs, share):
                         await eventually(is_keeping_up, timeout=180)
                         for number in range(sent, sent + share):
-                            group.create_task(send_task(stack, number, rng))
+                            group.create_task(send_task(stack, number, rng, planned))
                         await asyncio.sleep(rng.uniform(0, 1))  # Where in the runs it strikes.
                         await storm.strike()
             finally:
@@ -221,5 +223,8 @@ async def test_no_fault_loses_a_run_repeats_a_write_or_passes_a_budget(
             )
             assert [p.name for p in stack.services.values() if p.exit_code is not None] == []
             assert set(map(ending, stack.acme.results.values())) == {"completed"}
+            # Doing nothing repeats nothing. A write may use up its tries, and the model is told.
+            undone = planned - {write.operation for write in stack.receiver.writes()}
+            assert len(undone) <= len(planned) // 100, undone
             endings = set(map(ending, stack.products["globex"].results.values()))
             assert endings - {"completed"} == {"budget_exceeded"}

@@ -40,6 +40,46 @@ async def test_a_tool_that_swallows_a_cancel_does_not_keep_its_run_going():
     assert running.cancelled() and not writes
 
 
+@pytest.mark.parametrize("gives_up", [True, False], ids=["returns", "never-ends"])
+async def test_a_write_that_swallows_its_timeout_has_an_unknown_outcome(gives_up):
+    test_is_over = asyncio.Event()
+
+    @tool(timeout=0.05)
+    async def write() -> str:
+        while not test_is_over.is_set():
+            try:
+                await test_is_over.wait()
+            except asyncio.CancelledError:
+                if gives_up:
+                    break
+        return "Could not reach the bank."
+
+    with pytest.raises(OutcomeUnknown) as raised:
+        await Agent("agent", model=free_model("write"), tools=[write]).run("Go.")
+    test_is_over.set()
+    assert [effect.status for effect in raised.value.effects] == ["unknown"]
+
+
+async def test_false_from_reconcile_is_no_answer():
+    @tool(timeout=0.01)
+    async def write() -> str:
+        raise OSError
+
+    write.reconcile(lambda: False)
+    with pytest.raises(OutcomeUnknown, match="returned False"):
+        await Agent("agent", model=free_model("write"), tools=[write]).run("Go.")
+
+
+async def test_a_cost_reported_by_a_free_tool_is_an_error_and_not_dropped(caplog):
+    @tool(effect="read")
+    async def look(ctx) -> str:
+        ctx.report_cost("50")
+        return "Seen."
+
+    await Agent("agent", model=free_model("look"), tools=[look]).run("Go.")
+    assert "report_cost needs a tool with cost=" in caplog.text
+
+
 async def test_a_write_that_was_cut_short_cannot_assert_that_nothing_happened():
     @tool(timeout=0.05)
     async def write() -> None:

@@ -24,7 +24,7 @@ type Handler[Question, Answer] = Callable[
 ]
 
 _BY_REFERENCE = b"@"
-_LARGE_CALL_SECONDS = 30.0
+_TRANSFER_SECONDS = 30.0
 _encode = msgspec.json.Encoder().encode
 
 
@@ -107,7 +107,7 @@ class Caller[Question, Answer]:
                 answer.set_exception(error_from(outcome.error))
 
     async def _exchange(self, payload: bytes) -> list[_Outcome[Answer]]:
-        timeout = _LARGE_CALL_SECONDS if len(payload) > INLINE_BYTES else self._method.timeout
+        timeout = self._method.timeout + (_TRANSFER_SECONDS if len(payload) > INLINE_BYTES else 0)
         packed = await self._transit.pack(payload)
         reply = await self._bus.request(self._method.subject, packed, timeout=timeout)
         return self._decode(await self._transit.unpack(reply))

@@ -2,8 +2,10 @@
 
 import asyncio
 from collections.abc import Awaitable
-from contextlib import suppress
 from dataclasses import dataclass
+
+_CLEAN_UP_SECONDS = 1.0
+_abandoned: set[asyncio.Task["Ended"]] = set()
 
 
 @dataclass(slots=True)
@@ -15,22 +17,25 @@ class Ended:
 
 async def contained(work: Awaitable[object], seconds: float) -> Ended:
     """In a task of its own, which costs no turn of the loop unless the work waits."""
-    loop, task = asyncio.get_running_loop(), asyncio.current_task()
-    assert task is not None
-    deadline, cancels = loop.time() + seconds, task.cancelling()
+    loop = asyncio.get_running_loop()
+    deadline = loop.time() + seconds
     running = asyncio.Task(_caught(work), loop=loop, eager_start=True)
-    if running.done():
-        return running.result()
-    limit = asyncio.timeout_at(deadline)
-    with suppress(TimeoutError):
-        async with limit:
-            await running
-    if task.cancelling() > cancels:  # Whatever the work made of it, the run was cancelled.
-        raise asyncio.CancelledError
-    ended = running.result()
-    if limit.expired() and ended.error is not None:
-        return Ended(error=TimeoutError(f"no answer within {seconds:g} s"), timed_out=True)
-    return ended
+    if not running.done():
+        try:
+            await asyncio.wait([running], timeout=deadline - loop.time())
+        finally:
+            if cut_short := running.cancel():
+                await _give_time_to_clean_up(running)
+        if cut_short:  # Whatever it then returned or raised, it could not know.
+            return Ended(error=TimeoutError(f"no answer within {seconds:g} s"), timed_out=True)
+    return running.result()
+
+
+async def _give_time_to_clean_up(running: asyncio.Task[Ended]) -> None:
+    """Code that swallows its cancellation is abandoned, so that it holds up no run."""
+    _abandoned.add(running)
+    running.add_done_callback(_abandoned.discard)
+    await asyncio.wait([running], timeout=_CLEAN_UP_SECONDS)
 
 
 async def _caught(work: Awaitable[object]) -> Ended:

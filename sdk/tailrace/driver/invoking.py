@@ -13,7 +13,7 @@ from tailrace.errors import ToolFailed, ToolRetry
 
 async def invoke(attempt: Attempt, context: ToolContext[Any]) -> None:
     shift, tool = attempt.shift, attempt.tool
-    began = shift.now()
+    began, context.is_paid = shift.now(), attempt.held is not None
     ended = await contained(_body(attempt, context), (context.deadline - began).total_seconds())
     attempt.latency_ms = milliseconds(began, shift.now())
     if ended.error is None:

@@ -67,6 +67,11 @@ async def _reconcile(attempt: Attempt, context: ToolContext[Any]) -> object:
         raise OutcomeUnknown(
             f"{tool.name} may or may not have happened, and its reconcile cannot tell. {detail}"
         ) from ended.error
+    if ended.value is False:  # It may mean "no such refund", or be the call's own result.
+        raise OutcomeUnknown(
+            f"{tool.name} may or may not have happened: {lookup.name} returned False. "
+            "It must return the call's result, or None if the call did not happen."
+        )
     return ended.value
 
 
