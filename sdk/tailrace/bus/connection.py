@@ -171,7 +171,8 @@ class Bus:
         finally:
             with suppress(nats.errors.Error, OSError):
                 if drain and self.nc.is_connected:
-                    await asyncio.wait_for(subscription.drain(), REQUEST_SECONDS)
+                    async with asyncio.timeout(REQUEST_SECONDS):
+                        await subscription.drain()  # type: ignore[no-untyped-call]
                 else:
                     await subscription.unsubscribe()
 
