@@ -10,6 +10,7 @@ from tailrace_schemas.conversation import JsonSchema, Message, ToolSpec
 from tailrace_schemas.errors import ErrorInfo
 from tailrace_schemas.facts import Status
 from tailrace_schemas.money import Usd
+from tailrace_schemas.phrases import DEFAULT_PHRASES, Phrases
 from tailrace_schemas.task import RunBudget
 
 
@@ -103,6 +104,7 @@ class Prompt(Struct, frozen=True, kw_only=True):
     tools: tuple[ToolSpec, ...]
     output_schema: JsonSchema | None
     max_output_tokens: int | None
+    phrases: Phrases = DEFAULT_PHRASES
 
 
 class AgentList(Struct, frozen=True):

@@ -38,6 +38,8 @@ class Media(Struct, frozen=True, omit_defaults=True):
 class UserMessage(Struct, frozen=True, omit_defaults=True, tag="user", tag_field="role"):
     text: str
     media: tuple[Media, ...] = ()
+    recap: bool = False
+    """The kit's account of earlier turns, and not something new that the user said."""
 
 
 class Reply(Struct, frozen=True, omit_defaults=True, tag="assistant", tag_field="role"):

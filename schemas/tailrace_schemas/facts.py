@@ -222,6 +222,8 @@ class HistoryCompacted(Struct, frozen=True):
 
     messages: int
     summary: str
+    read_to: int | None = None
+    """If present, it covers only so many characters of them, and replaces nothing yet."""
 
 
 class OutputRejected(Struct, frozen=True):
@@ -346,6 +348,8 @@ class Child(Struct, frozen=True, omit_defaults=True):
     """The call that it answers; None if the task asked for it."""
     model: str | None = None
     as_text: bool = False
+    deadline: datetime | None = None
+    """In place of its parent's, and no later."""
 
 
 class ChildrenRequested(Struct, frozen=True):

@@ -11,6 +11,7 @@ from tailrace_schemas.conversation import JsonSchema, Message, Reply, ToolSpec, 
 from tailrace_schemas.errors import ErrorCode
 from tailrace_schemas.events import Event
 from tailrace_schemas.facts import Fact
+from tailrace_schemas.phrases import DEFAULT_PHRASES, Phrases
 from tailrace_schemas.spending import Charge, Grant, Hold
 
 if TYPE_CHECKING:
@@ -29,6 +30,8 @@ class ModelRequest:
     else changes but `max_output_tokens`."""
     max_output_tokens: int | None = None
     """Lowers the model's cap, and so the bound, for this request."""
+    phrases: Phrases = DEFAULT_PHRASES
+    """For whatever has to be said in repairing the history."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,6 +86,10 @@ class ModelCall(Protocol):
         """The most that it can cost, in nanodollars."""
 
     @property
+    def likely_cost(self) -> int:
+        """Nanodollars for `input_tokens` and the longest reply. It is for planning, not holding."""
+
+    @property
     def input_tokens(self) -> int:
         """An estimate that errs high, for fitting a context window. It is no bound on cost."""
 
@@ -117,6 +124,7 @@ class Model(Protocol):
     def prepare(self, request: ModelRequest) -> ModelCall:
         """Raise CallFailed for media that the model cannot take, or whose cost has no bound.
 
+        That is for a user's message that ends the request. Elsewhere a phrase stands for it.
         It does no I/O, but a new image or PDF takes CPU time. Any thread may call it.
         """
 

@@ -28,6 +28,7 @@ class TextReader:
         self._request: int | None = None
         self._said: list[str] = []
         self._length = 0
+        self._is_answer = False
 
     def read(self, event: Event[Any]) -> list[Text | Discard]:
         """Give it a run's events in order, with its text deltas among them."""
@@ -39,7 +40,7 @@ class TextReader:
                 if offset == self._length:
                     return self._more(text)
             case facts.ModelReplied(reply=reply) if self._request is not None:
-                self._request = None
+                self._request, self._is_answer = None, reply.stop == "end"
                 if reply.stop in ("truncated", "refused"):
                     return self._discard()
                 # A guard may have changed its mind about text that it had let through.
@@ -47,6 +48,8 @@ class TextReader:
                 return stale + self._more(reply.text[self._length :])
             case facts.ModelFailed() | facts.OutputRejected():
                 self._request = None
+                return self._discard()
+            case facts.RunResult(error=error) if error is not None and self._is_answer:
                 return self._discard()
         return []
 

@@ -2,12 +2,15 @@
 
 import asyncio
 import json
+from dataclasses import replace
 from decimal import Decimal
+from types import SimpleNamespace
 
 import pytest
 
-from tailrace import Agent, Budget, BudgetExceeded, ConfigError, second_opinions, tool
+from tailrace import Agent, Budget, ConfigError, second_opinions, tool
 from tailrace.config import Settings
+from tailrace.driver import asking
 from tailrace.models.scripted import call
 from tailrace.ports import CallFailed
 from tailrace_schemas.errors import ErrorCode
@@ -67,18 +70,51 @@ async def test_a_child_only_reads_and_holds_no_more_than_its_parent():
     assert [started.scopes for started in probe.facts(RunStarted)] == [("orders:*",)] * 2
 
 
-async def test_children_at_once_cannot_pass_their_parents_ceiling(virtual_time):
+async def test_children_at_once_cannot_pass_half_of_their_parents_ceiling(virtual_time):
     async def wordy(request):
         await asyncio.sleep(1)
         return "word " * 800  # About $0.015, and held at a little more.
 
     names, probe = [f"m{n}" for n in range(6)], Probe()
     settings = among(**dict.fromkeys(names, wordy))
-    with pytest.raises(BudgetExceeded) as raised:
-        await probe.use(models=names, settings=settings, budget=Budget("0.05"))
-    result = raised.value.result
-    assert Decimal("0.04") < Decimal(result.cost_usd) <= Decimal("0.05")
+    result = await probe.use(models=names, settings=settings, budget=Budget("0.10"))
+    assert Decimal("0.04") < sum(Decimal(each.cost_usd) for each in result.opinions) <= 0.05
     assert [opinion.status for opinion in result.opinions].count("completed") == 3
+
+
+async def test_opinions_leave_the_run_the_hold_of_its_own_call():
+    probe, settings = Probe(), among(opus=["word " * 300])
+    probe.capabilities = replace(probe.capabilities, max_output_tokens=4000)  # Held at $0.06.
+    result = await probe.use(models=["opus"], settings=settings, budget=Budget("0.062"))
+    assert (result.output, result.opinions[0].error.code) == ("done", ErrorCode.BUDGET_EXCEEDED)
+
+
+@pytest.mark.parametrize("timeout", [10, 3600])
+async def test_a_silent_opinion_leaves_the_run_time_to_answer(virtual_time, timeout):
+    settings = among(opus=lambda _: for_ever())
+    result = await Probe().use(models=["opus"], settings=settings, timeout=timeout)
+    assert (result.output, result.opinions[0].error.code) == ("done", ErrorCode.DEADLINE_EXCEEDED)
+
+
+@pytest.mark.parametrize("retry_after", [0, 200])
+async def test_an_opinion_does_not_wait_out_an_outage(virtual_time, monkeypatch, retry_after):
+    away = CallFailed(
+        "Away.",
+        code=ErrorCode.MODEL_UNAVAILABLE,
+        maybe_billed=False,
+        outage=True,
+        retry_after=retry_after,
+    )
+    real = asking._record_failure
+
+    def as_in_a_deployment(shift, *failure):
+        host, shift.host = shift.host, SimpleNamespace(can_park=True)
+        real(shift, *failure)
+        shift.host = host
+
+    monkeypatch.setattr(asking, "_record_failure", as_in_a_deployment)
+    result = await Probe().use(models=["opus"], settings=among(opus=[away]))
+    assert result.opinions[0].error.code is ErrorCode.MODEL_UNAVAILABLE
 
 
 async def test_a_cancel_reaches_the_children_and_counts_their_cost():

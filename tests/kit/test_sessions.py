@@ -4,10 +4,14 @@ import asyncio
 
 import pytest
 
-from tailrace import Agent, GuardBlocked, library_sessions, tool
+from tailrace import Agent, GuardBlocked, Image, ModelError, Phrases, library_sessions, tool
 from tailrace.config import Settings
+from tailrace.models import scripted
 from tailrace.models.scripted import ScriptedModel
-from tests.kit.probe import for_ever, settings_with
+from tailrace.ports import CallFailed
+from tailrace_schemas.errors import ErrorCode
+from tests.kit.probe import Probe, for_ever, is_paired, is_summary, settings_with, windowed
+from tests.models.samples import picture
 from tests.support.fake_provider import Answer, call
 
 
@@ -80,3 +84,63 @@ async def test_a_blocked_answer_and_a_changed_prompt_leave_a_history_that_is_acc
     assert "Hello." in str(fake.requests[-1].body) and "forbidden" not in str(
         fake.requests[-1].body
     )
+
+
+BROKEN = Image(media_type="image/png", data=b"<html>404</html>")
+FILTERED = CallFailed("Filtered.", code=ErrorCode.MODEL_REFUSED, maybe_billed=False)
+
+
+@pytest.mark.parametrize("source", ["prompt", "result"])
+async def test_what_a_provider_refused_is_not_sent_again(tenant, source):
+    def filtering(request):
+        assert is_paired(request.messages)
+        if "BAD" in str(request.messages):
+            return FILTERED
+        if getattr(request.messages[-1], "text", "") == "Fetch.":
+            return scripted.call("fetch")
+        return request.messages[0].text
+
+    agent = Agent("a", model=ScriptedModel(filtering), tools=[tool(lambda: "BAD", name="fetch")])
+    await agent.run("First.", tenant=tenant, session="s")
+    with pytest.raises(ModelError, match="Filtered"):
+        await agent.run("BAD" if source == "prompt" else "Fetch.", tenant=tenant, session="s")
+    assert (await agent.run("Sorry.", tenant=tenant, session="s")).output == "First."
+
+
+async def test_a_summary_outlives_the_refusal_of_the_message_after_it(tenant):
+    def filtering(request):
+        if is_summary(request):
+            return "The gist."
+        return FILTERED if "BAD" in request.messages[-1].text else request.messages[0].text[:99]
+
+    agent = Agent("a", model=windowed(filtering, 2000))
+    await agent.run("word " * 900, tenant=tenant, session="s")
+    with pytest.raises(ModelError, match="Filtered"):
+        await agent.run("BAD " * 600, tenant=tenant, session="s")
+    assert "The gist." in (await agent.run("Sorry.", tenant=tenant, session="s")).output
+
+
+async def test_an_image_breaks_no_later_turn_whether_damaged_or_beyond_the_model(provider, tenant):
+    async with provider(lambda _: "ok") as fake:
+        models = {
+            name: fake.config(capabilities={"vision": name == "smart"})
+            for name in ("smart", "blind")
+        }
+        options = {"tenant": tenant, "session": "s", "settings": Settings(models=models)}
+        with pytest.raises(ModelError, match="not a sound PNG"):
+            await Agent("a", input=Image).run(BROKEN, **options)
+        await Agent("a", input=Image).run(Image(media_type="image/png", data=picture()), **options)
+        await Agent("a", model="blind").run("And now?", **options)
+    seen, unseen = fake.requests
+    assert (len(seen.conversation.media), len(unseen.conversation.media)) == (1, 0)
+    assert "which this model cannot read" in str(unseen.body)
+
+
+@pytest.mark.parametrize(("effect", "outcome"), [("read", "failed"), ("write", "ok")])
+async def test_a_tools_damaged_image_does_not_fail_the_run(provider, effect, outcome):
+    agent, journal = Agent("a", tools=[tool(lambda: BROKEN, name="shot", effect=effect)]), Probe()
+    async with provider([call("shot"), "Done."]) as fake:
+        settings = Settings(models={"smart": fake.config(capabilities={"vision": True})})
+        await agent.run("Go.", settings=settings, tracer=journal)
+    assert journal.outcomes == [outcome]
+    assert Phrases().unusable in fake.requests[-1].conversation.results[0]

@@ -5,7 +5,7 @@ from contextlib import aclosing
 
 import pytest
 
-from tailrace import Agent, Discard, GuardBlocked, Result, Text, tool
+from tailrace import Agent, Discard, GuardBlocked, InvalidOutput, Result, Text, tool
 from tailrace.models.scripted import ScriptedModel, call
 from tailrace.ports import CallFailed
 from tailrace_schemas.checks import Verdict
@@ -90,6 +90,14 @@ async def test_a_retry_tells_the_reader_to_discard(virtual_time):
 async def test_an_answer_that_is_repaired_is_discarded():
     pieces = await pieces_of(Agent("a", model=ScriptedModel(["many", "3"]), output=int))
     assert pieces[:-1] == [Text(1, "many"), Discard(1), Text(2, "3")]
+
+
+async def test_the_last_answer_that_does_not_fit_is_discarded_too():
+    got = []
+    with pytest.raises(InvalidOutput):
+        async for piece in Agent("a", model=ScriptedModel(lambda _: "no"), output=int).stream("go"):
+            got += [piece]
+    assert got[-2:] == [Text(3, "no"), Discard(3)]
 
 
 async def test_a_reader_that_stops_reading_does_not_slow_the_run():

@@ -7,10 +7,10 @@ import msgspec
 import pytest
 from pydantic import BaseModel
 
-from tailrace.models.transcript import NO_RESULT
 from tailrace.ports import CallFailed
 from tailrace_schemas.conversation import Reply, ToolCall, ToolResult, Usage, UserMessage
 from tailrace_schemas.errors import ErrorCode
+from tailrace_schemas.phrases import Phrases
 from tests.models.asking import APIS, HELLO, LOOKUP, ask, converse, failure_of, request
 from tests.support.fake_provider import Answer, Call, Cut, Drop, HttpError, Paced, call
 
@@ -103,7 +103,7 @@ async def test_a_cancelled_call_is_given_a_result(provider, either_way):
     )
     await ask(model, HELLO, asked, UserMessage("Stop."), ToolResult("b", "lookup", "found"))
     said = [(each.role, each.text) for each in fake.requests[0].conversation.messages[2:]]
-    assert said == [("tool", NO_RESULT), ("tool", "found"), ("user", "Stop.")]
+    assert said == [("tool", Phrases().no_result), ("tool", "found"), ("user", "Stop.")]
 
 
 async def test_an_output_schema_is_enforced_natively(provider, either_way):

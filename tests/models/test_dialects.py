@@ -7,6 +7,7 @@ import pytest
 from tailrace.models.pricing import Metered
 from tailrace_schemas.conversation import Reply, ToolCall, ToolResult, Usage, UserMessage
 from tailrace_schemas.errors import ErrorCode
+from tailrace_schemas.phrases import Phrases
 from tests.models.asking import HELLO, LOOKUP, ask, converse, dialect_of, failure_of, request
 from tests.support.fake_anthropic import FakeAnthropic
 from tests.support.fake_gemini import FakeGemini
@@ -240,17 +241,17 @@ def test_commentary_is_replayed_but_is_no_part_of_the_answer():
     dialect = dialect_of("openai-responses")
     reply, _ = read(dialect, {"status": "completed", "output": output})
     assert reply.text == "{}"
-    assert json.loads(b"[%b]" % dialect.model_turn(reply)) == output
+    assert json.loads(b"[%b]" % dialect.model_turn(reply, Phrases())) == output
 
 
 def test_reasoning_with_no_content_is_not_replayed_and_nor_are_the_ids_that_need_it():
     output = [{"type": "reasoning", "id": "rs_1", "summary": []}, message_item("Hi", id="msg_1")]
     dialect = dialect_of("openai-responses")
     reply, _ = read(dialect, {"status": "completed", "output": output})
-    assert json.loads(dialect.model_turn(reply)) == message_item("Hi")
+    assert json.loads(dialect.model_turn(reply, Phrases())) == message_item("Hi")
 
 
 def test_deepseek_gets_reasoning_content_on_another_models_calls():
     reply = Reply("tool_calls", calls=(ToolCall("a", "lookup", "{}"),))
-    turn = dialect_of("openai-chat", "api.deepseek.com").model_turn(reply)
+    turn = dialect_of("openai-chat", "api.deepseek.com").model_turn(reply, Phrases())
     assert json.loads(turn)["reasoning_content"] == ""

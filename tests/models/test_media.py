@@ -12,6 +12,7 @@ from tailrace.models.pdfs import measure
 from tailrace.ports import CallFailed
 from tailrace_schemas.conversation import Media, Reply, ToolCall, ToolResult, UserMessage
 from tailrace_schemas.errors import ErrorCode
+from tailrace_schemas.phrases import Phrases
 from tests.models.asking import HELLO, ask, request
 from tests.models.samples import SIGHTED, pdf, picture, saved
 from tests.support.fake_openai import FakeOpenAI
@@ -133,3 +134,21 @@ async def test_a_missing_library_names_its_extra(connect, monkeypatch):
     monkeypatch.setitem(sys.modules, "tailrace.models.images", None)
     with pytest.raises(ConfigError, match=r"tailrace\[images\]"):
         await ask(model, UserMessage("", (Media("image/png", picture()),)))
+
+
+async def test_each_repair_of_a_history_is_in_the_requests_own_phrases(api, connect):
+    model = await connect(fake := api(lambda _: "Seen."), capabilities=SIGHTED)
+    calls = ToolCall("a", "lookup", "{}"), ToolCall("b", "lookup", "{}")
+    media = Media("image/png", picture()), Media("image/png", b"damaged")
+    history = [
+        UserMessage(" "),
+        Reply("tool_calls", calls=calls),
+        ToolResult("a", "lookup", "", media=media),
+        Reply("end", ""),
+    ]
+    names = ["blank", "no_result", "go_on", "unreadable"]
+    phrases = Phrases(**{name: f"<{name}>" for name in [*names, "attached_to"]})
+    await model.prepare(request(*history, phrases=phrases)).send()
+    body = str(fake.requests[0].body)
+    assert all(f"<{name}>" in body for name in names)
+    assert "no text" not in body and "Attached to" not in body

@@ -65,7 +65,7 @@ class _ModelCall:
     body: bytes
     input_tokens: int
     turns: list
-    bound = MODEL_BOUND
+    bound = likely_cost = MODEL_BOUND
 
     async def send(self, on_text):
         dice, trip = self.world.dice, self.world.network.trip

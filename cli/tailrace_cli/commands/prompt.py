@@ -54,6 +54,7 @@ async def _rendered(sent: Prompt) -> tuple[bytes | None, str | None]:
         sent.tools,
         sent.output_schema,
         max_output_tokens=sent.max_output_tokens,
+        phrases=sent.phrases,
     )
     try:
         config = configured_settings().models.get(sent.alias)

@@ -36,6 +36,7 @@ def request_of(state: RunState, aside: facts.Aside | None = None) -> ModelReques
             [UserMessage(aside.text, aside.media)],
             output_schema=aside.output_schema,
             max_output_tokens=aside.max_output_tokens,
+            phrases=state.started.phrases,
         )
     setup = state.started
     return ModelRequest(
@@ -45,6 +46,7 @@ def request_of(state: RunState, aside: facts.Aside | None = None) -> ModelReques
         offered_tools(state),
         setup.output_schema,
         max_output_tokens=setup.max_output_tokens,
+        phrases=setup.phrases,
     )
 
 
@@ -127,8 +129,9 @@ def _record_failure(
     shift: Shift, model: Model, call: ModelCall, held: Held, failure: CallFailed
 ) -> None:
     state = shift.state
-    # Where nothing can wake a parked run a caller is waiting, so an outage counts like any failure.
-    outage = failure.outage and shift.host.can_park
+    is_opinion = state.accepted.model is not None
+    # With a caller in this process or a parent waiting, an outage counts like any failure.
+    outage = failure.outage and shift.host.can_park and not is_opinion
     tries = state.model_failures + state.outages + 1
     has_attempts = state.model_failures + 1 < state.started.limits.max_model_attempts
     if outage:
@@ -136,6 +139,8 @@ def _record_failure(
     retry_at, window = None, None
     if failure.code is ErrorCode.MODEL_UNAVAILABLE and has_attempts:
         retry_at = shift.retry_time(tries, first=0.5, at_least=failure.retry_after)
+        if is_opinion and failure.retry_after > _LONGEST_WAIT_BEFORE_FALLBACK:
+            retry_at = None
     elif failure.code is ErrorCode.CONTEXT_OVERFLOW and has_attempts:
         retry_at = shift.now()
         window = int(call.input_tokens * _WINDOW_AFTER_OVERFLOW) + output_cap(shift, model)
@@ -156,4 +161,5 @@ def _record_failure(
 
 
 def output_cap(shift: Shift, model: Model) -> int:
+    """For asides too: however short their answer, reasoning comes out of the same cap."""
     return shift.state.started.max_output_tokens or model.capabilities.max_output_tokens

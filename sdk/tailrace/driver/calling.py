@@ -7,7 +7,7 @@ from itertools import count
 from typing import Any
 
 from tailrace.driver.attempt import CLOCK_SKEW, Attempt
-from tailrace.driver.delegation import children_for, delegate
+from tailrace.driver.delegation import children_for, consult
 from tailrace.driver.invoking import invoke
 from tailrace.driver.operations import Operation
 from tailrace.driver.permission import arguments_for, objection, policy_denial, revocation
@@ -26,7 +26,7 @@ async def run_calls(shift: Shift, calls: list[CallState]) -> None:
     else:
         await _together([_make(shift, call, children) for call in calls])
     if children:
-        delegate(shift, children)
+        await consult(shift, children)
 
 
 async def _together(calls: list[Coroutine[Any, Any, None]]) -> None:

@@ -9,8 +9,6 @@ from tailrace.engine.state import CallState
 from tailrace.shapes import Misfit
 from tailrace_schemas import facts
 
-_EXTRACTED_TOKENS = 2048
-
 
 async def extract(shift: Shift, call: CallState) -> None:
     """The model that reads the text has no tools, and can say only what the type allows."""
@@ -21,7 +19,7 @@ async def extract(shift: Shift, call: CallState) -> None:
         shift.finished(failure)
         return
     model, schema = shift.hosted.model(shift.state.models[0]), tool.extract.schema
-    tokens = min(_EXTRACTED_TOKENS, output_cap(shift, model))
+    tokens = output_cap(shift, model)
     window = shift.state.context_window or model.capabilities.context_window
     if window is not None and len(source.content) > 2 * (window - tokens):
         shift.finished(failure)  # Values read from a part of the text could be wrong ones.

@@ -146,7 +146,7 @@ async def _carry_out(shift: Shift, command: engine.Command) -> None:
         case engine.Extract(call):
             await extract(shift, call)
         case engine.AskOpinions():
-            ask_opinions(shift)
+            await ask_opinions(shift)
         case engine.Collect(call):
             await collect(shift, call)
         case engine.Wait(until):

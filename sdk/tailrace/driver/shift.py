@@ -53,6 +53,8 @@ class Shift:
         self.now = recorder.clock.now
         self.memo: dict[str, Any] = {}
         self.memo_rewrites = self.memo_messages = 0
+        self.summary_failed = False
+        """The model gave no usable summary, so no more are paid for."""
         self.judged: dict[int, Verdict] = {}
         """Verdicts on the latest reply's calls, each good for its call's first try."""
         self.reserving = asyncio.Lock()

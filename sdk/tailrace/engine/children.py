@@ -7,7 +7,7 @@ from msgspec import structs
 from tailrace.engine.state import RunState
 from tailrace_schemas import facts, names
 from tailrace_schemas.facts import Child, Fact, Opinion
-from tailrace_schemas.money import to_nanos, to_usd
+from tailrace_schemas.money import to_usd
 from tailrace_schemas.spending import Share
 
 
@@ -15,9 +15,9 @@ def child_id(state: RunState, call: int | None, place: int) -> str:
     return names.run_id("child", state.run, str(state.steps), str(call), str(place))
 
 
-def delegation(state: RunState, children: Sequence[Child]) -> list[Fact]:
-    """The parent spends nothing while it waits, so its children may share all that it has left."""
-    left = max(0, to_nanos(state.started.ceiling_usd) - state.spent)
+def delegation(state: RunState, children: Sequence[Child], kept: int = 0) -> list[Fact]:
+    """The parent spends nothing while it waits, so its children share all but what it keeps."""
+    left = max(0, state.left - kept)
     return [
         facts.ChildrenRequested(tuple(children), Share(children[0].run, to_usd(left))),
         waiting(children),
@@ -29,7 +29,7 @@ def waiting(children: Sequence[Child]) -> facts.RunReleased:
 
 
 def beginning(parent: RunState, child: Child, pool: str) -> tuple[RunState, list[Fact]]:
-    """A child's empty state and first facts. It has its parent's rights, deadline and taint."""
+    """A child's empty state and first facts. It has its parent's rights and taint."""
     assert parent.share is not None
     accepted = structs.replace(
         parent.accepted,
@@ -37,6 +37,7 @@ def beginning(parent: RunState, child: Child, pool: str) -> tuple[RunState, list
         input=child.input,
         trusted=parent.untrusted_source is None,
         budget_usd=parent.share.ceiling_usd,
+        deadline=child.deadline or parent.accepted.deadline,
         redacted=(),
         # A question in plain text is the model's own, and has its placeholders already.
         masked=not child.as_text and (parent.accepted.masked or bool(parent.placeholders)),

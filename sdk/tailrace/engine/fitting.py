@@ -1,12 +1,12 @@
 """Making a conversation fit a context window: cut the newest results, then summarise the oldest."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tailrace.engine.state import RunState
 from tailrace_schemas import names
 from tailrace_schemas.conversation import Message, Reply, ToolResult, UserMessage
-from tailrace_schemas.facts import ResultsStored, StoredResult
+from tailrace_schemas.facts import HistoryCompacted, ResultsStored, StoredResult
 from tailrace_schemas.phrases import Phrases
 
 CROWDED = 0.8
@@ -17,20 +17,50 @@ _TURN_RESULTS = 0.3
 _KEPT_TAIL = 0.25
 _WORTH_SUMMARISING = 0.2
 _SUMMARY_INPUT = 0.8
-SUMMARY_OUTPUT = 0.1
+_SUMMARY_OUTPUT = 0.1
 
 _LEAST_SHOWN = 200
 _NOTICE_CHARS = 200
 _LEAST_SUMMARISED = 500
 _ATTACHMENT_CHARS = 6000
+_MOST_SUMMARY_CHARS = 8000
+_CHARS_A_WORD = 8
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Summarise:
+    """The first messages are read piece by piece, each with the summary of those before."""
+
     messages: int
-    text: str
+    transcript: str
+    start: int
+    so_far: str
+    piece_chars: int
+    wanted_chars: int
     longest: int
-    """The most of the summary that is kept, so that each round surely gains."""
+    """A longer summary of the whole would gain too little."""
+
+    def question(self, phrases: Phrases) -> str:
+        piece = self.transcript[self.start : self.start + self.piece_chars]
+        limit = phrases.summary_length.format(words=max(1, self.wanted_chars // _CHARS_A_WORD))
+        return "\n\n".join(filter(None, [self.so_far, piece, limit]))
+
+    @property
+    def pieces(self) -> float:
+        """How many are left to read, this one included."""
+        return max(1, (len(self.transcript) - self.start) / self.piece_chars)
+
+    def halved(self) -> "Summarise | None":
+        chars = min(self.piece_chars, len(self.transcript) - self.start) // 2
+        return replace(self, piece_chars=chars) if chars >= _LEAST_SHOWN else None
+
+    def outcome(self, reply: Reply, phrases: Phrases) -> HistoryCompacted | None:
+        """None unless the reply is a whole summary."""
+        if reply.stop != "end" or not 0 < len(reply.text.strip()) <= self.longest:
+            return None
+        end = self.start + self.piece_chars
+        summary = phrases.summary.format(summary=reply.text.strip())
+        return HistoryCompacted(self.messages, summary, end if end < len(self.transcript) else None)
 
 
 def length(message: Message) -> int:
@@ -62,14 +92,23 @@ def shorten(state: RunState, room_chars: int) -> ResultsStored | Summarise | Non
     shown = max(_LEAST_SHOWN, fair_cap(unread, int(room_chars * _TURN_RESULTS)))
     if cuts := cut_results(state, shown):
         return cuts
-    cut = _start_of_tail(state, int(room_chars * _KEPT_TAIL))
+    begun = state.summarised
+    cut = begun.messages if begun else _start_of_tail(state, int(room_chars * _KEPT_TAIL))
     old = sum(length(m) for index, m in enumerate(state.messages[:cut]) if index != state.prompt_at)
     phrases = state.started.phrases
     if old < max(room_chars * _WORTH_SUMMARISING, _LEAST_SUMMARISED + 4 * len(phrases.summary)):
         return None
-    lines = [_transcribed(message, phrases) for message in state.messages[:cut]]
-    cap = fair_cap([len(line) for line in lines], int(room_chars * _SUMMARY_INPUT))
-    return Summarise(cut, "\n\n".join(line[:cap] for line in lines), old // 2)
+    transcript = "\n\n".join(_transcribed(message, phrases) for message in state.messages[:cut])
+    start, so_far = (begun.read_to or 0, begun.summary) if begun else (0, "")
+    piece = max(_LEAST_SHOWN, int(room_chars * _SUMMARY_INPUT))
+    wanted = min(_MOST_SUMMARY_CHARS, int(room_chars * _SUMMARY_OUTPUT), old // 4)
+    return Summarise(cut, transcript, start, so_far, piece, wanted, old // 2)
+
+
+def with_summary(state: RunState, messages: int, summary: str) -> list[Message]:
+    """The conversation with a summary for its first messages, except the task's own."""
+    kept = [state.messages[state.prompt_at]] if state.prompt_at < messages else []
+    return [UserMessage(summary, recap=True), *kept, *state.messages[messages:]]
 
 
 def fair_cap(lengths: Sequence[int], total: int) -> int:

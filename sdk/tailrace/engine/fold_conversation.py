@@ -2,6 +2,7 @@
 
 from msgspec import structs
 
+from tailrace.engine.fitting import with_summary
 from tailrace.engine.requests import prompt_digest
 from tailrace.engine.state import OWN_MEMORY, CallState, RunState
 from tailrace_schemas import facts
@@ -52,7 +53,7 @@ def started(state: RunState, fact: facts.RunStarted) -> None:
         bound_to = prompt_digest(state)
     if fact.media:  # Whoever attached it seldom wrote it.
         state.taint("an attachment to the task")
-    state.setup, state.needs_setup = fact, False
+    state.setup, state.needs_setup, state.summarised = fact, False, None
     state.steps_before_setup, state.repairs = state.steps, 0
     _use_models(state, (fact.model, *fact.fallbacks))
     if bound_to and bound_to != prompt_digest(state):
@@ -138,7 +139,9 @@ def results_stored(state: RunState, fact: facts.ResultsStored) -> None:
 
 
 def compacted(state: RunState, fact: facts.HistoryCompacted) -> None:
-    kept = [state.messages[state.prompt_at]] if state.prompt_at < fact.messages else []
+    if fact.read_to is not None:
+        state.summarised = fact
+        return
+    state.messages, state.summarised = with_summary(state, fact.messages, fact.summary), None
     state.prompt_at = 1 + max(0, state.prompt_at - fact.messages)
-    state.messages = [UserMessage(fact.summary), *kept, *state.messages[fact.messages :]]
     _drop_signatures(state)

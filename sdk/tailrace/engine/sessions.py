@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 
+from tailrace.engine.leftovers import without_handles, without_rejected
 from tailrace.engine.requests import prompt_digest
 from tailrace.engine.state import CallState, RunState
 from tailrace_schemas.conversation import Message, Reply, ToolResult, UserMessage
@@ -42,6 +43,7 @@ def conversation_of(state: RunState) -> list[Message]:
     """
     kept = (m for m in state.messages if m is not state.recalled)
     said = [m for m in kept if not isinstance(m, Reply) or _was_used(m)]
+    said = without_rejected(state, without_handles(state, said))
     return said + [call.result or _unfinished(state, call) for call in state.calls]
 
 
@@ -69,5 +71,6 @@ def _late_result(run: RunState) -> UserMessage:
             request=run.started.prompt[:_QUOTED_CHARS],
             status=run.result.status,
             outcome=f"{(outcome or '')[:_QUOTED_CHARS]} {msgspec.json.encode(effects).decode()}",
-        )
+        ),
+        recap=True,
     )

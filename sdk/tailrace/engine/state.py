@@ -8,6 +8,7 @@ from tailrace_schemas.conversation import Message, ToolCall, ToolResult, Usage, 
 from tailrace_schemas.errors import ErrorInfo
 from tailrace_schemas.facts import (
     Child,
+    HistoryCompacted,
     ModelRequested,
     Passage,
     RunAccepted,
@@ -81,6 +82,8 @@ class RunState:
     """Where the task's own message is."""
     rewrites: int = 0
     """How often the next request has been other than the last one with more messages."""
+    summarised: HistoryCompacted | None = None
+    """The latest piece of a summary that is not finished."""
     stored: dict[str, str] = field(default_factory=dict)
     page_chars: int = 0
     longest_result: int = 0
@@ -135,6 +138,11 @@ class RunState:
     def taint(self, source: str | None) -> None:
         if source is not None and not self.has_read_outsiders:
             self.untrusted_source = source
+
+    @property
+    def left(self) -> int:
+        """Nanodollars, up to the run's ceiling."""
+        return max(0, to_nanos(self.started.ceiling_usd) - self.spent)
 
     def make_runnable(self) -> None:
         self.claim, self.released, self.runnable_since = None, None, self.ordinal

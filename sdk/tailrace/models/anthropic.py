@@ -13,7 +13,6 @@ from tailrace.errors import ConfigError
 from tailrace.models.anthropic_endpoint import VERSION, anthropic_endpoint
 from tailrace.models.anthropic_stream import MessageAssembler
 from tailrace.models.dialect import (
-    BLANK,
     SCHEMA,
     Dialect,
     Negotiable,
@@ -31,6 +30,7 @@ from tailrace.models.pricing import Metered
 from tailrace.models.strict_schema import strict_schema
 from tailrace.ports import ModelRequest
 from tailrace_schemas.conversation import Reply, Stop, ToolCall, Usage
+from tailrace_schemas.phrases import Phrases
 
 _OLD_BEDROCK_VERSION = "bedrock-2023-05-31"
 _GENERATION = re.compile(r"claude-(?:[a-z]+-)?(\d+)(?:[-.](\d\d?)(?!\d))?")
@@ -159,7 +159,8 @@ class Messages(Dialect):
         return {}
 
     def user_turn(self, turn: Turn) -> bytes:
-        content = [*map(_result_block, turn.results), *map(_block, turn.content)]
+        results = (_result_block(result, turn.phrases) for result in turn.results)
+        content = [*results, *map(_block, turn.content)]
         return encode({"role": "user", "content": content})
 
     def last_turn(self, encoded: bytes) -> bytes:
@@ -167,7 +168,7 @@ class Messages(Dialect):
             return encoded.removesuffix(b"}]}") + _CACHED_BLOCK_END
         return encoded
 
-    def model_turn(self, reply: Reply) -> bytes:
+    def model_turn(self, reply: Reply, phrases: Phrases) -> bytes:
         uses = (
             {"type": "tool_use", "id": call.id, "name": call.name, "input": Raw(call.arguments)}
             for call in reply.calls
@@ -179,7 +180,7 @@ class Messages(Dialect):
             content = [_block(reply.text)] if reply.text.strip() else []
             content += uses
         if not content or (content[-1]["type"].endswith("thinking") and reply.stop != "paused"):
-            content.append(_block(BLANK))
+            content.append(_block(phrases.blank))
         return encode({"role": "assistant", "content": content})
 
     def read(self, body: bytes, cap: int, used_ids: Set[str]) -> tuple[Reply, Metered | None]:
@@ -210,19 +211,20 @@ class Messages(Dialect):
 
 def _block(part: Part) -> dict[str, Any]:
     if isinstance(part, str):
-        return {"type": "text", "text": or_blank(part)}
+        return {"type": "text", "text": part}
     source = {"type": "base64", "media_type": part.media_type, "data": part.base64}
     if part.media_type == PDF:
         return {"type": "document", "source": source, "title": part.name}
     return {"type": "image", "source": source}
 
 
-def _result_block(result: Result) -> dict[str, Any]:
-    blocks = [_block(part) for part in (result.text, *result.media)]
+def _result_block(result: Result, phrases: Phrases) -> dict[str, Any]:
+    text = or_blank(result.text, phrases)
+    blocks = [_block(part) for part in (text, *result.media)]
     return {
         "type": "tool_result",
         "tool_use_id": result.call.id,
-        "content": blocks if result.media else or_blank(result.text),
+        "content": blocks if result.media else text,
         "is_error": result.is_error,
     }
 

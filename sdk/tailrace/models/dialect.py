@@ -15,11 +15,10 @@ from tailrace.models.media import Part
 from tailrace.models.pricing import Metered
 from tailrace.ports import ModelRequest
 from tailrace_schemas.conversation import Reply, ToolCall
+from tailrace_schemas.phrases import DEFAULT_PHRASES, Phrases
 
 Tokens = Annotated[int, msgspec.Meta(ge=0, lt=1 << 31)]
 
-BLANK = "(no text)"
-"""Stands for text that is empty or all white space, which most APIs refuse."""
 SCHEMA = "the output schema"
 CACHE_KEY = "prompt_cache_key"
 UNSIGNED = "skip_thought_signature_validator"
@@ -54,15 +53,17 @@ class Turn(msgspec.Struct):
     results: list[Result]
     """One for each call of the last reply, in the calls' order."""
     content: list[Part]
+    """None of it is blank."""
     native: dict[str, Any] | None = None
     """The last reply's."""
+    phrases: Phrases = DEFAULT_PHRASES
 
     def with_results_media(self) -> list[Part]:
         """The content, for an API whose tool results hold only text."""
         moved: list[Part] = []
         for result in self.results:
             if result.media:
-                moved += [f"Attached to the result of {result.call.name}:", *result.media]
+                moved += [self.phrases.attached_to.format(tool=result.call.name), *result.media]
         return moved + self.content
 
 
@@ -112,7 +113,7 @@ class Dialect(ABC):
         """The history's items, separated by commas."""
 
     @abstractmethod
-    def model_turn(self, reply: Reply) -> bytes:
+    def model_turn(self, reply: Reply, phrases: Phrases) -> bytes:
         """The history's items for a reply: at least one."""
 
     def last_turn(self, encoded: bytes) -> bytes:
@@ -127,8 +128,9 @@ class Dialect(ABC):
     def assembler(self) -> Assembler: ...
 
 
-def or_blank(text: str) -> str:
-    return BLANK if not text or text.isspace() else text
+def or_blank(text: str, phrases: Phrases) -> str:
+    """Most APIs refuse text that is empty or all white space."""
+    return phrases.blank if not text or text.isspace() else text
 
 
 def unique_ids(given: Sequence[str | None], used: Set[str]) -> list[str]:

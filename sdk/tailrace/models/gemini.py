@@ -33,6 +33,7 @@ from tailrace.models.pricing import Metered
 from tailrace.models.strict_schema import strict_schema
 from tailrace.ports import ModelRequest
 from tailrace_schemas.conversation import Reply, Stop, ToolCall, Usage
+from tailrace_schemas.phrases import Phrases
 
 _BEFORE_3 = re.compile(r"gemini-[12]\.")
 _VERSIONED = re.compile(r"/v1(alpha|beta)?/?$")
@@ -147,6 +148,7 @@ class Gemini(Dialect):
             case str(effort):
                 generation["thinkingConfig"] = {"thinkingLevel": effort.upper()}
             case int(budget):
+                budget = budget if budget < cap else cap // 2  # A request may lower the cap.
                 generation["thinkingConfig"] = {"thinkingBudget": budget}
         if request.instructions.strip():
             settings["systemInstruction"] = {"parts": [{"text": request.instructions}]}
@@ -183,7 +185,7 @@ class Gemini(Dialect):
         )
         return encode([{"role": "user", "parts": parts} for parts in contents if parts])[1:-1]
 
-    def model_turn(self, reply: Reply) -> bytes:
+    def model_turn(self, reply: Reply, phrases: Phrases) -> bytes:
         calls = ({"name": call.name, "args": Raw(call.arguments)} for call in reply.calls)
         if reply.native:
             parts = [
@@ -193,7 +195,8 @@ class Gemini(Dialect):
                 for each in reply.native["parts"]
             ]
         else:
-            parts = [_part(reply.text)] if reply.text.strip() or not reply.calls else []
+            said = _part(or_blank(reply.text, phrases))
+            parts = [said] if reply.text.strip() or not reply.calls else []
             parts += ({"functionCall": call} for call in calls)
         if reply.calls:
             first = next(part for part in parts if part.get("functionCall"))
@@ -251,7 +254,7 @@ class GeminiAssembler:
 
 def _part(part: Part) -> dict[str, Any]:
     if isinstance(part, str):
-        return {"text": or_blank(part)}
+        return {"text": part}
     return {"inlineData": {"mimeType": part.media_type, "data": part.base64}}
 
 

@@ -179,6 +179,10 @@ class _HttpCall(Struct):
         return self.run.estimate.of(self.request, self.length) + self.load.estimate
 
     @property
+    def likely_cost(self) -> int:
+        return self.tariff.bound(self.input_tokens, self.cap)
+
+    @property
     def body(self) -> bytes:
         return self.ending_in(b"")
 

@@ -33,6 +33,7 @@ from tailrace.models.pricing import Metered
 from tailrace.models.strict_schema import strict_schema
 from tailrace.ports import ModelRequest
 from tailrace_schemas.conversation import Reply, Stop, ToolCall, ToolSpec
+from tailrace_schemas.phrases import Phrases
 
 _ENDED = {"stop", "tool_calls", "eos", "eos_token", "stop_sequence"}
 _FAILED = {"", "error", "abort", "insufficient_system_resource"}
@@ -130,13 +131,13 @@ class Chat(OpenAIDialect):
         ]
         # In one message, since many chat templates demand that roles alternate.
         if content := turn.with_results_media():
-            texts = [or_blank(part) for part in content if isinstance(part, str)]
+            texts = [part for part in content if isinstance(part, str)]
             said = "\n\n".join(texts) if len(texts) == len(content) else [*map(_part, content)]
             messages.append({"role": "user", "content": said})
         return encode(messages)[1:-1]
 
-    def model_turn(self, reply: Reply) -> bytes:
-        message: dict[str, Any] = {"role": "assistant", "content": or_blank(reply.text)}
+    def model_turn(self, reply: Reply, phrases: Phrases) -> bytes:
+        message: dict[str, Any] = {"role": "assistant", "content": or_blank(reply.text, phrases)}
         if reply.native:
             message |= reply.native["message"]
         if reply.calls:
@@ -194,7 +195,7 @@ def _tool(tool: ToolSpec) -> dict[str, Any]:
 
 def _part(part: Part) -> dict[str, Any]:
     if isinstance(part, str):
-        return {"type": "text", "text": or_blank(part)}
+        return {"type": "text", "text": part}
     if part.media_type == PDF:
         return {"type": "file", "file": {"filename": part.name, "file_data": part.url}}
     return {"type": "image_url", "image_url": {"url": part.url}}

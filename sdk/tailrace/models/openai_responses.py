@@ -33,6 +33,7 @@ from tailrace.models.pricing import Metered
 from tailrace.models.strict_schema import strict_schema
 from tailrace.ports import ModelRequest
 from tailrace_schemas.conversation import Reply, Stop, ToolCall
+from tailrace_schemas.phrases import Phrases
 
 
 def build(alias: str, config: ModelConfig) -> HttpModel:
@@ -132,7 +133,7 @@ class Responses(OpenAIDialect):
             items.append({"role": "user", "content": [_part(part) for part in turn.content]})
         return encode(items)[1:-1]
 
-    def model_turn(self, reply: Reply) -> bytes:
+    def model_turn(self, reply: Reply, phrases: Phrases) -> bytes:
         calls = (
             {"type": "function_call", "call_id": c.id, "name": c.name, "arguments": c.arguments}
             for c in reply.calls
@@ -143,7 +144,7 @@ class Responses(OpenAIDialect):
                 each | next(calls) if each["type"] == "function_call" else each for each in output
             ]
         else:
-            said = {"role": "assistant", "content": or_blank(reply.text)}
+            said = {"role": "assistant", "content": or_blank(reply.text, phrases)}
             items = [said, *calls] if reply.text or not reply.calls else [*calls]
         return encode(items)[1:-1]
 
@@ -205,7 +206,7 @@ class ResponseAssembler:
 
 def _part(part: Part) -> dict[str, Any]:
     if isinstance(part, str):
-        return {"type": "input_text", "text": or_blank(part)}
+        return {"type": "input_text", "text": part}
     if part.media_type == PDF:
         # Rendered in more detail, a page could pass its bound.
         return {"type": "input_file", "filename": part.name, "file_data": part.url, "detail": "low"}

@@ -133,6 +133,10 @@ class _ScriptedCall:
         return self.model.rates.bound(self.input_tokens, self.cap)
 
     @property
+    def likely_cost(self) -> int:
+        return self.bound
+
+    @property
     def body(self) -> bytes:
         request = self.request
         return encode(

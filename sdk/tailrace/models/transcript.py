@@ -6,14 +6,11 @@ from typing import Any
 
 from msgspec.json import encode
 
-from tailrace.models.dialect import Dialect, Result, Turn, replayable, unique_ids
+from tailrace.errors import ConfigError
+from tailrace.models.dialect import Dialect, Result, Turn, or_blank, replayable, unique_ids
 from tailrace.models.media import NO_LOAD, Load, Part
-from tailrace.ports import ModelRequest
+from tailrace.ports import CallFailed, ModelRequest
 from tailrace_schemas.conversation import Media, Message, Reply, ToolCall, ToolResult, UserMessage
-
-NO_RESULT = "This call has no recorded result."
-CONTINUE = "Continue."
-"""Said for the user wherever the model would otherwise speak first, or twice in a row."""
 
 
 class Transcript:
@@ -34,6 +31,7 @@ class Transcript:
         self.load = NO_LOAD
         self._dialect = dialect
         self._request = request
+        self._phrases = request.phrases
         self._origin = origin
         self._attach = attach
         self._seen = 0
@@ -52,7 +50,7 @@ class Transcript:
     def encode(self, messages: Sequence[Message]) -> bytes:
         """The history's items, separated by commas. `messages` extends those of the last call."""
         for message in messages[self._seen :]:
-            self._add(message)
+            self._add(message, is_last=self._seen + 1 == len(messages))
             self._seen += 1
         if turn := self._open_turn():
             return b",".join([*self._closed, self._dialect.last_turn(turn)])
@@ -76,20 +74,21 @@ class Transcript:
         digest.update(self._open_turn())
         return f"{self._origin}:{digest.hexdigest()[:16]}"
 
-    def _add(self, message: Message) -> None:
+    def _add(self, message: Message, is_last: bool) -> None:
         match message:
             case ToolResult():
                 if call := self._unanswered.get(message.call_id):
                     media = self._attached(message.media) if message.media else ()
                     text = _encodable(message.content)
+                    text = or_blank(text, self._phrases) if media else text
                     self._results[call.id] = Result(call, text, message.is_error, media)
                     del self._unanswered[message.call_id]
             case Reply():
                 self._add_reply(message)
             case UserMessage():
-                self._content += self._attached(message.media)
+                self._content += self._attached(message.media, needed=is_last)
                 if message.text.strip() or not message.media:
-                    self._content.append(_encodable(message.text))
+                    self._content.append(or_blank(_encodable(message.text), self._phrases))
         self._open = None
 
     def _add_reply(self, reply: Reply) -> None:
@@ -101,27 +100,43 @@ class Transcript:
         ids = unique_ids([each if fits(each) else None for each in given], self.call_ids)
         self.call_ids.update(given, ids)
         calls = tuple(map(replayable, reply.calls, ids))
-        self._closed.append(self._dialect.model_turn(Reply(reply.stop, reply.text, calls, native)))
+        replayed = Reply(reply.stop, reply.text, calls, native)
+        self._closed.append(self._dialect.model_turn(replayed, self._phrases))
         self._calls = calls
         self._unanswered = dict(zip(given, calls, strict=True))
         self._results, self._content, self._native = {}, [], native
         self._paused = reply.stop == "paused" and native is not None
 
-    def _attached(self, media: Sequence[Media]) -> list[Part]:
-        attached = [self._attach(each) for each in media]
-        self.load = sum((load for _, load in attached), self.load)
-        return [part for part, _ in attached]
+    def _attached(self, media: Sequence[Media], needed: bool = False) -> list[Part]:
+        """Only what the model is being asked about is worth failing for."""
+        parts: list[Part] = []
+        load = self.load
+        for each in media:
+            try:
+                part, added = self._attach(each)
+            except (CallFailed, ConfigError):
+                if needed:
+                    raise
+                part, added = self._phrases.unreadable.format(media_type=each.media_type), NO_LOAD
+            parts.append(part)
+            load += added
+        self.load = load
+        return parts
 
     def _open_turn(self) -> bytes:
         if self._open is None:
+            phrases = self._phrases
             results = [
-                self._results.get(call.id) or Result(call, NO_RESULT, is_error=True)
+                self._results.get(call.id) or Result(call, phrases.no_result, is_error=True)
                 for call in self._calls
             ]
             if results or self._content:
-                self._open = self._dialect.user_turn(Turn(results, self._content, self._native))
-            else:
-                self._open = b"" if self._paused else self._dialect.user_turn(Turn([], [CONTINUE]))
+                turn = Turn(results, self._content, self._native, phrases)
+                self._open = self._dialect.user_turn(turn)
+            elif self._paused:
+                self._open = b""
+            else:  # The model would otherwise speak first, or twice in a row.
+                self._open = self._dialect.user_turn(Turn([], [phrases.go_on], None, phrases))
         return self._open
 
 

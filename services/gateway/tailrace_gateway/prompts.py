@@ -41,4 +41,5 @@ def prompt_at(entries: Sequence[Entry], step: int, number: int | None) -> Prompt
         tools=tuple(request.tools),
         output_schema=request.output_schema,
         max_output_tokens=request.max_output_tokens,
+        phrases=request.phrases,
     )
