@@ -13,8 +13,9 @@ from tailrace.driver.shift import Shift, encodable
 from tailrace.engine.endings import at_worst
 from tailrace.engine.state import CallState
 from tailrace.media import ATTACH, Attachment
+from tailrace.ports import CallFailed, ModelRequest
 from tailrace.tools import Tool
-from tailrace_schemas.conversation import Media
+from tailrace_schemas.conversation import Media, UserMessage
 from tailrace_schemas.facts import Outcome, ToolFinished
 from tailrace_schemas.spending import Charge, Held
 
@@ -91,6 +92,12 @@ class Attempt:
         by: Literal["call", "reconcile", "person"] = "call",
     ) -> None:
         content = await self.guarded(value, context)
+        if self.media and (problem := await self._problem_with_media()):
+            self.media = ()
+            if self.tool.effect == "read":
+                self.report("failed", self.shift.phrases.unusable, by=by, detail=problem)
+                return
+            content += f"\n{self.shift.phrases.unusable}"  # It took effect, so it has not failed.
         if self.operation is not None:  # Placeholders mean nothing in another run.
             await self.operation.finish(self.shift.restored(content, False), self.tool.trusted)
         self.report("ok", content, trusted=self.tool.trusted, by=by)
@@ -106,6 +113,15 @@ class Attempt:
             content = self.shift.phrases.done_earlier.format(result=content)
             self.report("ok", content, trusted=record.trusted, by="earlier_call")
         return True
+
+    async def _problem_with_media(self) -> str | None:
+        state = self.shift.state
+        request = ModelRequest(state.tenant, "", [UserMessage("", self.media)])
+        try:
+            await asyncio.to_thread(self.shift.hosted.model(state.models[0]).prepare, request)
+        except CallFailed as refusal:
+            return refusal.message
+        return None
 
     def _as_text(self, value: object) -> str:
         if isinstance(value, str):
