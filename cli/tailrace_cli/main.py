@@ -17,6 +17,7 @@ COMMANDS = {
     "agents": ("commands.run:agents", "List the agents that a tenant can use."),
     "consumer": ("commands.consumer:app", "Add, list and remove durable consumers of results."),
     "collection": ("commands.collection:app", "Ingest documents, and search them."),
+    "erase": ("commands.erase:erase", "Erase a user, or all of a tenant's data."),
     "usage": ("commands.usage:usage", "Show what was spent, by user, agent, model or day."),
     "budget": ("commands.budget:app", "List, set and remove budgets."),
     "ledger": ("commands.ledger:app", "Check the ledger against the journal."),

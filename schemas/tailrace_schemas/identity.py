@@ -39,6 +39,7 @@ BUILT_IN_ROLES: Mapping[str, tuple[str, ...]] = {
         "collections:*",
         "memory:*",
         "vocabulary:*",
+        "users:erase",
         "guard:scan",
         "tokens:mint",
     ),

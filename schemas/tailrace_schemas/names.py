@@ -20,6 +20,11 @@ def digest(*parts: str) -> str:
     return blake2b(joined.encode(errors="surrogatepass"), digest_size=16).hexdigest()
 
 
+def person(tenant: str, user: str) -> str:
+    """Stands for a user where an erasure must find something that should not hold the name."""
+    return digest("person", tenant, user)
+
+
 def run_id(*origin: str) -> str:
     """The id of the run with this origin, so that a repeated task finds its first run."""
     return f"run_{digest(*origin)}"

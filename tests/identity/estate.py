@@ -84,6 +84,7 @@ async def furnish(stack, acme, operator):
         "/v1/keys/{id}": [key.made["id"]],
         "/v1/collections/{name}": ["acme-notes"],
         "/v1/collections/{name}/documents/{id}": ["acme-memo"],
+        "/v1/users/{user}": [USER],
         "/v1/memory/working/{key}": ["acme-draft"],
         "/v1/vocabulary/terms/{term}": ["acme-term"],
     }

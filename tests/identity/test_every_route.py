@@ -12,6 +12,7 @@ from tests.identity.kit import bearer
 from tests.memory.conftest import provider, settings_overrides  # noqa: F401
 
 NAMED_SCOPES = {route.scope for route in ROUTES} - {None, "*"}
+ERASES = {"/v1/users/{user}", "/v1/data"}  # They leave nothing for other routes to find.
 IGNORES_PUNCTUATION = {"/v1/vocabulary/terms/{term}"}  # A term is its words.
 
 
@@ -25,7 +26,8 @@ class Walk:
         self.stack, self.bus = stack, bus
         # Reads come first, before strangers make things of their own under the same names.
         routes = sorted(
-            ROUTES, key=lambda r: (r.method != "GET", r.method == "DELETE", -len(r.path))
+            ROUTES,
+            key=lambda r: (r.method != "GET", r.method == "DELETE", r.path in ERASES, -len(r.path)),
         )
         self.requests = [each for route in routes for each in requests_for(route, ids)]
         self.private = [CONTENT, USER, *(each for some in ids.values() for each in some)]
@@ -141,7 +143,8 @@ async def _the_samples_work(walk, acme, operator):
     reached = set()
     for request in walk.requests:
         owner = operator if request.route.operator_only else acme
-        answer = await request.send(walk.stack, bearer(owner.token))
+        headers = walk.overseer if request.route.path == "/v1/data" else bearer(owner.token)
+        answer = await request.send(walk.stack, headers)
         if answer.status < 300 or answer.status == 409:
             reached.add(request.route)
     assert [(route.method, route.path) for route in ROUTES if route not in reached] == []

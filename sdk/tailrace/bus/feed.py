@@ -29,6 +29,7 @@ class Appended:
     partition: int
     position: int
     events: list[Event[Raw]]
+    """Empty for the tombstone of an erased run."""
     encoded: list[Raw]
 
 

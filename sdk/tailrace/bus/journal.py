@@ -32,6 +32,10 @@ class _RawRecord(msgspec.Struct):
     events: list[msgspec.Raw] = []
     payload: str = ""
 
+    @property
+    def is_tombstone(self) -> bool:
+        return not self.events and not self.payload
+
 
 _encode = msgspec.json.Encoder().encode
 _decode_record = msgspec.json.Decoder(_RawRecord).decode
@@ -53,6 +57,8 @@ class JetStreamJournal:
         tenant, run = events[0].tenant, events[0].run
         body = _encode(Record(after, events))
         if len(body) > INLINE_BYTES:
+            if await self.tombstone(tenant, run):  # The fence would come too late for the payload.
+                raise Fenced(f"{run} has been erased.")
             # Named for its content, so that a repeated append stores the very same record.
             name = f"{tenant}/{run}/{blake2b(body, digest_size=16).hexdigest()}"
             await self.payloads.put(name, body)
@@ -79,12 +85,40 @@ class JetStreamJournal:
 
     async def read(self, tenant: str, run: str, after: int = 0) -> list[Entry]:
         chain = [link async for link in self._backwards(tenant, run, after)]
-        return [await self._entry(position, body) for position, body in reversed(chain)]
+        entries = [await self._entry(position, body) for position, body in reversed(chain)]
+        return [entry for entry in entries if entry.events]
 
     async def last(self, tenant: str, run: str) -> Entry | None:
         stream, subject = self.locate(tenant, run)
         head = await self._bus.stored(stream, last_by_subj=subject)
-        return None if head is None else await self._entry(head.seq, head.data)
+        entry = None if head is None else await self._entry(head.seq, head.data)
+        return entry if entry and entry.events else None
+
+    async def bury(self, tenant: str, run: str, after: int) -> None:
+        """Append a tombstone, a record of no events. The run then reads as absent, and no fence
+        that anyone holds, not even 0, lets an append in."""
+        subject = self.locate(tenant, run)[1]
+        try:
+            await self._bus.store(subject, _encode(Record(after)), {FENCE_HEADER: str(after)})
+        except Refused as error:
+            if error.err_code == WRONG_LAST_SEQUENCE:
+                raise Fenced(f"Another writer has taken {run}.") from None
+            raise
+
+    async def tombstone(self, tenant: str, run: str) -> int | None:
+        """Its position, if the run has been erased."""
+        stream, subject = self.locate(tenant, run)
+        head = await self._bus.stored(stream, last_by_subj=subject)
+        return head.seq if head and _decode_record(head.data).is_tombstone else None
+
+    async def buried(self, tenant: str, run: str) -> list[int]:
+        """The positions of the records that are left under the run's tombstone, oldest first."""
+        stream, positions = self.locate(tenant, run)[0], []
+        position = await self.tombstone(tenant, run)
+        while position and (message := await self._bus.stored(stream, seq=position)):
+            positions.append(position)
+            position = _decode_record(message.data).previous
+        return positions[:0:-1]
 
     async def _backwards(
         self, tenant: str, run: str, after: int
@@ -94,8 +128,9 @@ class JetStreamJournal:
         message = await self._bus.stored(stream, last_by_subj=subject)
         while message is not None and message.seq > after:
             yield message.seq, message.data
-            previous = _decode_record(message.data).previous
-            if previous <= after:
+            record = _decode_record(message.data)
+            previous = record.previous
+            if previous <= after or record.is_tombstone:
                 return
             message = await self._bus.stored(stream, seq=previous)
             if message is None:

@@ -12,9 +12,11 @@ from tailrace_schemas.ledger import (
     Verification,
     VerifyQuery,
 )
+from tailrace_schemas.remembering_calls import Erase
 
 USAGE = Method("ledger", "usage", UsageQuery, UsageReport, timeout=30)
 LIST_BUDGETS = Method("ledger", "list_budgets", BudgetQuery, BudgetList, timeout=30)
 SET_BUDGET = Method("ledger", "set_budget", BudgetChange, BudgetStatus, timeout=30)
 REMOVE_BUDGET = Method("ledger", "remove_budget", BudgetKey, BudgetKey, timeout=30)
+ERASE = Method("ledger", "erase", Erase, int, timeout=120)
 VERIFY = Method("ledger", "verify", VerifyQuery, Verification, timeout=3600)

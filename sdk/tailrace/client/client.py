@@ -10,6 +10,7 @@ import msgspec
 
 from tailrace.agent import Agent
 from tailrace.client.address import locate
+from tailrace.client.erasing import erase_tenant, erase_user
 from tailrace.client.sse import SseParser
 from tailrace.client.task import Amount, TaskOptions, encode, encode_task, run_budget
 from tailrace.client.tokens import mint_token
@@ -235,6 +236,8 @@ class Client:
         return (await self.request("GET", "/v1/collections", CollectionList)).collections
 
     mint_token = mint_token
+    erase_user = erase_user
+    erase_tenant = erase_tenant
 
     async def request[Answer](
         self,

@@ -8,8 +8,10 @@ import msgspec
 
 from tailrace.driver.shift import Shift
 from tailrace.tasks import until_available
+from tailrace_schemas import names
 
 _MAX_KEPT_BYTES = 512 << 10
+_ERASED = "This was done earlier. Its result has been erased."
 
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -19,6 +21,15 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     """While pending: after this the call can no longer take effect."""
     content: str = ""
     trusted: bool = False
+    person: str = ""
+    """Whose run wrote the content. The record outlasts that run, and an erasure must find it."""
+
+
+def without_result(record: Record) -> Record:
+    """Done stays done. A pending one is marked, so that a result which comes late is not kept."""
+    if record.state == "free":
+        return record
+    return Record(record.state, record.run, record.deadline, _ERASED, trusted=True)
 
 
 _FREE = Record("free")
@@ -55,11 +66,15 @@ class Operation:
         await self._change(_FREE)
 
     async def finish(self, content: str, trusted: bool) -> None:
-        done = Record("done", self.shift.state.run, content=content, trusted=trusted)
+        state = self.shift.state
+        done = Record(
+            "done", state.run, None, content, trusted, names.person(state.tenant, state.user)
+        )
         if len(msgspec.json.encode(done)) > _MAX_KEPT_BYTES:
             done = Record("done", done.run, None, self.shift.phrases.too_large_to_keep, True)
         while self.record.state != "done":
-            await self._change(done)
+            is_erased = (self.record.run, self.record.content) == (state.run, _ERASED)
+            await self._change(without_result(done) if is_erased else done)
 
     async def _change(self, wanted: Record) -> bool:
         value = msgspec.json.encode(wanted)

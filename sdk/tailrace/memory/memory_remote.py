@@ -34,6 +34,8 @@ DEFINE = Method("memory", "define", Define, Forgotten, timeout=30)
 LOOK_UP = Method("memory", "look_up", FindTerms, Terms)
 VOCABULARY = Method("memory", "vocabulary", ListTerms, Terms)
 ERASE = Method("memory", "erase", Erase, Erased, timeout=120)
+END_CALLS = Method("memory", "end_calls", Erase, list[str], timeout=30)
+FORGET_CALLS = Method("memory", "forget_calls", list[str], int, timeout=30)
 METHODS: tuple[Method[Any, Any], ...] = (
     *(REMEMBER, RECALL, BROWSE, WALK, FORGET, PROFILE, SET_PROFILE, WORKING, SET_WORKING),
     *(DEFINE, LOOK_UP, VOCABULARY, ERASE),

@@ -34,7 +34,8 @@ async def amend(bus: Bus, tenant: str, run: str, act: Act) -> Event[Fact]:
                 await recorder.commit()
                 break
             except Fenced:
-                entries += await journal.read(tenant, run, entries[-1].position)
+                newer = await journal.read(tenant, run, entries[-1].position)
+                entries = entries + newer if newer else await read_run(journal, tenant, run)
     if len(written) > 1:
         hint = msgspec.json.encode(Eviction(run, recorder.state.ordinal))
         await bus.publish(subjects.evict(recorder.state.accepted.pool), hint)

@@ -110,7 +110,7 @@ class Audit:
         self._counts[caller.acts_for, caller.principal, act, outcome] += 1
 
     async def page(self, reader: Caller, wanted: AuditPage) -> AuditLog:
-        await self._flush()
+        await self.flush()
         given = {
             "tenant = {}": reader.acts_for,
             "principal = {}": wanted.principal,
@@ -161,9 +161,9 @@ class Audit:
         while True:
             await asyncio.sleep(_FLUSH_SECONDS)
             with suppress(Unavailable):
-                await self._flush()
+                await self.flush()
 
-    async def _flush(self) -> None:
+    async def flush(self) -> None:
         await self._flush_own()
         with suppress(Unavailable):  # The log can be read without NATS.
             await self._set_aside.refresh()

@@ -11,10 +11,12 @@ from tailrace_gateway.authentication import Identities
 from tailrace_gateway.capacity import Capacity
 from tailrace_gateway.catalogue import Catalogue
 from tailrace_gateway.control import RunControl
+from tailrace_gateway.erasures import Erasures
 from tailrace_gateway.identity import Caller
 from tailrace_gateway.intake import Intake
 from tailrace_gateway.keyring import Keyring
 from tailrace_gateway.keys import Keys
+from tailrace_gateway.shredder import Shredder
 from tailrace_gateway.tenants import Consumers
 from tailrace_gateway.watching import Watcher, no_such_run
 
@@ -30,10 +32,14 @@ class Gateway:
         self.audit = Audit(bus, pool)
         self.catalogue = Catalogue(bus)
         self.switches = stop_switches(bus)
+        self.erasures = Erasures(bus, pool)
+        self.shredder = Shredder(bus, pool)
         self.consumers = Consumers(bus)
         self.watcher = Watcher(bus, self.switches)
         guardrail, capacity = RemoteGuardrail(bus), Capacity(bus, pool, self.spawned)
-        self.intake = Intake(JetStreamJournal(bus), self.catalogue, guardrail, capacity)
+        self.intake = Intake(
+            JetStreamJournal(bus), self.catalogue, guardrail, capacity, self.erasures
+        )
         self.control = RunControl(bus, guardrail, self.catalogue, capacity)
 
     async def require_run(self, caller: Caller, run: str) -> None:

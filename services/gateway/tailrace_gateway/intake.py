@@ -15,6 +15,7 @@ from tailrace.ports import Fenced, Guardrail
 from tailrace.recorder import SYSTEM_CLOCK, Recorder
 from tailrace_gateway.capacity import Capacity
 from tailrace_gateway.catalogue import Catalogue
+from tailrace_gateway.erasures import Erased, Erasures
 from tailrace_gateway.identity import Caller
 from tailrace_gateway.refusals import without_secrets
 from tailrace_schemas import names
@@ -54,16 +55,19 @@ class Intake:
         catalogue: Catalogue,
         guardrail: Guardrail,
         capacity: Capacity,
+        erasures: Erasures,
     ) -> None:
         self._journal = journal
         self._catalogue = catalogue
         self._guardrail = guardrail
         self._capacity = capacity
+        self._erasures = erasures
 
     async def accept(self, caller: Caller, event: Incoming, size: int) -> str:
         """The id of the task's run, once that is durable. A repeated task gets its first run."""
         tenant, task = caller.tenant, _permitted(caller, task_in(event))
         run = names.run_id(tenant, event.source, event.id)
+        await self._erasures.require_none(tenant, task.user or "")
         # The fence finds a repeat for nothing, but only after it has used up allowance or storage.
         is_costly = size > INLINE_BYTES or self._capacity.is_metered(tenant)
         if is_costly and await self._is_repeat(tenant, run, event, task):
@@ -81,6 +85,8 @@ class Intake:
 
     async def _is_repeat(self, tenant: str, run: str, event: Incoming, task: Task) -> bool:
         earlier = await self._journal.last(tenant, run)
+        if earlier is None and await self._journal.tombstone(tenant, run):
+            raise Erased("A task with this source and id was erased. Give a new task a new id.")
         if earlier is not None and earlier.events[0].user != (task.user or ""):
             raise Conflict(
                 f"Another user's task has the source {event.source!r} and the id {event.id!r}. "
@@ -113,9 +119,11 @@ class Intake:
         async with impatiently():
             await recorder.commit()
 
-    async def refuse(self, tenant: str, delivery: str, task: Salvaged, error: ErrorInfo) -> None:
+    async def refuse(self, tenant: str, run: str, task: Salvaged, error: ErrorInfo) -> None:
         """Give a sender who gets no reply a failed run. Its id leaves the task's own id free."""
-        run = names.run_id("refused", tenant, delivery, "")
+        await self._erasures.require_none(tenant, task.user)
+        if await self._journal.tombstone(tenant, names.run_id(tenant, task.source, task.task_id)):
+            raise Erased("This task was erased.")
         # It joins no queue and uses no allowance, so that bad tasks delay no good one.
         await self._capacity.require_storage(tenant, run)
         agent = task.agent if self._catalogue.offers(tenant, task.agent) else names.NO_AGENT

@@ -1,21 +1,19 @@
 """Keeping the tasks of one session in the order in which they were sent."""
 
 import asyncio
-from base64 import b64decode
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from itertools import count
 
 from tailrace.bus import Bus
-from tailrace.bus.connection import Refused
 from tailrace.tasks import backoff
+from tailrace_gateway.stored import next_stored
 from tailrace_schemas import subjects
 from tailrace_schemas.cloudevent import Incoming, from_nats
 from tailrace_schemas.errors import Invalid
 
 type Session = tuple[object, object]
 
-_NO_MESSAGE = 10037
 _MOST_REMEMBERED = 512
 
 
@@ -104,17 +102,9 @@ class IntakeOrder:
 
     async def _peek(self, start: int) -> int | None:
         """Note the first task that is left from `start` on, and return its sequence."""
-        wanted = {"seq": start, "next_by_subj": self._subject}
-        try:
-            found = (await self._bus.api(f"STREAM.MSG.GET.{self._stream}", wanted))["message"]
-        except Refused as error:
-            if error.err_code == _NO_MESSAGE:
-                return None
-            raise
-        lines = b64decode(found.get("hdrs", "")).decode(errors="replace").split("\r\n")[1:]
-        fields = (line.partition(":") for line in lines if line)
-        headers = {name.strip(): value.strip() for name, _, value in fields}
+        found = await next_stored(self._bus, self._stream, self._subject, start)
+        if found is None:
+            return None
         with suppress(Invalid):
-            event = from_nats(headers, b64decode(found.get("data", "")))
-            self.note(found["seq"], session_of(event))
-        return int(found["seq"])
+            self.note(found.seq, session_of(from_nats(found.headers, found.data)))
+        return found.seq

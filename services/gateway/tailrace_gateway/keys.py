@@ -15,6 +15,7 @@ from tailrace.postgres import Pool, reachable
 from tailrace.recorder import SYSTEM_CLOCK
 from tailrace_gateway.identity import Caller, hashed
 from tailrace_gateway.keyring import KEY_PREFIX, Keyring, scopes_of
+from tailrace_schemas.erasure import ERASED
 from tailrace_schemas.identity import KEY_ID, CreatedKey, Key, KeyList, NewKey
 from tailrace_schemas.task import Label
 
@@ -98,6 +99,27 @@ class Keys:
             raise NotFound("There is no key with this id. An id is key_ and 16 hex digits.")
         await self._keyring.announce(revoked=key)
         return self._described(row)
+
+    async def erase(self, tenant: str, user: str | None) -> int:
+        """Revoke the keys of the user, or of every user, and keep nobody's name in them."""
+        theirs = "FROM keys WHERE tenant = $1 AND user_id = coalesce($2, user_id)"
+        with reachable():
+            keys = [key for (key,) in await self._pool.fetch(f"SELECT id {theirs}", tenant, user)]
+            for key in keys:
+                await self.revoke(tenant, key)
+            await self._pool.execute(
+                "UPDATE keys SET user_id = NULL, name = $2 WHERE id = ANY ($1)", keys, ERASED
+            )
+            # As `Caller.name` writes it: the person, and then the credential in brackets.
+            await self._pool.execute(
+                "UPDATE keys SET created_by = $3 WHERE tenant = $1"
+                " AND substring(created_by FROM '^(.*) [(][^()]*[)]$') = coalesce($2,"
+                "  substring(created_by FROM '^(.*) [(][^()]*[)]$'))",
+                tenant,
+                user,
+                ERASED,
+            )
+        return len(keys)
 
     @asynccontextmanager
     async def _changing(self) -> AsyncIterator["asyncpg.pool.PoolConnectionProxy[asyncpg.Record]"]:

@@ -15,9 +15,11 @@ from tailrace.bus.streams import SECOND
 from tailrace.errors import TailraceError, Unavailable
 from tailrace.tasks import Spawned, background
 from tailrace_gateway.capacity import OverRate
+from tailrace_gateway.erasures import Erased
 from tailrace_gateway.identity import Caller
 from tailrace_gateway.intake import Intake
 from tailrace_gateway.intake_order import IntakeOrder, session_of
+from tailrace_gateway.shredder import Shredder, refused_run
 from tailrace_gateway.tenants import TASKS_IN_HAND
 from tailrace_schemas import subjects
 from tailrace_schemas.cloudevent import from_nats, salvage
@@ -31,9 +33,9 @@ _LONGEST_DELAY = 30
 
 
 @asynccontextmanager
-async def nats_doors(bus: Bus, intake: Intake) -> AsyncIterator[None]:
+async def nats_doors(bus: Bus, intake: Intake, shredder: Shredder) -> AsyncIterator[None]:
     handling = Spawned()
-    doors = (_Door(bus, intake, tenant, handling) for tenant in bus.settings.tenants)
+    doors = (_Door(bus, intake, shredder, tenant, handling) for tenant in bus.settings.tenants)
     try:
         async with background(*(door.keep_taking() for door in doors)):
             yield
@@ -44,9 +46,12 @@ async def nats_doors(bus: Bus, intake: Intake) -> AsyncIterator[None]:
 class _Door:
     """One tenant's. A task that must wait stays in its stream, and holds back no other tenant."""
 
-    def __init__(self, bus: Bus, intake: Intake, tenant: str, handling: Spawned) -> None:
+    def __init__(
+        self, bus: Bus, intake: Intake, shredder: Shredder, tenant: str, handling: Spawned
+    ) -> None:
         self._bus = bus
         self._intake = intake
+        self._shredder = shredder
         self._tenant = tenant
         self._handling = handling
         self._in_hand: dict[int, asyncio.Task[bool]] = {}
@@ -73,10 +78,13 @@ class _Door:
     async def _handle(self, sequence: int, message: Msg) -> bool:
         answer = _ACK
         try:
-            if error := await self._accept(sequence, message):
-                delivery = f"{sequence} {message.metadata.timestamp.isoformat()}"
-                task = salvage(message.headers, message.data)
-                await self._intake.refuse(self._tenant, delivery, task, error)
+            try:
+                if error := await self._accept(sequence, message):
+                    run = refused_run(self._tenant, sequence, message.metadata.timestamp)
+                    task = salvage(message.headers, message.data)
+                    await self._intake.refuse(self._tenant, run, task, error)
+            except Erased:
+                await self._shredder.task_at(self._tenant, sequence)
             self._order.done(sequence)
         except Unavailable as away:
             answer = b'-NAK {"delay": %d}' % int(self._delay_after(away) * SECOND)
@@ -92,7 +100,7 @@ class _Door:
             if session is not None:
                 await self._order.turn_of(sequence, session)
             await self._intake.accept(Caller.on_nats(self._tenant), event, len(message.data))
-        except Unavailable:
+        except (Unavailable, Erased):
             raise
         except (Invalid, TailraceError) as refusal:
             return refusal.info

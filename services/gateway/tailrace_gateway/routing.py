@@ -84,6 +84,8 @@ class Route:
     max_body_bytes: int = MAX_TASK_BYTES
     takes_slashes: bool = False
     """The path's last parameter may hold slashes."""
+    private_path: bool = False
+    """The path names a person, so the audit log gets only its pattern."""
 
     async def answer(self, gateway: Gateway, request: Request) -> Response:
         try:
@@ -137,7 +139,7 @@ class Route:
             raise
         if self.scope != ANY or self.operator_only:  # Else nobody has judged its body fit to keep.
             call.noted = details_of(call.query, call.body)
-        act = act_of(self.method, call.request.scope["path"])
+        act = kind if self.private_path else act_of(self.method, call.request.scope["path"])
         async with audit.recording(call.caller, act, call.noted, urgent=self.audit == "urgent"):
             return await self.handler(call)
 

@@ -11,6 +11,7 @@ from tailrace.config import Settings
 from tailrace.postgres import Connection, lead, open_schema
 from tailrace.tasks import background
 from tailrace_gateway.coordinator import Coordinator
+from tailrace_gateway.eraser import Eraser
 from tailrace_gateway.gateway import Gateway
 from tailrace_gateway.nats_door import nats_doors
 from tailrace_gateway.reaper import Reaper
@@ -33,15 +34,18 @@ async def running(settings: Settings, bus: Bus) -> AsyncIterator[None]:
         stack.push_async_callback(gateway.spawned.finish)
 
         async def coordinate(db: Connection) -> None:
-            async with background(Reaper(bus, gateway.pool).keep_reaping()):
+            async with background(
+                Reaper(bus, gateway.pool).keep_reaping(), Eraser(gateway).keep_erasing()
+            ):
                 await Coordinator(gateway, db).lead()
 
         await enter(gateway.identities.serving())
         await enter(gateway.audit.keeping())
         await enter(gateway.catalogue.mirroring())
         await enter(gateway.switches.mirroring())
+        await enter(gateway.erasures.bars.mirroring())
         await enter(background(lead(settings, _SCHEMA, coordinate)))
-        await enter(nats_doors(bus, gateway.intake))
+        await enter(nats_doors(bus, gateway.intake, gateway.shredder))
         await enter(answering_lookups(bus))
         await enter(serving(application(gateway), settings.gateway))
         stack.callback(gateway.watcher.dismiss)

@@ -20,6 +20,7 @@ from tailrace.config import GatewayConfig
 from tailrace.errors import ConfigError
 from tailrace_gateway import (
     routes_admin,
+    routes_erasure,
     routes_guard,
     routes_identity,
     routes_memory,
@@ -42,6 +43,7 @@ ROUTES = [
     *routes_guard.ROUTES,
     *routes_memory.ROUTES,
     *routes_remembering.ROUTES,
+    *routes_erasure.ROUTES,
 ]
 
 

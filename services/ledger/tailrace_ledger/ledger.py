@@ -15,12 +15,12 @@ from tailrace.ports import Clock
 from tailrace.postgres import Connection, Pool, lead, open_schema
 from tailrace.recorder import SYSTEM_CLOCK
 from tailrace.tasks import background, until_available
-from tailrace_ledger import budgets
+from tailrace_ledger import budgets, erasing
 from tailrace_ledger.alerts import publish_alerts
 from tailrace_ledger.reserving import Reservations
 from tailrace_ledger.settling import Settler, catch_up, durable_cursors, hurry
 from tailrace_ledger.shares import forget_shares
-from tailrace_ledger.sweeping import sweep
+from tailrace_ledger.sweeping import sweep, sweep_tenant
 from tailrace_ledger.usage import report_usage
 from tailrace_ledger.verifying import verify
 from tailrace_schemas.ledger import (
@@ -88,6 +88,12 @@ class Ledger:
     async def remove_budget(self, key: BudgetKey) -> BudgetKey:
         await budgets.remove_budget(self._pool, key, self._today())
         return key
+
+    async def erase(self, tenant: str, user: str | None) -> int:
+        """Once the user's runs are settled and their journals gone. None is every user."""
+        entries = await erasing.erase(self._pool, tenant, user)
+        await sweep_tenant(self._pool, JetStreamJournal(self._bus), tenant, self._clock.now())
+        return entries
 
     async def verify(self) -> Verification:
         async with self._verifying:  # Each keeps a connection for long, and reserving needs one.

@@ -25,6 +25,7 @@ async def running(
         serve(bus, ledger_calls.LIST_BUDGETS, each(ledger.list_budgets)),
         serve(bus, ledger_calls.SET_BUDGET, each(ledger.set_budget)),
         serve(bus, ledger_calls.REMOVE_BUDGET, each(ledger.remove_budget)),
+        serve(bus, ledger_calls.ERASE, each(lambda asked: ledger.erase(asked.tenant, asked.user))),
         serve(bus, ledger_calls.VERIFY, each(lambda _: ledger.verify())),
     ):
         yield ledger

@@ -2,6 +2,7 @@
 
 import asyncio
 from datetime import datetime, timedelta
+from itertools import batched
 from typing import Literal
 
 import asyncpg
@@ -22,12 +23,21 @@ _AT_ONCE = 64
 
 # Each pause is as long as the hold was old at the last look, so the pauses double.
 _DUE = """
-    SELECT id, tenant, run, writer, after FROM holds
+    SELECT id, tenant, user_id, run, writer, after FROM holds
     WHERE CASE WHEN isfinite(examined_at)
         THEN examined_at + least(greatest(examined_at - held_at, $2), $3) <= $1 END
     LIMIT $4
 """
+_NAMELESS = """
+    SELECT id, tenant, user_id, run, writer, after FROM holds WHERE tenant = $1 AND user_id = ''
+"""
 _RELEASE = "SELECT settle($1, $2, '{}')"
+# A missing balance means zero, and a deposed runner's hold must leave no erased user's name.
+_DROP_EMPTY = """
+    DELETE FROM balances USING unnest($1::text[], $2::text[]) AS who (tenant, name)
+    WHERE (balances.tenant, scope, balances.name) = (who.tenant, 'user', who.name)
+        AND spent = 0 AND held = 0
+"""
 # A hold that is locked is being settled; waiting for it could deadlock with the rest of its batch.
 _MARK = """
     UPDATE holds SET examined_at = CASE WHEN id = ANY ($2) THEN 'infinity' ELSE $3::timestamptz END
@@ -46,6 +56,13 @@ async def sweep(pool: Pool, journal: JetStreamJournal, now: datetime) -> None:
                 return
 
 
+async def sweep_tenant(pool: Pool, journal: JetStreamJournal, tenant: str, now: datetime) -> None:
+    """Examine at once the holds that name no user, as those of an erased one do."""
+    with reachable():
+        for some in batched(await pool.fetch(_NAMELESS, tenant), _AT_ONCE):
+            await _sweep_these(pool, journal, list(some), now)
+
+
 async def _sweep_these(
     pool: Pool, journal: JetStreamJournal, holds: list[asyncpg.Record], now: datetime
 ) -> None:
@@ -54,7 +71,9 @@ async def _sweep_these(
     for hold, finding in zip(holds, findings, strict=True):
         ids[finding].append(hold["id"])
     if ids["abandoned"]:
-        await pool.execute(_RELEASE, [hold["tenant"] for hold in holds], ids["abandoned"])
+        tenants = [hold["tenant"] for hold in holds]
+        await pool.execute(_RELEASE, tenants, ids["abandoned"])
+        await pool.execute(_DROP_EMPTY, tenants, [hold["user_id"] for hold in holds])
     await pool.execute(_MARK, ids["named"] + ids["undecided"], ids["named"], now)
 
 

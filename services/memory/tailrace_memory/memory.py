@@ -70,7 +70,9 @@ class Memory:
         embedder: Embedder,
         reranker: Reranker,
         store: Lazy[VectorStore],
+        meter: Meter,
     ) -> None:
+        self.meter = meter
         self.spawned = Spawned()
         self._pool = pool
         self._guardrail = guardrail
@@ -206,7 +208,7 @@ async def open_memory(
         vectors = Lazy(lambda: store or _store(config, pool, deployment))
         stack.push_async_callback(_close, vectors)
         reranker = reranker or LocalReranker(config)
-        memory = Memory(config, pool, guardrail, model, chosen, reranker, vectors)
+        memory = Memory(config, pool, guardrail, model, chosen, reranker, vectors, meter)
         stack.push_async_callback(memory.spawned.finish)
         if config.redis_url is not None:
             redis = _redis(config.redis_url.get_secret_value(), deployment)

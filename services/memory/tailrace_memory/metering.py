@@ -30,6 +30,7 @@ from tailrace_schemas.conversation import Reply, Usage
 from tailrace_schemas.errors import ErrorCode, ErrorInfo
 from tailrace_schemas.memory_calls import Scope
 from tailrace_schemas.money import to_usd
+from tailrace_schemas.remembering_calls import Erase
 from tailrace_schemas.spending import Charge, Held, Hold
 from tailrace_schemas.trace import traceparent_for
 
@@ -42,6 +43,7 @@ _ABANDONED = ErrorInfo(ErrorCode.MODEL_UNAVAILABLE, "The call was never sent.")
 
 _OPEN = "INSERT INTO metered_calls VALUES ($1, $2, $3, true, now() + $4)"
 _CLOSE = "UPDATE metered_calls SET is_open = false, due_at = now() + $2 WHERE run = $1"
+_THEIRS = "SELECT run FROM metered_calls WHERE tenant = $1 AND user_id = coalesce($2, user_id)"
 _DUE = (
     "SELECT run, tenant, is_open FROM metered_calls WHERE due_at < now() ORDER BY due_at LIMIT $1"
 )
@@ -133,6 +135,24 @@ class Meter:
                         await self._close(entries)
                     elif not await self._remove(tenant, run, entries):
                         return
+
+    async def end_calls(self, whose: Erase) -> list[str]:
+        """For an erasure: close the user's calls, and list their journals for it to remove."""
+        tenant, user = whose.tenant, whose.user
+        with reachable():
+            for (run,) in await self._pool.fetch(f"{_THEIRS} AND is_open", tenant, user):
+                if entries := await self._journal.read(tenant, run):
+                    await self._close(entries)
+            if await self._pool.fetchval(f"{_THEIRS} AND is_open", tenant, user):
+                raise Unavailable("An embedding call has yet to end.")
+            closed = await self._pool.fetch(f"{_THEIRS} AND NOT is_open", tenant, user)
+        return [run for (run,) in closed]
+
+    async def forget_calls(self, runs: list[str]) -> int:
+        """Once their journals are gone."""
+        with reachable():
+            await self._pool.execute("DELETE FROM metered_calls WHERE run = ANY ($1)", runs)
+        return len(runs)
 
     async def _close(self, entries: list[Entry]) -> None:
         """The append fences out the caller, should it be only frozen."""

@@ -26,7 +26,11 @@ _RETRIEVAL: tuple[Method[Any, Any], ...] = (
 async def running(settings: Settings, bus: Bus) -> AsyncIterator[Memory]:
     """One replica of the service, which is answering once this is entered."""
     async with open_memory(settings, bus) as memory, AsyncExitStack() as serving:
-        for answerer, methods in ((memory, _RETRIEVAL), (memory.memories, memory_remote.METHODS)):
+        for answerer, methods in (
+            (memory, _RETRIEVAL),
+            (memory.memories, memory_remote.METHODS),
+            (memory.meter, (memory_remote.END_CALLS, memory_remote.FORGET_CALLS)),
+        ):
             for method in methods:
                 answer = each(getattr(answerer, method.name))
                 await serving.enter_async_context(serve(bus, method, answer))

@@ -1,0 +1,177 @@
+"""Removing messages from JetStream one by one, which overwrites their bytes as a purge does not."""
+
+from collections.abc import AsyncIterator, Callable, Container
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+import msgspec
+
+from tailrace.bus import Bus
+from tailrace.bus.connection import Refused
+from tailrace.bus.journal import JetStreamJournal
+from tailrace.bus.keyvalue import JetStreamKeyValue
+from tailrace.bus.work import Wake
+from tailrace.driver.operations import Record, without_result
+from tailrace.ports import Fenced
+from tailrace.postgres import Pool, reachable
+from tailrace_gateway.erasures import Erasure
+from tailrace_gateway.stored import Stored, next_stored
+from tailrace_schemas import names, subjects
+from tailrace_schemas.cloudevent import salvage
+
+_SHORTEST_TOMBSTONE = timedelta(days=1)
+
+
+class _Payer(msgspec.Struct):
+    scope: str = ""
+    name: str = ""
+
+
+class _Published(msgspec.Struct):
+    """A result, or a budget alert."""
+
+    user: str = ""
+    data: _Payer = msgspec.field(default_factory=_Payer)
+
+
+def refused_run(tenant: str, sequence: int, stored_at: datetime) -> str:
+    """The run that says why a message in the intake stream was refused."""
+    return names.run_id("refused", tenant, f"{sequence} {int(stored_at.timestamp())}", "")
+
+
+class Shredder:
+    """Each method may be repeated, and returns how much it removed. One message is in hand at a
+    time, so that appends never queue behind more than one overwrite."""
+
+    def __init__(self, bus: Bus, pool: Pool) -> None:
+        self._bus = bus
+        self._pool = pool
+        self._journal = JetStreamJournal(bus)
+
+    async def waiting_tasks(self, erasure: Erasure) -> int:
+        tenant, removed = erasure.tenant, 0
+        async for message in self._scan(subjects.intake_stream(tenant), subjects.intake(tenant)):
+            if erasure.covers(salvage(message.headers, message.data).user):
+                removed += await self._waiting_task(tenant, message)
+        return removed
+
+    async def task_at(self, tenant: str, sequence: int) -> None:
+        stream, subject = subjects.intake_stream(tenant), subjects.intake(tenant)
+        message = await next_stored(self._bus, stream, subject, sequence)
+        if message is not None and message.seq == sequence:
+            await self._waiting_task(tenant, message)
+
+    async def _waiting_task(self, tenant: str, message: Stored) -> int:
+        """A gateway may have it in hand, so both runs that it could become are fenced first."""
+        task = salvage(message.headers, message.data)
+        for run in (
+            names.run_id(tenant, task.source, task.task_id),
+            refused_run(tenant, message.seq, message.time),
+        ):
+            with suppress(Fenced):  # It has a journal, and the index will say whose.
+                await self._bury(tenant, run, after=0)
+        return await self._shred(subjects.intake_stream(tenant), message.seq)
+
+    async def journal(self, erasure: Erasure, run: str) -> int:
+        """Of a run that has ended. Its tombstone stays, and keeps out every later append."""
+        tenant = erasure.tenant
+        last = await self._journal.last(tenant, run)
+        # If it was reaped just now, its id may already be another user's.
+        if last is not None and erasure.covers(last.events[0].user):
+            await self._bury(tenant, run, last.position)
+        stream, removed = self._journal.locate(tenant, run)[0], 0
+        # Oldest first, so that after a crash the tombstone still leads to what is left.
+        for position in await self._journal.buried(tenant, run):
+            removed += await self._shred(stream, position)
+        return removed
+
+    async def _bury(self, tenant: str, run: str, after: int) -> None:
+        with reachable():
+            await self._pool.execute(
+                "INSERT INTO tombstones VALUES ($1, $2)"
+                " ON CONFLICT (run) DO UPDATE SET laid_at = now()",
+                run,
+                tenant,
+            )
+        await self._journal.bury(tenant, run, after)
+
+    async def drop_old_tombstones(self) -> None:
+        """They last as long as a run would have, and so as long as its task counts as a repeat."""
+        kept = max(timedelta(days=self._bus.settings.storage.retention_days), _SHORTEST_TOMBSTONE)
+        oldest = "SELECT tenant, run FROM tombstones WHERE laid_at < now() - $1::interval LIMIT 500"
+        for tenant, run in await self._pool.fetch(oldest, kept):
+            if position := await self._journal.tombstone(tenant, run):
+                stream, subject = self._journal.locate(tenant, run)
+                up_to_it = {"filter": subject, "seq": position + 1}
+                await self._bus.api(f"STREAM.PURGE.{stream}", up_to_it)
+            await self._pool.execute("DELETE FROM tombstones WHERE run = $1", run)
+
+    async def payloads(self, erasure: Erasure, runs: Container[str]) -> int:
+        bucket, removed = subjects.PAYLOADS_BUCKET, 0
+        for name in await self._journal.payloads.names():
+            tenant, run = name.split("/")[:2]
+            if tenant == erasure.tenant and (erasure.user is None or run in runs):
+                stream, chunks = f"OBJ_{bucket}", subjects.chunk(bucket, name, "*")
+                found = [(m.subject, m.seq) async for m in self._scan(stream, chunks)]
+                # Chunk 0 goes last, since the listing finds a payload by it.
+                for _, sequence in sorted(found, reverse=True):
+                    await self._shred(stream, sequence)
+                removed += 1
+        return removed
+
+    async def wakes(self, runs: Container[str]) -> int:
+        def is_theirs(message: Stored) -> bool:
+            return msgspec.json.decode(message.data, type=Wake).run in runs
+
+        return await self._shred_where(subjects.WORK_STREAM, subjects.work("*"), is_theirs)
+
+    async def results(self, erasure: Erasure) -> int:
+        def is_theirs(message: Stored) -> bool:
+            event = msgspec.json.decode(message.data, type=_Published)
+            return erasure.covers(event.data.name if event.data.scope == "user" else event.user)
+
+        stream = subjects.results_stream(erasure.tenant)
+        return await self._shred_where(stream, subjects.outbox(erasure.tenant, ">"), is_theirs)
+
+    async def operation_results(self, erasure: Erasure, runs: Container[str]) -> int:
+        """These are replaced, not deleted: with no record, an operation could be done again."""
+        bucket, removed = subjects.KEYS_BUCKET, 0
+        store, prefix = JetStreamKeyValue(self._bus, bucket), f"$KV.{bucket}."
+        person = names.person(erasure.tenant, erasure.user or "")
+        async for message in self._scan(f"KV_{bucket}", f"{prefix}{erasure.tenant}.>"):
+            key = message.subject.removeprefix(prefix)
+            record, revision = msgspec.json.decode(message.data, type=Record), message.seq
+            while erasure.user is None or record.person == person or record.run in runs:
+                if (clean := without_result(record)) == record:
+                    break
+                if await store.swap(key, msgspec.json.encode(clean), revision):
+                    removed += record.state == "done"
+                    break
+                newer = await store.get(key)
+                assert newer is not None, "a record is never deleted"
+                record, revision = msgspec.json.decode(newer.value, type=Record), newer.revision
+        return removed
+
+    async def _shred_where(self, stream: str, subject: str, test: Callable[[Stored], bool]) -> int:
+        removed = 0
+        async for message in self._scan(stream, subject):
+            with suppress(msgspec.DecodeError):  # Not one that Tailrace wrote.
+                if test(message):
+                    removed += await self._shred(stream, message.seq)
+        return removed
+
+    async def _scan(self, stream: str, subject: str) -> AsyncIterator[Stored]:
+        """By gets, as a work queue allows no second consumer. It ends where the stream ends now."""
+        start, end = 1, (await self._bus.stream_state(stream))["last_seq"]
+        while start <= end and (message := await next_stored(self._bus, stream, subject, start)):
+            yield message
+            start = message.seq + 1
+
+    async def _shred(self, stream: str, sequence: int) -> int:
+        try:
+            await self._bus.api(f"STREAM.MSG.DELETE.{stream}", {"seq": sequence})
+        except Refused:
+            if await self._bus.stored(stream, seq=sequence):
+                raise
+            return 0  # Acknowledged meanwhile.
+        return 1

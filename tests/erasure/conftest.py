@@ -1,0 +1,1 @@
+from tests.memory.conftest import provider, settings_overrides  # noqa: F401

@@ -1,0 +1,65 @@
+"""Looking for a marker as an outsider would: with plain clients, and in the servers' files."""
+
+import asyncpg
+import nats
+from nats.js.errors import NotFoundError
+
+MARK = "zqmarker"
+ADA = f"staff/{MARK}/ada"
+
+
+async def in_nats(server, mark=MARK):
+    """The streams that have a message with the marker."""
+    client, found = await nats.connect(server.url), set()
+    js = client.jetstream()
+    for info in await js.streams_info():
+        stream, sequence = info.config.name, 0
+        while sequence < info.state.last_seq:
+            try:
+                message = await js.get_msg(stream, seq=sequence + 1, subject=">", next=True)
+            except NotFoundError:
+                break
+            sequence = message.seq
+            if mark.encode() in f"{message.subject} {message.headers}".encode() + (
+                message.data or b""
+            ):
+                found.add(stream)
+    await client.close()
+    return found
+
+
+async def in_postgres(url, mark=MARK):
+    """The tables that have a row with the marker."""
+    db, found = await asyncpg.connect(url), set()
+    tables = await db.fetch(
+        "SELECT schemaname || '.' || tablename FROM pg_tables"
+        " WHERE schemaname NOT IN ('pg_catalog', 'information_schema')"
+    )
+    for (table,) in tables:
+        holds = "strpos(t::text, $1) > 0 OR strpos(t::text, $2) > 0"
+        if await db.fetchval(
+            f"SELECT true FROM {table} t WHERE {holds}", mark, mark.encode().hex()
+        ):
+            found.add(table)
+    await db.close()
+    return found
+
+
+def in_files(server, mark=MARK):
+    """The streams whose files hold the marker."""
+    return {
+        stream.name
+        for stream in server.folder.glob("jetstream/*/streams/*")
+        if any(mark.encode() in _bytes_of(file) for file in stream.rglob("*"))
+    }
+
+
+def _bytes_of(file):
+    try:
+        return file.read_bytes()
+    except (FileNotFoundError, IsADirectoryError):
+        return b""
+
+
+def journals(streams):
+    return {name for name in streams if name.startswith("JOURNAL_") or name == "OBJ_PAYLOADS"}
