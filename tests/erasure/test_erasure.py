@@ -211,11 +211,21 @@ async def test_a_marker_is_found_nowhere_and_others_lose_nothing(
     assert (await stack.view(namesake, "globex"))["output"] == KEPT
     assert (await acme.erase_user(ADA)).removed == Removed()
 
+    # A server that reads its overwritten files afresh must find the same.
+    await asyncio.to_thread(nats_server.process.kill)
+    await asyncio.to_thread(nats_server.start)
+
+    async def is_the_same():
+        return bus.nc.is_connected and await shown(stack, "bob", bobs) == before
+
+    await eventually(is_the_same)
+
     # What was sent before cannot bring it back, and the others' work goes on.
     await stack.start("guardrail")
     await stack.start("runner")
     again = task_event("echo", MARK, user=ADA, id=f"task-{MARK}", context=f"{MARK} " * (LARGE // 9))
     assert (await stack.offer(again)).problem == (409, "conflict")
+    product = await stack.nats()
     for event in (waiting, again, again | {"type": "wrong"}):
         await publish(product, event)
     await intake_drains(bus)
