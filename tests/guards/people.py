@@ -6,6 +6,16 @@ A value is marked as «TYPE:value».
 import re
 
 LABELLED = [
+    "Karte «CREDIT_CARD:5555.5555.5555.4444» bitte, or «CREDIT_CARD:3782.822463.10005».",
+    "Pay by «CREDIT_CARD:4242\u00a04242\u00a04242\u00a04242»\u00a02030 now",
+    "é «CREDIT_CARD:4111\u20091111 1111\u202f1111», «CREDIT_CARD:3782\u2011822463\u201110005»",
+    "Card for my order: «CREDIT_CARD:5105105105105100»",
+    "IBAN «IBAN_CODE:DE89 3704 0044 0532 0130 00», móvil «PHONE_NUMBER:612 34 56 78»",
+    "Mi móvil es «PHONE_NUMBER:612 34 56 78». Handynummer: «PHONE_NUMBER:15123456789»",
+    "电话«PHONE_NUMBER:13812345678»谢谢。手机号码是«PHONE_NUMBER:139 1234 5678»",
+    "Звоните «PHONE_NUMBER:8 (495) 123-45-67». Мой телефон: «PHONE_NUMBER:9161234567»",
+    "Москва, «PHONE_NUMBER:8 916 123-45-67»; Paris, «PHONE_NUMBER:06 01 02 03 04»",
+    "Upgrade the server at «IP_ADDRESS:10.15.7.1». DNS was upgraded to «IP_ADDRESS:10.15.7.2»",
     "Write to «EMAIL_ADDRESS:ann.lee+shop@mail.example.co.uk», or «EMAIL_ADDRESS:B_2@EXAMPLE.ORG».",
     "From: Siobhan <«EMAIL_ADDRESS:s.o'neill@example.ie»>",
     "mailto:«EMAIL_ADDRESS:jürgen@müller.example»?subject=hi",
@@ -41,6 +51,11 @@ LABELLED = [
 ]
 
 IMPERSONAL = [
+    "Upgrade to 10.15.7.1 soon; kernel 5.15.0.91 booted; bumped from 10.2.0.14 to 10.2.0.15",
+    "Scores 010 020 030 040",
+    "Mobile revenue was 12500000 last year, and phone sales rose to 3481920",
+    "Paid by card. Order 5105105105105100",
+    "OID 1.5555.5555.5555.4444 and 5555.5555.5555.4444.1",
     "Order 112-4455667-1234567, order #4155550132, invoice 415-555-0132, ref: 536-22-8741",
     "ORD-2030-000123 INV/2030/0042 PO 4500012345 SKU 012-345-6789 tracking 1Z999AA10123456784",
     "550e8400-e29b-41d4-a716-446655440000 00000000-0000-4000-8000-123456789012",

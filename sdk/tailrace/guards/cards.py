@@ -3,7 +3,9 @@
 One number in ten passes the Luhn check by chance, so what surrounds the number counts too.
 """
 
+import re
 from collections.abc import Sequence
+from functools import partial
 from itertools import takewhile
 from struct import Struct
 
@@ -36,6 +38,10 @@ _GROUPED = (
     rb"3\d{3}[ -]\d{6}[ -]\d{4,5}|\d{4}(?:[ -]\d{4}){4,}%(tail)b|%(issuer)b(?:[ -]\d{4}){3}%(tail)b"
     rb"|3\d{3}(?:[ -]\d{4}){2}[ -]\d{2,3}"
 ) % {b"issuer": _ISSUER, b"tail": _TAIL}
+# What word processors and web pages put between groups: spaces of other widths, and other dashes.
+_TYPESET = rb"\xc2\xa0|\xe2\x80[\x80-\x8a\x90-\x93\xaf]"
+_TYPESET_GROUPS = _GROUPED.replace(b"[ -]", rb"(?:[ -]|%b)" % _TYPESET)
+_DOTTED = rb"%b(?:\.\d{4}){3}|3\d{3}\.\d{6}\.\d{4,5}" % _ISSUER
 _THREE_GROUPS = (
     rb"(?:^|[^\w. +-]|(?:^|\D)[. ]|\\[nrt])(\d{4}(?:[ -]\d{4}){2}%b)(?:$|[^\w -]|[ -](?:\D|$))"
     % _TAIL
@@ -62,7 +68,11 @@ _is_rare = matches(rb"^(?:%b)$" % _RARE)
 _has_cue = matches(_CUE)
 _goes_on = matches(rb"^(?:\.\d|-[[:xdigit:]]{4})")
 _ends_in_other_label = matches(other_label(rb"phone"))
-_ends_in_card_label = matches(_CUE_WORD + rb"[ _-]?(?i:id|ref\w*)\W*$")
+_ends_in_card_label = matches(
+    _CUE_WORD + rb"[ _-]?(?i:id|ref\w*)\W*$",
+    _CUE_WORD + rb"(?: [A-Za-z']+){1,6}[ :=#]*$",  # In the same clause: "card for my order:".
+)
+_plainly_spaced = partial(re.compile(_TYPESET).sub, b" ")
 _ends_in_card_key = matches(
     _CUE_WORD + rb"""(?i:[ _-]?(?:num|number|no|pan)s?|"\s*:\s*\{\s*"number)?"$"""
 )
@@ -115,6 +125,16 @@ def _grouped(text: bytes, start: int, end: int) -> Sequence[Span]:
     return spans
 
 
+def _typeset(text: bytes, start: int, end: int) -> Sequence[Span]:
+    """Judged as it would be with plain spaces."""
+    lead, run = _plainly_spaced(before(text, start)), _plainly_spaced(text[start:end])
+    spans = _grouped(lead + run + text[end : end + NEAR], len(lead), len(lead + run))
+    if not spans:
+        return ()
+    places = [at for at in range(start, end + 1) if at == end or text[at] & 0xC0 != 0x80]
+    return [(places[first - len(lead)], places[last - len(lead)]) for first, last in spans]
+
+
 def _cards_in_run(text: bytes, start: int, end: int) -> list[Span]:
     if _is_card(text, start, end):
         return [(start, end)]
@@ -132,7 +152,7 @@ def _cards_in_run(text: bytes, start: int, end: int) -> list[Span]:
 
 
 def _is_card(text: bytes, start: int, end: int) -> bool:
-    digits = text[start:end].translate(None, b" -")
+    digits = text[start:end].translate(None, b" -.")
     if not _passes_luhn(digits):
         return False
     # Nineteen digits in groups of four are no id or barcode, so they need no cue.
@@ -145,6 +165,14 @@ def _is_card(text: bytes, start: int, end: int) -> bool:
 RULES = (
     Rule("card", rb"%b(%b)\b" % (_ALONE, _COMMON), _unbroken, ahead=5, sieve=luhn_sieve()),
     Rule("card", rb"%b(%b)\b" % (_ALONE, _GROUPED), _grouped, ahead=NEAR, sieve=luhn_sieve(b" -")),
+    Rule("card", rb"%b(%b)\b" % (_ALONE, _DOTTED), _grouped, ahead=NEAR),
+    Rule(
+        "card",
+        rb"%b(%b)\b" % (_ALONE, _TYPESET_GROUPS),
+        _typeset,
+        ahead=NEAR,
+        needs=rb"\d{4}(?:%b)\d{4}" % _TYPESET,
+    ),
     Rule("card", _THREE_GROUPS, _grouped, ahead=NEAR, needs=_CUE),
     Rule(
         "card",

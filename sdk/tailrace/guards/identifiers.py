@@ -76,6 +76,10 @@ _is_a_version = matches(
     rb"""s?\.?(?: is| to| of)?[ \t\x00"':=(/>]*$""",
     rb"[=~<>]=$|[\^\xa7] ?$",
 )
+_may_be_a_version = matches(
+    rb"(?i:\b(?:(?:up|down)grad(?:e[ds]?|ing)|bump(?:ed)?|patch(?:ed)?|kernel|driver|macos|ios|bios)"
+    rb"(?: from(?: [\d.]+ to)?| to| is)?:? )$"
+)
 _speaks_of_hosts = matches(
     rb"(?i:(?:\b|_)(?:ip|ipv4|addr|address|host|server|dns|client|ping|gateway|resolver|nameserver)"
     rb"(?:e?s)?(?:\b|_))|://$"
@@ -88,7 +92,7 @@ def _ipv4(text: bytes, start: int, end: int) -> Iterator[Span]:
     if _is_nobodys(text[start:end]) or _version_goes_on(text[end : end + 2]):
         return
     preceding = before(text, start)
-    looks_like_a_version = end - start <= len("1.2.3.4")
+    looks_like_a_version = end - start <= len("1.2.3.4") or _may_be_a_version(preceding)
     if not _is_a_version(preceding) and (not looks_like_a_version or _speaks_of_hosts(preceding)):
         yield start, end
 

@@ -14,7 +14,7 @@ from tailrace.guards.scanner import Rule, Span, before, matches, regex
 
 _ALONE = rb"(?:^|[^\w.+/#-]|[A-Za-z]\.|\\[nrt])"
 _NOT_IN_A_ROW = rb"(?:^|[^\w.+/# -]|(?:^|\D) |[A-Za-z]\.|\\[nrt])"
-_GAP = rb"(?:[ .-]|\xc2\xa0|\xe2\x80[\x90-\x93\xaf])"
+_GAP = rb"(?:[ .-]|\xc2\xa0|\xe2\x80[\x87\x89\x90-\x93\xaf])"
 _AREA = rb"\(\d{2,5}\)%b?" % _GAP
 _NEXT_DIGIT = rb"(?:(?:%(gap)b|%(gap)b?\(|\)%(gap)b?)?\d)" % {b"gap": _GAP}
 
@@ -29,6 +29,7 @@ _WITH_TRUNK_ZERO = (
     rb"0[1-9]\d{0,3}(?:(?: \d{2,8}){2,6}|(?:-\d{2,4}){2,6}|(?:\.\d\d){4})|0[1-9]\d{1,3}[ /]\d{6,8}"
 )
 _WITH_AREA = rb"%b\d{3,5}(?:[ -]\d{2,4}){1,2}" % _AREA
+_WITH_TRUNK_EIGHT = rb"8(?: ?\(\d{3,5}\) ?|[ -]\d{3}[ -])\d{1,3}-\d\d-\d\d"
 _ANY = rb"(?:%(area)b\d\d%(next)b{3,14}|\d\d%(next)b{5,14})" % {
     b"area": _AREA,
     b"next": rb"(?:(?:%b|/)?\d)" % _GAP,
@@ -36,7 +37,13 @@ _ANY = rb"(?:%(area)b\d\d%(next)b{3,14}|\d\d%(next)b{5,14})" % {
 
 _DEVICE = (
     rb"(?:(?:tele|cell|smart)?phones?|tel|telefono?|t\xc3\xa9l|mobile?|mob|cell|fax|whatsapp|sms"
-    rb"|landline|hotline|helpline|msisdn|voicemail)"
+    rb"|landline|hotline|helpline|msisdn|voicemail|m(?:o|\xc3\xb3)vil|cel+ulare?|telefone|telefoon"
+    rb"|tel\xc3\xa9fono|t\xc3\xa9l\xc3\xa9phone|telem\xc3\xb3vel|(?:telefon|handy|ruf)nummer)"
+)
+# RE2 knows neither the cases nor the edges of words in these scripts, and some have no spaces.
+_IN_OTHER_SCRIPTS = b"|".join(
+    "".join(rf"\x{byte:02x}" for byte in word.encode()).encode()
+    for word in "елефон воните 电话 電話 手机 手機 携帯 전화 휴대폰 هاتف फ़ोन फोन".split()  # noqa: SIM905
 )
 _VERB = rb"(?:call|text|ring|dial|reach|contact|messag|phon)(?:e?s|e?d|ing|e)?"
 _NOUN = rb"(?:my|his|her|our|their|your|contact|callback|home|work|office|direct|new) number"
@@ -47,6 +54,7 @@ _CUED = rb"""(?:%b(?:[^[:alnum:]\]][^\d\]\n\x00]{0,24}?)??(?:\x00: ?\[?\x00?|[^\
     _NAMED,
     _ASKED,
 )
+_CUED_IN_OTHER_SCRIPTS = rb"(?:%b)(?:[^\d\]\n\x00]{0,24}?[^\w.+/\]\n\x00-])??" % _IN_OTHER_SCRIPTS
 _LABEL_AFTER = rb"[ (-]{1,3}(?i:%b|office|home|work)(?:[^\w :]|$)" % _DEVICE
 
 _NOT_DIGITS = bytes(byte for byte in range(256) if not 48 <= byte <= 57)
@@ -59,6 +67,12 @@ _is_labelled = matches(
     other_label(rb"isbn|part|model|case|item|account|policy|version|build|zip|code|price|total"),
     rb"(?:[$#]|\xe2\x82\xac|\xc2\xa3) ?$",
 )
+_is_a_quantity = matches(
+    rb"(?i:\b(?:revenue|sales|profit|income|turnover|cost|budget|spend|traffic|volume|count|users"
+    rb"|subscribers|downloads|installs|views|visits)s?"
+    rb"(?: (?:is|are|was|were|of|to|by|hit|reached|rose|grew|fell|about|over)){0,3}:? )$"
+)
+_is_a_padded_row = matches(rb"^0\d{2,3}(?: 0\d{2,3}){2,}$")
 _is_something_else = matches(
     rb"^(?:19|20)\d\d[./-][01]?\d[./-][0-3]?\d(?: |$)|^[0-3]?\d[./ -][0-3]?\d[./ -](?:19|20)\d\d\b",
     rb"^(?:19|20)\d\d(?:\D{1,3}(?:19|20)\d\d)+$|^(?:19|20)\d\d[01]\d[0-3]\d$",
@@ -110,14 +124,22 @@ def _unlabelled(text: bytes, start: int, end: int) -> Iterator[Span]:
         yield from _whole(text, start, end)
 
 
-def _national(text: bytes, start: int, end: int, lengths: range = range(9, 13)) -> Iterator[Span]:
+def _national(text: bytes, start: int, end: int, lengths: range) -> Iterator[Span]:
     number = text[start:end]
     if len(number.translate(None, _NOT_DIGITS)) in lengths and not _is_something_else(number):
         yield from _unlabelled(text, start, end)
 
 
+def _uncued(text: bytes, start: int, end: int) -> Iterator[Span]:
+    if not _is_a_padded_row(text[start:end]):
+        yield from _national(text, start, end, range(9, 13))
+
+
 def _cued(text: bytes, start: int, end: int) -> Iterator[Span]:
-    return _national(text, start, end, range(_FEWEST, _MOST))
+    # Grouped, or after a zero, it is a phone number all the same: "phone sales: 555 0100".
+    is_bare = text[start:end].isdigit() and end - start < 10 and not text.startswith(b"0", start)
+    if not (is_bare and _is_a_quantity(before(text, start))):
+        yield from _national(text, start, end, range(_FEWEST, _MOST))
 
 
 RULES = (
@@ -126,10 +148,11 @@ RULES = (
     Rule("phone", rb"%b(%b)" % (_ALONE, _NORTH_AMERICAN), _unlabelled, ahead=_AHEAD),
     Rule(
         "phone",
-        rb"%b(%b|%b)" % (_NOT_IN_A_ROW, _WITH_TRUNK_ZERO, _WITH_AREA),
-        _national,
+        rb"%b(%b|%b|%b)" % (_NOT_IN_A_ROW, _WITH_TRUNK_ZERO, _WITH_TRUNK_EIGHT, _WITH_AREA),
+        _uncued,
         ahead=_AHEAD,
     ),
     Rule("phone", rb"%b(%b)" % (_CUED, _ANY), _cued, ahead=_AHEAD),
+    Rule("phone", rb"%b(%b)" % (_CUED_IN_OTHER_SCRIPTS, _ANY), _cued, ahead=_AHEAD),
     Rule("phone", rb"%b(%b)%b" % (_NOT_IN_A_ROW, _ANY, _LABEL_AFTER), _cued, ahead=_AHEAD),
 )
