@@ -89,6 +89,17 @@ async def test_a_policy_never_loosens(action, options):
     assert probe.outcomes == ["denied"]
 
 
+@pytest.mark.parametrize("action", ["allow", "redact", "ask"])
+@pytest.mark.parametrize("secret", [CARD, "ghp_" + "a1B2" * 9])
+async def test_a_rule_that_also_matches_lets_no_redacted_secret_be_written(
+    send, sent, action, secret
+):
+    probe = Probe(call("send", text=f"falcon {secret}"))
+    await probe.use(send, settings=settings_with(on_arguments(action)))
+    [denied] = probe.facts(ToolFinished)
+    assert (denied.outcome, sent) == ("denied", []) and "ctx.secret" in denied.detail
+
+
 @pytest.mark.parametrize("policy", [Settings(), settings_with(autonomy="propose")])
 @pytest.mark.parametrize("name", ["send", "missing"])
 async def test_a_secret_in_a_call_reaches_no_journal_and_no_write(send, sent, policy, name):
@@ -152,7 +163,7 @@ async def test_an_address_from_turn_one_reaches_a_tool_in_turn_three(
         seen.append(str(request.messages))
         address = re.search(r"I am (\S+) ", seen[-1])[1]
         if is_summary(request):
-            return f"I am {address} "
+            return f"I am {address} still."
         return call("send", text=address) if "Write" in str(request.messages[-1]) else "Noted."
 
     agent = Agent("a", model=windowed(script, 2000), tools=[send])

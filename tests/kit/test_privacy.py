@@ -7,6 +7,7 @@ import pytest
 from tailrace import Agent, Ask, GuardBlocked, RequestError, RunError, ToolFailed, tool
 from tailrace.config import Settings
 from tailrace.models.scripted import call
+from tailrace.prompts import Fragment
 from tailrace_schemas.checks import Verdict
 from tailrace_schemas.errors import ErrorCode
 from tests.kit.probe import Probe
@@ -61,6 +62,21 @@ async def test_instructions_and_rules_cannot_leak_a_secret(secret, tenant):
     await probe.run(agent, tenant=tenant)
     assert probe.seen_by_model.count("[REDACTED:secret]") == 2
     assert secret not in probe.seen_by_model + probe.journaled
+
+
+@pytest.mark.parametrize(
+    "given_as", [str, lambda text: Fragment("tone", {"1": text}), lambda text: lambda: text]
+)
+async def test_no_kind_of_instructions_carries_a_secret(given_as, monkeypatch):
+    configured, key = "correct-horse-battery-9", "sk-ant-api03-" + "aB3dE5fG7h" * 9
+    monkeypatch.setenv("TAILRACE_SECRET_PAY", configured)
+    agent = Agent("a", instructions=given_as(f"Use {configured}, {key} and {CARD} of a@b.org."))
+    probe = Probe()
+    await probe.run(agent, settings=Settings())
+    assert probe.request.instructions == (
+        "Use [REDACTED:secret], [REDACTED:anthropic_key] and [REDACTED:card] of a@b.org."
+    )
+    assert not any(each in probe.journaled for each in (configured, key, CARD))
 
 
 async def secret_of(tenant, name):

@@ -1,5 +1,6 @@
 """The start of a run: its model, prompt, tools, rights and ceiling are frozen."""
 
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -11,9 +12,11 @@ from tailrace.driver.learning import set_up_extraction
 from tailrace.driver.recalling import recalled
 from tailrace.driver.shift import Shift, encodable
 from tailrace.errors import ConfigError, InvalidInput, RunError
+from tailrace.guards.scrubbing import redact_secrets
 from tailrace.media import detach, kinds_in
 from tailrace.prompts import Fragment
 from tailrace.registry import shortcoming, unfit
+from tailrace.scrubber import scrub
 from tailrace.shapes import Misfit
 from tailrace.signatures import UserFunction
 from tailrace_schemas import facts, scopes
@@ -21,6 +24,8 @@ from tailrace_schemas.conversation import Media, ToolSpec
 from tailrace_schemas.money import to_nanos
 
 _INSTRUCTIONS_SECONDS = 30
+
+_redact_once = lru_cache(maxsize=1024)(redact_secrets)
 
 
 async def set_up(shift: Shift) -> None:
@@ -109,14 +114,14 @@ def _harmless_tools(shift: Shift) -> tuple[ToolSpec, ...]:
 
 
 async def _rendered(shift: Shift, part: str | Fragment | UserFunction) -> str:
-    if isinstance(part, str):
-        return part
-    if isinstance(part, Fragment):
-        return part.text(shift.hosted.fragments)
+    """Without secrets. Those known by value go first, and each time, as more become known."""
+    if not isinstance(part, UserFunction):
+        text = part if isinstance(part, str) else part.text(shift.hosted.fragments)
+        return text and _redact_once(scrub(text, shift.state.tenant))
     context = shift.context(_INSTRUCTIONS_SECONDS)
     ended = await contained(part.call(context, {}), _INSTRUCTIONS_SECONDS)
     if isinstance(ended.value, str):
-        return context.without_secrets(encodable(ended.value))
+        return redact_secrets(context.without_secrets(encodable(ended.value)))
     error = ended.error or TypeError(f"it returned {type(ended.value).__name__}, not text")
     detail = await shift.explain(error, context, part.name)
     raise RunError(f"The instructions function failed. {detail}") from error

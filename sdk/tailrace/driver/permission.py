@@ -38,13 +38,20 @@ def policy_denial(shift: Shift, name: str, verdict: Verdict) -> Denial | None:
     if verdict.action == "block":
         return Denial(shift.phrases.blocked_by_policy.format(reason=verdict.reason), rule)
     tool = shift.agent.tools.get(name)
-    # No policy chose this redaction, and a write of the wrong text is worse than none.
-    if verdict.text and verdict.policy in ("", "builtin") and tool and tool.effect != "read":
+    # A write of the wrong text is worse than none, unless a policy chose every change to it.
+    if verdict.text and tool and tool.effect != "read" and _is_built_in(verdict):
         found = ", ".join(verdict.findings)
         return Denial(
             shift.phrases.held_a_secret.format(found=found), "Give tools secrets by ctx.secret."
         )
     return None
+
+
+def _is_built_in(verdict: Verdict) -> bool:
+    """Even in part: a verdict names a policy as soon as one of its rules has matched too."""
+    from tailrace.guards.rules import secret_kinds  # It brings in RE2.
+
+    return verdict.policy in ("", "builtin") or not secret_kinds().isdisjoint(verdict.findings)
 
 
 async def objection(

@@ -16,6 +16,12 @@ def default_scanner() -> Scanner:
 
 
 @cache
+def secret_kinds() -> frozenset[str]:
+    """What the built-in guard redacts under every policy. No policy's rule has such a kind."""
+    return frozenset(rule.kind for rule in default_scanner().rules)
+
+
+@cache
 def default_horizon() -> Horizon:
     return of_rules(default_scanner().rules)
 

@@ -68,8 +68,19 @@ def find_sensitive(text: bytes) -> list[Finding]:
 
 def redact_for_telemetry(text: str) -> str:
     """The text without its secrets and personal identifiers, for a log line or a span."""
+    return _redacted(text, find_sensitive)
+
+
+def redact_secrets(text: str) -> str:
+    """The text without the secrets and card numbers that are known by their shape."""
+    from tailrace.guards.rules import default_scanner
+
+    return _redacted(text, default_scanner().find)
+
+
+def _redacted(text: str, find: Find) -> str:
     try:
-        redacted, kinds = scrub(encoded(text), False, find_sensitive)
+        redacted, kinds = scrub(encoded(text), False, find)
     except NeverClean:
         return "[REDACTED:text]"
     return decoded(redacted) if kinds else text
