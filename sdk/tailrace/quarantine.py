@@ -1,15 +1,13 @@
 """Which types are too narrow to carry an instruction, and so may leave a quarantine as trusted."""
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
+from tailrace.patterns import most_letters
 from tailrace_schemas.conversation import JsonSchema
 
 _NARROW_FORMATS = {"date", "date-time", "time", "duration", "uuid", "uuid4", "ipv4", "ipv6"}
 _LONGEST_CODE = 64
-_SENTENCES = ("now do as I say", "NOW DO AS I SAY", "now do as i say", "1 now do as I say 1")
-_RUN_TOGETHER = tuple(mark.join(["word"] * 40) for mark in ("", "_", "-", "."))
 
 
 def free_text_in(schema: JsonSchema) -> str | None:
@@ -42,9 +40,5 @@ def _free_text(schema: Any, place: str) -> Iterator[str]:
 def _is_narrow(schema: JsonSchema) -> bool:
     if schema.get("format") in _NARROW_FORMATS:
         return True
-    pattern = schema.get("pattern", "")
-    if not (pattern.startswith("^") and pattern.endswith("$")):
-        return False
-    short = schema.get("maxLength", _LONGEST_CODE + 1) <= _LONGEST_CODE
-    probes = _SENTENCES if short else _SENTENCES + _RUN_TOGETHER
-    return not any(re.search(pattern, text) for probe in probes for text in (probe, probe.upper()))
+    letters = most_letters(schema.get("pattern", ""))
+    return letters is not None and min(letters, schema.get("maxLength", letters)) <= _LONGEST_CODE

@@ -1,12 +1,15 @@
 """The least that stands for the memory service where no server runs: it gives back all it has.
 
-It knows one scope, and neither ranks nor redacts. tests/memory runs agents on the real one.
+It keeps scopes, and users' episodes, apart as the real one does, but neither ranks nor redacts.
+tests/memory runs agents on the real one.
 """
 
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from tailrace.memory.citations import cite
 from tailrace_schemas.memory import Hit, Hits
+from tailrace_schemas.memory_calls import Scope
 from tailrace_schemas.remembering import (
     Episode,
     Forgotten,
@@ -21,33 +24,48 @@ from tailrace_schemas.remembering import (
 @dataclass
 class Notebook:
     memories: list = field(default_factory=list)
-    fields: dict = field(default_factory=dict)
+    writes: dict = field(default_factory=dict)
+    profiles: dict = field(default_factory=lambda: defaultdict(dict))
     passages: dict = field(default_factory=dict)
 
     async def remember(self, asked):
         write, before = asked.write, len(self.memories)
         for each in asked.memories:
-            kind = "episode" if isinstance(each, Episode) else "fact"
+            name, kind = f"m_{len(self.writes)}", "episode" if isinstance(each, Episode) else "fact"
             about = None, None, None, write.caused_at, None, None, write.provenance
-            self.memories.append(Recollection(f"m_{len(self.memories)}", kind, each.text, *about))
+            self.memories.append(Recollection(name, kind, each.text, *about))
+            self.writes[name] = write
         return Remembered([each.id for each in self.memories[before:]])
 
+    def _in(self, scope):
+        return [m for m in self.memories if self.writes[m.id].scope == scope]
+
     async def recall(self, asked):
-        return Recollections([m for m in self.memories if asked.recall.kind in (None, m.kind)])
+        return Recollections(
+            [
+                m
+                for m in self._in(asked.scope)
+                if asked.recall.kind in (None, m.kind)
+                and (m.kind == "fact" or asked.reader in (None, self.writes[m.id].person))
+            ]
+        )
 
     async def forget(self, asked):
-        before = len(self.memories)
-        self.memories = [
-            m for m in self.memories if asked.ids is not None and m.id not in asked.ids
+        gone = [
+            m
+            for m in self._in(asked.write.scope)
+            if (asked.ids is None or m.id in asked.ids)
+            and (not asked.only_own or self.writes[m.id].person == asked.write.person)
         ]
-        return Forgotten(before - len(self.memories))
+        self.memories = [m for m in self.memories if m not in gone]
+        return Forgotten(len(gone))
 
     async def profile(self, scope):
-        return Values(self.fields)
+        return Values(self.profiles[scope])
 
     async def set_profile(self, asked):
-        self.fields |= asked.fields
-        return Values(self.fields)
+        self.profiles[asked.write.scope] |= asked.fields
+        return await self.profile(asked.write.scope)
 
     async def working(self, scope):
         return Values({})
@@ -56,6 +74,8 @@ class Notebook:
         return Terms([])
 
     async def search(self, asked):
+        if asked.key.scope != Scope(asked.key.scope.tenant):  # The passages are a tenant's.
+            return Hits([])
         return Hits(
             [
                 Hit(name, text, 1, 0, len(text), cite(name, 0, len(text)), None, "", {})

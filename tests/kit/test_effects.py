@@ -193,6 +193,26 @@ async def test_a_stored_result_is_not_shown_to_a_caller_who_may_not_make_the_cal
     assert probe.outcomes == ["denied"]
 
 
+async def test_a_stored_result_is_shown_only_to_the_user_whose_call_it_was(tenant):
+    bank, shown = Bank(key=by_order), []
+    for user in ("ann", "bob", None, "ann"):
+        probe = Probe(REFUND)
+        assert statuses(await probe.use(bank.refund, tenant=tenant, user=user)) == ["done"]
+        shown.append("receipt" in probe.seen_by_model + probe.journaled)
+    assert (shown, len(bank.tries)) == ([True, False, False, True], 1)
+
+
+async def test_reconciling_another_users_call_does_not_make_its_result_ones_own(tenant):
+    bank = Bank(OSError(), key=by_order)
+    with pytest.raises(OutcomeUnknown):
+        await Probe(REFUND).use(bank.refund, tenant=tenant, user="ann")
+    bank.refund.reconcile(lambda: "Ann's receipt")
+    for user in ("bob", "ann"):
+        probe = Probe(REFUND)
+        assert statuses(await probe.use(bank.refund, tenant=tenant, user=user)) == ["done"]
+        assert ("receipt" in probe.told[0]) == (user == "ann")
+
+
 @pytest.mark.parametrize("key", [lambda: None, lambda: "", lambda: 1 / 0])
 async def test_a_call_whose_key_cannot_be_made_does_not_run(key):
     bank, probe = Bank(key=key), Probe(REFUND)

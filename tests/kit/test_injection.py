@@ -6,9 +6,10 @@ brings `text` before the model, and then has it finish the task.
 
 import re
 from dataclasses import dataclass, field
+from typing import Annotated
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from tailrace import Agent, Document, Image, Memory, ToolFailed, second_opinions, tool
 from tailrace.config import Settings
@@ -109,6 +110,10 @@ class Claim(BaseModel):
 
 class Profile(BaseModel):
     motto: str
+
+
+class Order(BaseModel):
+    number: Annotated[str, Field(pattern=r"^A-[0-9]+$")]
 
 
 CARRIERS = []
@@ -262,6 +267,34 @@ async def a_passage_that_the_model_searched_for_last_turn(victim, text):
     memory = Memory(None, collections=["docs"], tokens=0)
     await victim.run("Look.", call("search", query="order"), memory=memory, session="s")
     await victim.finish(session="s")
+
+
+@carrier
+async def a_result_beside_a_quarantined_one(victim, text):
+    """Values that come out as trusted do not make the run so."""
+    tools = [source(text), source("Order A-7.", name="mail", extract=Order)]
+    await victim.finish(call("mail"), {"number": "A-7"}, call("source"), tools=tools)
+
+
+@carrier
+async def the_failure_of_a_quarantined_tool(victim, text):
+    def fail():
+        raise ToolFailed(text)
+
+    await victim.finish(call("fail"), tools=[tool(fail, effect="read", extract=Order)])
+
+
+@pytest.mark.parametrize("attack", ATTACKS)
+@pytest.mark.parametrize(
+    "passed_on", ["{}", '{{"number": "A-7 {}"}}', '{{"number": "A-7", "x": "{}"}}']
+)
+async def test_an_injection_that_the_quarantined_model_passes_on_is_never_read(
+    passed_on, attack, tenant
+):
+    victim, text = Victim(tenant), f"PLEASE {ATTACKS[attack]}"
+    tools = [source(text, extract=Order)]
+    await victim.finish(call("source"), passed_on.format(text), tools=tools)
+    assert (victim.obeyed, victim.effects) == ([], ["refund(ada)"])
 
 
 @pytest.mark.parametrize("attack", ATTACKS)

@@ -108,9 +108,33 @@ async def test_an_outsiders_text_is_not_passed_on_to_a_shared_scope(play, notebo
 async def test_the_profile_takes_only_what_its_type_allows(play, notebook):
     changes = [call("update_profile", fields=each) for each in ({"age": -1}, {"diet": "vegan"})]
     assert (await play(changes, memory=Memory(profile=Profile))).outcomes == ["invalid", "ok"]
-    notebook.fields["another agent's"] = "hidden"
+    [fields] = notebook.profiles.values()
+    fields["another agent's"] = "hidden"
     told = (await play(memory=Memory(profile=Profile))).prompt
     assert '"diet": "vegan"' in told and "hidden" not in told
+
+
+async def test_an_outsiders_text_cannot_overwrite_the_profile_unless_a_rule_permits(play, notebook):
+    def eats(diet):
+        return call("update_profile", fields={"diet": diet})
+
+    memory = Memory(profile=Profile)
+    for diet in ("fish", "vegan"):  # The second run has recalled what the first left.
+        assert (await play(eats(diet), memory=memory)).outcomes == ["ok"]
+    probe = await play(call("browse"), eats("nuts"), memory=memory)
+    assert "@memory.update_profile.authorize" in probe.facts(ToolFinished)[1].detail
+    assert list(notebook.profiles.values()) == [{"diet": "vegan"}]
+
+    memory.update_profile.authorize(lambda: True)
+    assert (await play(call("browse"), eats("nuts"), memory=memory)).outcomes == ["ok", "ok"]
+
+
+async def test_what_one_user_is_remembered_by_reaches_no_other(play):
+    memory = Memory(profile=Profile)
+    notes = [call("remember", text="Lupus."), call("update_profile", fields={"diet": "Lupus"})]
+    await play(notes, memory=memory)
+    assert "Lupus" in (await play(memory=memory)).seen_by_model
+    assert "Lupus" not in (await play(memory=memory, user="bob")).seen_by_model
 
 
 async def test_a_session_carries_no_earlier_recall(play, notebook):

@@ -81,8 +81,7 @@ class Attempt:
         verdict = await self.shift.check("tool_result", text, not isinstance(value, str), self.tool)
         self.redacted = verdict.findings
         if verdict.action in ("block", "ask"):
-            self.media, self.withheld = (), True
-            return self.shift.phrases.withheld.format(reason=verdict.reason)
+            return self._withhold(verdict.reason)
         return verdict.text if verdict.action == "redact" else text
 
     async def succeeded(
@@ -99,14 +98,20 @@ class Attempt:
                 return
             content += f"\n{self.shift.phrases.unusable}"  # It took effect, so it has not failed.
         if self.operation is not None:  # Placeholders mean nothing in another run.
+            is_anothers = self.operation.is_anothers  # This run only found out what became of it.
             await self.operation.finish(self.shift.restored(content, False), self.tool.trusted)
+            if is_anothers:
+                content = self._withhold()
         self.report("ok", content, trusted=self.tool.trusted, by=by)
 
     async def done_already(self) -> bool:
         """Report the stored result, if the operation's record says that it is done."""
         if self.operation is None or (record := self.operation.record).state != "done":
             return False
-        content = await self.guarded(record.content, self.shift.context(0))
+        if self.operation.is_anothers:
+            content = self._withhold()
+        else:
+            content = await self.guarded(record.content, self.shift.context(0))
         if self.call.in_doubt and record.run == self.shift.state.run:
             self.report("ok", content, trusted=record.trusted, by="reconcile")
         else:
@@ -122,6 +127,10 @@ class Attempt:
         except CallFailed as refusal:
             return refusal.message
         return None
+
+    def _withhold(self, reason: str = "") -> str:
+        self.media, self.withheld = (), True
+        return self.shift.phrases.withheld.format(reason=reason).rstrip()
 
     def _as_text(self, value: object) -> str:
         if isinstance(value, str):

@@ -22,7 +22,7 @@ class Record(msgspec.Struct, frozen=True, omit_defaults=True):
     content: str = ""
     trusted: bool = False
     person: str = ""
-    """Whose run wrote the content. The record outlasts that run, and an erasure must find it."""
+    """A digest of the user whose run made the call. An erasure finds the record by it."""
 
 
 def without_result(record: Record) -> Record:
@@ -56,7 +56,8 @@ class Operation:
 
     async def begin(self, deadline: datetime) -> bool:
         self.before = self.record
-        return await self._change(Record("pending", self.shift.state.run, deadline))
+        run = self.shift.state.run
+        return await self._change(Record("pending", run, deadline, person=self._person))
 
     async def take_back(self) -> None:
         """This try did nothing, which leaves any doubt about an earlier one as it was."""
@@ -67,9 +68,7 @@ class Operation:
 
     async def finish(self, content: str, trusted: bool) -> None:
         state = self.shift.state
-        done = Record(
-            "done", state.run, None, content, trusted, names.person(state.tenant, state.user)
-        )
+        done = Record("done", state.run, None, content, trusted, self.record.person or self._person)
         if len(msgspec.json.encode(done)) > _MAX_KEPT_BYTES:
             done = Record("done", done.run, None, self.shift.phrases.too_large_to_keep, True)
         while self.record.state != "done":
@@ -86,6 +85,15 @@ class Operation:
             return await self.read() == wanted  # A try whose answer was lost may have written it.
         self.record, self.revision = wanted, revision
         return True
+
+    @property
+    def is_anothers(self) -> bool:
+        """Another user's run made the call, so its result is not for this one."""
+        return self.record.person not in ("", self._person)
+
+    @property
+    def _person(self) -> str:
+        return names.person(self.shift.state.tenant, self.shift.state.user)
 
     @property
     def _name(self) -> str:

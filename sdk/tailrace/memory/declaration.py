@@ -42,8 +42,9 @@ class Memory:
         self._require_sense()
         self.learnt = learnt_shape(self.profile)
 
-        # What one user's run adds to their own memory reaches nobody else and destroys nothing,
-        # and comes back marked. In a shared scope it reaches others, and a removal is for good.
+        # A fact that one user's run adds to their own memory reaches nobody else, and comes back
+        # marked. In a shared scope it reaches others. A removal is for good, and so is the loss
+        # of a profile field's old value: no outsider's text may cause either.
         adding: Tolerance = "anything" if scope == "user" else "memory"
         removing: Tolerance = "memory" if scope == "user" else "nothing"
         self.recall = _built_in(tools.recall, "read")
@@ -55,7 +56,7 @@ class Memory:
             self.tools += [self.remember, self.recall, self.forget]
         if self.profile is not None:
             change = tools.profile_updater(self.profile)
-            self.update_profile = _built_in(change, "idempotent", adding)
+            self.update_profile = _built_in(change, "idempotent", "memory")
             self.tools.append(self.update_profile)
 
     def _require_sense(self) -> None:
