@@ -108,3 +108,23 @@ async def test_without_postgres_only_a_stop_goes_ahead(own_postgres, stack, acme
     await stack.start("gateway", postgres_url=own_postgres.url)
     for _ in range(2):
         assert told(await eventually(operator.audit)) == [("POST /v1/switches", "ok", 1)]
+
+
+async def test_without_postgres_a_run_can_be_cancelled(
+    own_postgres, stack, acme, operator, monkeypatch
+):
+    monkeypatch.setattr("tailrace_gateway.audit._MOST_SET_ASIDE", 2)
+    await stack.up(echo(), without=["runner"])
+    runs = [await acme.submit("echo") for _ in range(2)]
+    await stack.stop("gateway")
+    await stack.start("gateway", postgres_url=own_postgres.url)
+    async with own_postgres.away():
+        await operator.ok("POST", "/v1/switches", {"tenant": "globex"})
+        for run in runs:
+            assert (await acme.ok("POST", f"/v1/runs/{run}/cancel"))["status"] == "cancelled"
+        await stack.stop("gateway")
+    await stack.start("gateway", postgres_url=own_postgres.url)
+    assert told(await eventually(operator.audit)) == [
+        (f"POST /v1/runs/{runs[1]}/cancel", "ok", 1),
+        ("POST /v1/switches", "ok", 1),
+    ]

@@ -151,7 +151,9 @@ class Audit:
     async def _put_aside(self, entries: Sequence[AuditEntry]) -> None:
         def with_these(held: list[AuditEntry]) -> list[AuditEntry]:
             by_id = {entry.id: entry for entry in [*held, *entries]}
-            return list(by_id.values())[-_MOST_SET_ASIDE:]
+            # Tenants' cancels, which their journals record too, push out no stop switch.
+            kept_last = sorted(by_id.values(), key=lambda entry: entry.principal == OPERATOR)
+            return kept_last[-_MOST_SET_ASIDE:]
 
         for entry in entries:
             log.warning("Audited in NATS, for now: %s", msgspec.json.encode(entry).decode())

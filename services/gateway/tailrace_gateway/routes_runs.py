@@ -170,7 +170,15 @@ ROUTES = [
     Route("GET", "/v1/runs/{id}/events", events, query=Following, scope="runs:read", users=True),
     # A scope of its own, as a prompt holds the model's reasoning, which no guard has seen.
     Route("GET", "/v1/runs/{id}/prompt", prompt, Prompt, query=Step, scope="runs:prompt"),
-    Route("POST", "/v1/runs/{id}/cancel", cancel, RunResult, scope="runs:cancel", users=True),
+    Route(
+        "POST",
+        "/v1/runs/{id}/cancel",
+        cancel,
+        RunResult,
+        scope="runs:cancel",
+        users=True,
+        audit="urgent",
+    ),
     Route("POST", "/v1/runs/{id}/fail", fail, RunResult, scope="runs:fail"),
     Route("POST", "/v1/runs/{id}/move", move, RunPending, scope="runs:move"),
     Route("POST", "/v1/runs/{id}/resolve", resolve, _VIEW, body=Resolution, scope="runs:resolve"),
