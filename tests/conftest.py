@@ -3,6 +3,8 @@ import os
 import hypothesis
 import pytest
 
+from tailrace_cli.dev import ports
+
 pytest_plugins = ["tests.support.servers", "tests.support.deployment", "tests.support.stack"]
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -10,6 +12,9 @@ hypothesis.settings.load_profile("seeded")
 
 
 def pytest_configure(config):
+    # Each worker has ports of its own, since a test may pick one well before it listens there.
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    ports.CANDIDATES = range(7000 + 2000 * worker, 9000 + 2000 * worker)
     config.addinivalue_line("markers", "settings(**overrides): change the `settings` fixture")
 
 
