@@ -3,38 +3,42 @@
 import math
 import time
 import uuid
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Iterator
+from contextlib import aclosing, contextmanager
 from typing import Any, Literal, Self, Unpack, overload
+from urllib.parse import quote
 
 import msgspec
 
 from tailrace.agent import Agent
 from tailrace.client.address import locate
+from tailrace.client.answers import decode, output_parser
 from tailrace.client.erasing import erase_tenant, erase_user
-from tailrace.client.sse import SseParser
+from tailrace.client.following import events_at
 from tailrace.client.task import Amount, TaskOptions, encode, encode_task, run_budget
 from tailrace.client.tokens import mint_token
 from tailrace.client.transport import LONGEST_WAIT, Patience, Query, Transport
-from tailrace.errors import InvalidOutput, NotFound, TailraceError, Unavailable
+from tailrace.errors import NotFound, StillRunning, Unavailable
 from tailrace.memory.collection import Collection
+from tailrace.memory.scoped import ScopedMemory, Vocabulary
 from tailrace.outcome import Result
-from tailrace.shapes import Misfit, Shape
+from tailrace.streaming import Discard, Text, TextReader
 from tailrace_schemas import names
-from tailrace_schemas.api import AgentList, Continuation, Resolution, RunList, RunPending, Submitted
+from tailrace_schemas.api import (
+    AgentList,
+    Continuation,
+    MessageList,
+    Prompt,
+    Resolution,
+    RunList,
+    RunPending,
+    SessionList,
+    Submitted,
+)
 from tailrace_schemas.catalogue import AgentSpec
-from tailrace_schemas.events import CONTENT_TYPE, FACT_TYPES, RESULT_TYPES, Event, opened
-from tailrace_schemas.facts import Fact, RunResult, Status
+from tailrace_schemas.events import CONTENT_TYPE, RESULT_TYPES, Event
+from tailrace_schemas.facts import Fact, RunResult, Status, TextDelta
 from tailrace_schemas.memory import CollectionList, CollectionSummary
-
-
-class StillRunning(Unavailable):
-    """The wait for a result timed out. The run goes on, and can be awaited again."""
-
-    def __init__(self, pending: RunPending) -> None:
-        super().__init__(
-            f"Run {pending.run_id} is still {pending.status}. {pending.reason}".strip()
-        )
-        self.pending = pending
 
 
 class Client:
@@ -86,13 +90,42 @@ class Client:
         **options: Unpack[TaskOptions],
     ) -> Result[Any]:
         """Submit a task and await its result. A run that fails raises its typed error."""
-        parse = _parser(output if isinstance(agent, str) else agent)
+        parse = output_parser(output if isinstance(agent, str) else agent)
         run_id = await self.submit(agent, input, **options)
-        try:
+        with _going_on(run_id):
             return Result.of(await self._ending(run_id, math.inf), parse)
-        except Unavailable as error:
-            error.add_note(f"The run goes on: await it with result({run_id!r}).")
-            raise
+
+    @overload
+    def stream[Input, Output](
+        self, agent: Agent[Input, Output], input: Input, **options: Unpack[TaskOptions]
+    ) -> AsyncGenerator[Text | Discard | Result[Output]]: ...
+    @overload
+    def stream[Output](
+        self, agent: str, input: object, *, output: type[Output], **options: Unpack[TaskOptions]
+    ) -> AsyncGenerator[Text | Discard | Result[Output]]: ...
+    @overload
+    def stream(
+        self, agent: str, input: object, **options: Unpack[TaskOptions]
+    ) -> AsyncGenerator[Text | Discard | Result[Any]]: ...
+    async def stream(
+        self,
+        agent: Agent[Any, Any] | str,
+        input: object,
+        *,
+        output: type[Any] | None = None,
+        **options: Unpack[TaskOptions],
+    ) -> AsyncGenerator[Text | Discard | Result[Any]]:
+        """`run`, giving the model's text as it is written, and last the result."""
+        parse, reader = output_parser(output if isinstance(agent, str) else agent), TextReader()
+        options["stream"] = True
+        run_id = await self.submit(agent, input, **options)
+        with _going_on(run_id):
+            async with aclosing(self.events(run_id, text=True)) as events:
+                async for event in events:
+                    for piece in reader.read(event):
+                        yield piece
+        assert isinstance(event.data, RunResult)  # Nothing else ends a followed stream.
+        yield Result.of(event.data, parse)
 
     async def submit(
         self, agent: Agent[Any, Any] | str, input: object, **options: Unpack[TaskOptions]
@@ -101,13 +134,12 @@ class Client:
         task_id = options.get("id")
         if task_id is None:
             task_id = str(uuid.uuid4())
-        name = agent if isinstance(agent, str) else agent.name
         try:
             answer = await self._transport.fetch(
                 "POST",
                 "/v1/tasks",
                 query=None,
-                body=encode_task(name, input, task_id, options),
+                body=encode_task(agent, input, task_id, options),
                 content_type=CONTENT_TYPE,
                 patience=Patience(self.retry_for),
                 repeatable=True,  # The same id is the same run.
@@ -115,7 +147,7 @@ class Client:
         except Unavailable as error:
             error.add_note(f"The task may be stored: send it again with id={task_id!r}.")
             raise
-        return _decode(answer, Submitted).run_id
+        return decode(answer, Submitted).run_id
 
     @overload
     async def result[Output](
@@ -135,7 +167,7 @@ class Client:
         timeout: float | None = None,
     ) -> Result[Any]:
         """Await a run, even one that waits for a person. After `timeout`, raise StillRunning."""
-        parse = _parser(output)
+        parse = output_parser(output)
         return Result.of(
             await self._ending(run_id, math.inf if timeout is None else timeout), parse
         )
@@ -159,31 +191,24 @@ class Client:
         """The run as it is, after waiting up to `wait` seconds for it to end or need a person."""
         return await self._state("GET", _path(run_id), query={"wait": min(wait, LONGEST_WAIT)})
 
-    async def events(self, run_id: str, *, follow: bool = True) -> AsyncGenerator[Event[Fact]]:
-        """The run's journal, each event once: to its result, or without `follow` as it is now."""
-        path = _path(run_id, "events")
-        patience = Patience(self.retry_for)
-        resume: dict[str, str] = {}
-        while True:
-            parser = SseParser()
-            try:
-                async with self._transport.open(
-                    "GET", path, {"follow": str(follow).lower()}, resume
-                ) as response:
-                    async for chunk in response.content.iter_any():
-                        patience.renew()
-                        for data in parser.feed(chunk):
-                            event = _decode(data, Event[msgspec.Raw])
-                            resume = {"Last-Event-ID": str(event.ordinal)}
-                            if event.type in FACT_TYPES:  # A newer gateway may know more types.
-                                yield opened(event)
-                            if event.type in RESULT_TYPES.values():
-                                return
-                if not follow:
-                    return
-                raise Unavailable(f"The gateway ended the events of {run_id} before its result.")
-            except Unavailable as error:
-                await patience.wait_out(error)
+    @overload
+    def events(self, run_id: str, *, follow: bool = True) -> AsyncGenerator[Event[Fact]]: ...
+    @overload
+    def events(self, run_id: str, *, text: bool) -> AsyncGenerator[Event[Fact | TextDelta]]: ...
+    def events(
+        self, run_id: str, *, follow: bool = True, text: bool = False
+    ) -> AsyncGenerator[Event[Any]]:
+        """The run's journal, each event once: to its result, or without `follow` as it is now.
+
+        With `text`, the deltas of a task that has `stream` come among the events.
+        """
+        path, patience = _path(run_id, "events"), Patience(self.retry_for)
+        return events_at(self._transport, path, patience, follow=follow, text=text)
+
+    async def prompt(self, run_id: str, step: int, request: int | None = None) -> Prompt:
+        """What the run sent to its model: the step's last request, or the one with this number."""
+        query = {"step": step, "request": request}
+        return await self.request("GET", _path(run_id, "prompt"), Prompt, query=query)
 
     async def cancel(self, run_id: str) -> RunResult:
         """End the run. The result's `effects` say what it had done."""
@@ -218,12 +243,35 @@ class Client:
         status: Status | None = None,
         agent: str | None = None,
         user: str | None = None,
+        children: bool = False,
+        parent: str | None = None,
         limit: int | None = None,
         after: str | None = None,
     ) -> RunList:
         """One page of runs, newest first. Pass its `next` as `after` for the following one."""
         query = {"status": status, "agent": agent, "user": user, "limit": limit, "after": after}
+        query |= {"children": str(children).lower(), "parent": parent}
         return await self.request("GET", "/v1/runs", RunList, query=query)
+
+    async def sessions(
+        self, *, user: str | None = None, limit: int | None = None, after: str | None = None
+    ) -> SessionList:
+        """One page of sessions, the one with the latest task first."""
+        query = {"user": user, "limit": limit, "after": after}
+        return await self.request("GET", "/v1/sessions", SessionList, query=query)
+
+    async def messages(
+        self,
+        session: str,
+        *,
+        user: str | None = None,
+        limit: int | None = None,
+        after: str | None = None,
+    ) -> MessageList:
+        """One page of a session's inputs and outputs, oldest first. `limit` counts runs."""
+        path = f"/v1/sessions/{quote(session, safe='', errors='replace')}/messages"
+        query = {"user": user, "limit": limit, "after": after}
+        return await self.request("GET", path, MessageList, query=query)
 
     async def agents(self) -> list[AgentSpec]:
         return (await self.request("GET", "/v1/agents", AgentList)).agents
@@ -231,6 +279,16 @@ class Client:
     def collection(self, name: str) -> Collection:
         """The tenant's collection of documents of this name, which need not exist yet."""
         return Collection(self, name)
+
+    def memory(
+        self, *, user: str | None = None, agent: str | None = None, project: str | None = None
+    ) -> ScopedMemory:
+        """The memory of one user, agent or project. A user's own credential need name none."""
+        return ScopedMemory(self, {"user": user, "agent": agent, "project": project})
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(self)
 
     async def collections(self) -> list[CollectionSummary]:
         return (await self.request("GET", "/v1/collections", CollectionList)).collections
@@ -263,41 +321,29 @@ class Client:
             patience=Patience(self.retry_for if retry_for is None else retry_for),
             repeatable=repeatable or method.upper() != "POST",
         )
-        return _decode(answer or b"null", returns)
+        return decode(answer or b"null", returns)
 
     async def _state(self, method: str, path: str, **options: Any) -> RunResult | RunPending:
         answer = bytes(await self.request(method, path, msgspec.Raw, **options))
-        if _decode(answer, _HasStatus).status in RESULT_TYPES:
-            return _decode(answer, RunResult)
-        return _decode(answer, RunPending)
+        if decode(answer, _HasStatus).status in RESULT_TYPES:
+            return decode(answer, RunResult)
+        return decode(answer, RunPending)
 
 
 class _HasStatus(msgspec.Struct):
     status: str
 
 
+@contextmanager
+def _going_on(run_id: str) -> Iterator[None]:
+    try:
+        yield
+    except Unavailable as error:
+        error.add_note(f"The run goes on: await it with result({run_id!r}).")
+        raise
+
+
 def _path(run_id: str, *rest: str) -> str:
     if not names.RUN.fullmatch(run_id):
         raise NotFound(f"{run_id!r} is not a run's id, which is run_ and 32 hex digits.")
     return "/".join(["/v1/runs", run_id, *rest])
-
-
-def _decode[Answer](answer: bytes, kind: type[Answer]) -> Answer:
-    try:
-        return msgspec.json.decode(answer, type=kind)
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise TailraceError(f"The gateway's answer is not what was expected: {error}") from error
-
-
-def _parser(output: Agent[Any, Any] | type[Any] | None) -> Callable[[Any], Any]:
-    if output is None:
-        return lambda value: value
-    shape = output.output if isinstance(output, Agent) else Shape(output, "The output")
-
-    def parse(value: object) -> Any:
-        try:
-            return shape.parse(value)
-        except Misfit as misfit:
-            raise InvalidOutput(f"The output does not fit the type asked for: {misfit}") from None
-
-    return parse
