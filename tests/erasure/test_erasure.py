@@ -14,8 +14,6 @@ from tailrace.bus.calls import Caller
 from tailrace.bus.journal import JetStreamJournal
 from tailrace.bus.remote import RESERVE
 from tailrace.config import Price
-from tailrace.driver import delegation, loop
-from tailrace.engine import children
 from tailrace.engine.state import RunState
 from tailrace.errors import AccessDenied, Conflict, RequestError
 from tailrace.memory.memory_remote import RemoteMemories
@@ -31,6 +29,7 @@ from tailrace_schemas.remembering_calls import SetProfile, Write
 from tailrace_schemas.spending import Hold
 from tests.erasure.searching import ADA, MARK, in_files, in_nats, in_postgres, journals
 from tests.gateway.kit import Gate, echo, intake_drains, listed, publish, stored
+from tests.gateway.test_children import delegating  # noqa: F401
 from tests.support.servers import OPERATOR_TOKEN, TOKENS
 from tests.support.stack import task_event
 from tests.support.waiting import eventually
@@ -63,21 +62,6 @@ class Shop:
 async def acme(stack):
     async with Client(stack.url, TOKENS["acme"], retry_for=0) as client:
         yield client
-
-
-@pytest.fixture
-def delegating(monkeypatch):
-    """A run whose input is `a/b` begins the agent a as its child, with the input `b`."""
-
-    async def ask_model(shift):
-        agent, slash, rest = shift.state.accepted.input.partition("/")
-        if shift.state.children or not slash:
-            return await asking(shift)
-        child = facts.Child(children.child_id(shift.state, None, 0), agent, rest)
-        return await delegation.delegate(shift, [child])
-
-    asking = loop.ask_model
-    monkeypatch.setattr(loop, "ask_model", ask_model)
 
 
 @pytest.fixture
