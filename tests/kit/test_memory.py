@@ -7,7 +7,7 @@ from tailrace import Agent, ConfigError, InvalidOutput, Memory, ModelError, Phra
 from tailrace.errors import Unavailable
 from tailrace.memory.wording import clipped
 from tailrace.models.estimate import text_tokens
-from tailrace.models.scripted import call
+from tailrace.models.scripted import ScriptedModel, call
 from tailrace_schemas.conversation import Reply
 from tailrace_schemas.facts import MemoryRecalled, OutputRejected, ToolFinished
 from tests.kit.notebook import Notebook
@@ -127,6 +127,18 @@ async def test_an_outsiders_text_cannot_overwrite_the_profile_unless_a_rule_perm
 
     memory.update_profile.authorize(lambda: True)
     assert (await play(call("browse"), eats("nuts"), memory=memory)).outcomes == ["ok", "ok"]
+
+
+async def test_extraction_changes_no_profile_after_an_outsiders_text(play, notebook):
+    memory = Memory(profile=Profile, extract=True)
+    for diet, untrusted in (("vegan", False), ("nuts", True)):
+        learnt = {"facts": [], "profile": {"diet": diet}}
+        model = ScriptedModel(
+            lambda request, learnt=learnt: learnt if request.output_schema else "Hi."
+        )
+        agent = Agent("a", memory=memory, model=model)
+        await agent.run("Hello.", user="ann", memory=notebook, untrusted=untrusted)
+        assert list(notebook.profiles.values()) == [{"diet": "vegan"}]
 
 
 async def test_what_one_user_is_remembered_by_reaches_no_other(play):

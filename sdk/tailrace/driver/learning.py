@@ -101,7 +101,8 @@ async def keep_learnt(shift: Shift, learnt: Any) -> dict[str, list[str]]:
     kept: dict[str, list[str]] = {"remembered": [], "profile": []}
     if not _may_add_facts(shift, memory):
         return kept
-    change = getattr(learnt, "profile", None)
+    # A new fact only adds, but a profile field replaces what the user said.
+    change = None if shift.state.has_read_outsiders else getattr(learnt, "profile", None)
     try:
         if learnt.facts:
             stated = [each.as_fact(memory.said_at) for each in learnt.facts]
