@@ -33,6 +33,7 @@ COMMANDS = {
     "switches": ("commands.switches:switches", "List what is stopped."),
     "serve": ("serve:serve", "Run one or more services in this process."),
     "register": ("serve:register", "Publish the agents' schemas without starting a runner."),
+    "setup": ("commands.setup:app", "Print the NATS configuration and SQL for a deployment."),
 }
 
 

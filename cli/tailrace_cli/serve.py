@@ -7,7 +7,6 @@ import signal
 import sys
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
-from functools import partial
 from importlib import import_module
 from typing import Annotated, Literal, get_args
 
@@ -15,8 +14,8 @@ import msgspec
 import uvloop
 from cyclopts import Parameter
 
-from tailrace.bus import Bus, connect
-from tailrace.config import Settings
+from tailrace.bus import Bus, connect_pool, connect_service
+from tailrace.config import Settings, runner_of
 from tailrace.config_loader import load_settings, project_root
 from tailrace.errors import ConfigError
 from tailrace.logs import set_up_logging
@@ -54,11 +53,14 @@ def serve(
     hide_configured(settings)
     if pool is not None and "runner" not in services:
         raise ConfigError("--pool is for the runner. Remove it, or add `runner` to the services.")
+    pool = _enter_pool(settings, pool) if "runner" in services else None
     chosen: dict[str, Running] = {
-        name: _running(name, settings, pool) for name in get_args(Service) if name in services
+        name: import_module(f"tailrace_{name}.server").running
+        for name in get_args(Service)
+        if name in services
     }
     _allow_many_connections()
-    uvloop.run(_serve(settings, chosen))
+    uvloop.run(_serve(settings, chosen, pool))
 
 
 def register(
@@ -100,13 +102,17 @@ def _pool_for(settings: Settings, tenant: str, pool: str | None) -> str | None:
 
 async def _register(settings: Settings, pool: str) -> list[AgentSpec]:
     publish = import_module("tailrace_runner.server").register
-    async with connect(settings, "register") as bus:
-        return list(await publish(settings, bus, pool))
+    async with _connected(settings, "runner", pool) as bus:
+        return list(await publish(bus.settings, bus))
 
 
-def _running(service: str, settings: Settings, pool: str | None) -> Running:
-    options = {"pool": _enter_pool(settings, pool)} if service == "runner" else {}
-    return partial(import_module(f"tailrace_{service}.server").running, **options)
+def _connected(
+    settings: Settings, service: str, pool: str | None
+) -> AbstractAsyncContextManager[Bus]:
+    if service != "runner":
+        return connect_service(settings.for_service(service), service)
+    assert pool is not None
+    return connect_pool(settings.for_service(runner_of(pool)), pool)
 
 
 def _enter_pool(settings: Settings, name: str | None) -> str:
@@ -125,10 +131,15 @@ def _enter_pool(settings: Settings, name: str | None) -> str:
     return name
 
 
-async def _serve(settings: Settings, services: dict[str, Running]) -> None:
-    async with connect(settings, "+".join(services)) as bus, AsyncExitStack() as stack:
-        for running in services.values():
-            await stack.enter_async_context(running(settings, bus))
+async def _serve(settings: Settings, services: dict[str, Running], pool: str | None) -> None:
+    async with AsyncExitStack() as stack:
+        buses = {
+            name: await stack.enter_async_context(_connected(settings, name, pool))
+            # The gateway's first, since the others wait for its streams.
+            for name in sorted(services, key=lambda name: name != "gateway")
+        }
+        for name, running in services.items():
+            await stack.enter_async_context(running(buses[name].settings, buses[name]))
         stop = asyncio.Event()
         for number in _STOP_SIGNALS:
             asyncio.get_running_loop().add_signal_handler(number, stop.set)

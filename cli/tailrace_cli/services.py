@@ -7,3 +7,6 @@ Service = Literal["ledger", "guardrail", "memory", "gateway", "runner"]
 
 READY = "Ready:"
 """Begins the line that `tailrace serve` prints once its services are running."""
+
+WITH_SCHEMAS = ("gateway", "ledger", "guardrail", "memory")
+"""The services that share one NATS account. Each owns the Postgres schema of its name."""

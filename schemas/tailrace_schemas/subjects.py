@@ -9,8 +9,8 @@ ALERTS = "tailrace.alerts"
 TENANT_PREFIX = "tailrace"
 
 # The rest live in the services' account.
-WORK_STREAM = "WORK"
 CONTROL_BUCKET = "CONTROL"
+SEAL_BUCKET = "SEAL"
 KEYS_BUCKET = "KEYS"
 PAYLOADS_BUCKET = "PAYLOADS"
 TRANSIT_BUCKET = "TRANSIT"
@@ -65,8 +65,8 @@ def journal_stream(partition: int) -> str:
     return f"JOURNAL_{partition}"
 
 
-def journal(partition: int, tenant: str, run: str) -> str:
-    return f"journal.{partition}.{tenant}.{run}"
+def journal(partition: int | str, tenant: str, run: str, seal: str = "*") -> str:
+    return f"journal.{partition}.{tenant}.{run}.{seal}"
 
 
 def partition_of(run: str, partitions: int) -> int:
@@ -76,6 +76,11 @@ def partition_of(run: str, partitions: int) -> int:
 def chunk(bucket: str, name: str, number: int | str) -> str:
     """A part of a payload that is too large for one message."""
     return f"chunk.{bucket}.{name}.{number}"
+
+
+def work_stream(pool: str) -> str:
+    """One for each pool, since an acknowledgement can delete any message of its stream."""
+    return f"WORK_{pool}"
 
 
 def work(pool: str) -> str:
@@ -99,3 +104,25 @@ def changed(key: str) -> str:
 
 def call(service: str, method: str) -> str:
     return f"call.{service}.{method}"
+
+
+def from_pool(pool: str, subject: str) -> str:
+    """What a pool sends to the services. Its account can send under no other pool's name."""
+    return f"pool.{pool}.{subject}"
+
+
+def pool_read(pool: str) -> str:
+    return from_pool(pool, "read")
+
+
+def pool_text(pool: str, seal: str) -> str:
+    return from_pool(pool, f"text.{seal}")
+
+
+def pool_registration(pool: str) -> str:
+    return from_pool(pool, "register")
+
+
+def inbox(name: str) -> str:
+    """Begins the subjects on which a service is answered. No other's user can listen to them."""
+    return f"_INBOX.{name}"

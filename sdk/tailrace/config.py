@@ -22,6 +22,11 @@ Count = Annotated[int, Field(gt=0)]
 Seconds = Annotated[float, Field(gt=0)]
 
 
+def runner_of(pool: str) -> str:
+    """The name of a pool's runners, as a service."""
+    return f"runner-{pool}"
+
+
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
@@ -375,6 +380,11 @@ class MemoryConfig(Section):
         return self
 
 
+class ServiceUrls(Section):
+    nats_url: SecretStr | None = None
+    postgres_url: SecretStr | None = None
+
+
 class Settings(Section):
     app: str | None = None
     """The module that holds the agents: short for one pool, named `default`."""
@@ -384,8 +394,10 @@ class Settings(Section):
     """The version to use of a prompt fragment, by the fragment's name."""
     tenants: dict[TenantName, TenantConfig] = {}
     nats_url: SecretStr | None = None
-    """The services' own NATS account; several servers are separated by commas."""
+    """With this process's own user; several servers are separated by commas."""
     postgres_url: SecretStr | None = None
+    services: dict[str, ServiceUrls] = {}
+    """In place of those two, by the service's name or `runner-POOL`."""
     operator_token: SecretStr | None = None
     """The bearer token that may act for any tenant, change budgets and use the stop switch."""
     secrets: dict[SecretName, SecretReference] = {}
@@ -403,3 +415,18 @@ class Settings(Section):
     @property
     def all_pools(self) -> dict[str, PoolConfig]:
         return {DEFAULT_POOL: PoolConfig(app=self.app)} if self.app else self.pools
+
+    def for_service(self, service: str) -> Self:
+        """With that service's URLs, and no credential that it has no use for."""
+        own = self.services.get(service, ServiceUrls())
+        changes: dict[str, object] = {
+            "nats_url": own.nats_url or self.nats_url,
+            "postgres_url": own.postgres_url or self.postgres_url,
+            "services": {},
+        }
+        if service != "gateway":
+            tokenless = {n: t.model_copy(update={"token": None}) for n, t in self.tenants.items()}
+            changes |= {"operator_token": None, "tenants": tokenless}
+        if service.startswith(runner_of("")):
+            changes["postgres_url"] = None
+        return self.model_copy(update=changes)

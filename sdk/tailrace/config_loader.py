@@ -50,7 +50,7 @@ def load_settings(path: Path | None = None, **overrides: object) -> Settings:
     sources.append(_Source("load_settings()", _as_tables(overrides)))
     dev_file = project_root(path) / DEV_FOLDER / DEV_SETTINGS
     if dev_file.exists():
-        sources.insert(0, _dev_state(dev_file, _merged(sources).get("tenants")))
+        sources.insert(0, _dev_state(dev_file, _merged(sources)))
     return _validated(sources)
 
 
@@ -102,7 +102,8 @@ def _read_toml(path: Path) -> Table:
         ) from None
 
 
-def _dev_state(path: Path, tenants: object) -> _Source:
+def _dev_state(path: Path, chosen: Table) -> _Source:
+    tenants = chosen.get("tenants")
     try:
         values = json.loads(_read(path))
         # A tenant that is no longer configured must not live on through its token.
@@ -111,6 +112,9 @@ def _dev_state(path: Path, tenants: object) -> _Source:
             for name, tenant in values["tenants"].items()
             if isinstance(tenants, dict) and name in tenants
         }
+        for urls in values.get("services", {}).values():
+            for key in urls.keys() & chosen.keys():
+                del urls[key]
     except (ValueError, LookupError, TypeError, AttributeError):
         raise ConfigError(f"{path} is damaged. `tailrace dev` will write it again.") from None
     return _Source(str(path), values)

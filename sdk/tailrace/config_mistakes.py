@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel
 from pydantic_core import ErrorDetails
 
-from tailrace.config import Settings
+from tailrace.config import ServiceUrls, Settings
 
 type Key = tuple[str | int, ...]
 type Mistake = tuple[Key, str]
@@ -122,12 +122,15 @@ def _in_urls(settings: Settings) -> Iterator[Mistake]:
         (("gateway", "url"), settings.gateway.url, web),
         *((("models", alias, "base_url"), m.base_url, web) for alias, m in settings.models.items()),
     ]
-    if settings.nats_url is not None:
-        for server in settings.nats_url.get_secret_value().split(","):
-            urls.append((("nats_url",), server, ("nats", "tls", "ws", "wss")))
-    if settings.postgres_url is not None:
-        url = settings.postgres_url.get_secret_value()
-        urls.append((("postgres_url",), url, ("postgresql", "postgres")))
+    owners: dict[Key, Settings | ServiceUrls] = {(): settings}
+    owners |= {("services", name): own for name, own in settings.services.items()}
+    for place, owner in owners.items():
+        if owner.nats_url is not None:
+            for server in owner.nats_url.get_secret_value().split(","):
+                urls.append(((*place, "nats_url"), server, ("nats", "tls", "ws", "wss")))
+        if owner.postgres_url is not None:
+            url = owner.postgres_url.get_secret_value()
+            urls.append(((*place, "postgres_url"), url, ("postgresql", "postgres")))
     for key, given, schemes in urls:
         if given is not None and not _is_url(given, schemes):
             yield key, f"must be a URL, such as {schemes[0]}://HOST:PORT."

@@ -89,6 +89,8 @@ async def open_schema(settings: Settings, schema: str, package: str) -> AsyncIte
         except (
             asyncpg.InvalidAuthorizationSpecificationError,
             asyncpg.InvalidCatalogNameError,
+            asyncpg.InsufficientPrivilegeError,
+            asyncpg.InvalidSchemaNameError,
         ) as e:
             raise ConfigError(f"Postgres refused postgres_url: {e}") from e
         yield pool
@@ -99,8 +101,10 @@ async def _migrate(pool: Pool, schema: str, package: str) -> None:
     with reachable():
         async with pool.acquire() as db, db.transaction():
             await db.execute("SELECT pg_advisory_xact_lock(hashtext($1))", f"migrate {schema}")
+            # Asked first, since a service's own role may not even say IF NOT EXISTS.
+            if not await db.fetchval("SELECT to_regnamespace($1)::oid", schema):
+                await db.execute(f"CREATE SCHEMA {schema}")
             await db.execute(
-                f"CREATE SCHEMA IF NOT EXISTS {schema};"
                 "CREATE TABLE IF NOT EXISTS migrations"
                 " (name text PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now())"
             )

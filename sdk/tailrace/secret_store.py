@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from tailrace.config import SECRET_NAME, SECRET_PREFIX, SecretReference, Settings
+from tailrace.config import SECRET_NAME, SECRET_PREFIX, SecretReference, ServiceUrls, Settings
 from tailrace.config_loader import project_root
 from tailrace.errors import ConfigError
 from tailrace.scrubber import hide
@@ -131,7 +131,8 @@ def _services_secrets(settings: Settings) -> Iterator[str]:
     tokens = (tenant.token for tenant in settings.tenants.values())
     for token in filter(None, (settings.operator_token, settings.memory.qdrant_api_key, *tokens)):
         yield token.get_secret_value()
-    for urls in filter(None, (settings.nats_url, settings.postgres_url)):
+    owners: list[Settings | ServiceUrls] = [settings, *settings.services.values()]
+    for urls in filter(None, (url for o in owners for url in (o.nats_url, o.postgres_url))):
         for url in urls.get_secret_value().split(","):
             with suppress(ValueError):
                 parts = urlsplit(url)

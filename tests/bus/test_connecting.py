@@ -86,7 +86,7 @@ async def test_services_that_start_together_on_a_new_cluster_share_one_journal(c
 async def test_a_connection_that_the_server_ends_with_an_error_is_made_again(bus):
     await bus.publish("x" * 10_000)  # Longer than a line of the protocol may be.
     await eventually(lambda: bus.nc.stats["reconnects"])
-    assert await until_available(lambda: bus.stream_state("WORK"))
+    assert await until_available(lambda: bus.stream_state("JOURNAL_0"))
 
 
 async def test_large_requests_to_a_frozen_server_can_be_cancelled(bus, nats_server):

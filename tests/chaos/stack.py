@@ -14,7 +14,7 @@ from tests.chaos.product import Product
 from tests.chaos.witnesses import Gates, Model, Receiver
 from tests.support.cluster import nats_nodes
 from tests.support.deployment import Deployment
-from tests.support.servers import OPERATOR_TOKEN, TENANTS, TOKENS, merged
+from tests.support.servers import OPERATOR_TOKEN, TENANTS, TOKENS, merged, service_urls
 from tests.support.waiting import eventually
 
 TOGETHER = [("ledger", "guardrail", "gateway")]
@@ -147,6 +147,7 @@ async def open_stack(folder, postgres_url, *, nodes=1, tool_timeout=30, layout=T
             "app": "tests.chaos.agents",
             "nats_url": ",".join(server.url for server in servers.values()),
             "postgres_url": postgres_url,
+            "services": await service_urls(servers.values(), postgres_url),
             "operator_token": OPERATOR_TOKEN,
             "gateway": {"port": free_port()},
             "storage": {"replicas": nodes},

@@ -26,14 +26,14 @@ APART = [("ledger",), ("guardrail",), ("gateway",), ("runner",)]
 TOOLS = ["read", "idempotent_reconciled", "write_reconciled", "irreversible_reconciled"]
 STREAMS = [
     *map(subjects.journal_stream, range(4)),
-    subjects.WORK_STREAM,
+    subjects.work_stream("default"),
     subjects.intake_stream("acme"),
     subjects.results_stream("acme"),
     f"KV_{subjects.KEYS_BUCKET}",
 ]
 LEADERS = [
     *(f"STREAM.INFO.{stream}" for stream in STREAMS),
-    f"CONSUMER.INFO.{subjects.WORK_STREAM}.default",
+    f"CONSUMER.INFO.{subjects.work_stream('default')}.default",
     f"CONSUMER.INFO.{subjects.intake_stream('acme')}.{subjects.INTAKE_CONSUMER}",
     f"CONSUMER.INFO.{subjects.results_stream('acme')}.audit",
 ]

@@ -159,7 +159,7 @@ async def test_a_marker_is_found_nowhere_and_others_lose_nothing(
 
     async def is_everywhere():
         assert await in_nats(nats_server) >= {
-            *("WORK", "INTAKE_acme", "RESULTS_acme", "KV_KEYS", "OBJ_PAYLOADS")
+            *("WORK_default", "INTAKE_acme", "RESULTS_acme", "KV_KEYS", "OBJ_PAYLOADS")
         }
         assert await in_postgres(postgres_url) >= {
             *(f"gateway.{table}" for table in ("runs", "keys", "audit")),

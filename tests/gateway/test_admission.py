@@ -39,7 +39,7 @@ async def test_a_tenant_runs_only_its_share_and_its_backlog_delays_no_other(stac
     await stack.ok("POST", "/v1/tasks", [task_event("held") for _ in range(100)], headers=BATCH)
     await listed(stack, 3, status="running")
     await listed(stack, 97, status="queued")
-    assert await stored(bus, subjects.WORK_STREAM) == 3
+    assert await stored(bus, subjects.work_stream("default")) == 3
 
     await stack.stop("gateway")  # A new leader finds the same seats taken.
     await stack.start("gateway")
@@ -199,7 +199,7 @@ async def test_a_switch_lets_the_step_in_flight_finish_and_starts_no_other(stack
     assert kinds(await stack.events(run))[-2:] == ["tool.finished", "run.released"]
 
     async def costs_nothing():
-        return await stored(bus, subjects.WORK_STREAM) == 0
+        return await stored(bus, subjects.work_stream("default")) == 0
 
     await eventually(costs_nothing)
     assert len((await resume(stack, agent="payer"))["switches"]) == 1

@@ -20,7 +20,7 @@ async def post(stack, run, verb, body=None):
 
 async def work_drains(bus):
     async def is_empty():
-        return await stored(bus, subjects.WORK_STREAM) == 0
+        return await stored(bus, subjects.work_stream("default")) == 0
 
     await eventually(is_empty)
 

@@ -48,7 +48,7 @@ async def enqueue(bus, message):
 
 async def queue_shrinks_to(bus, count):
     async def has_shrunk():
-        return (await bus.stream_state(subjects.WORK_STREAM))["messages"] == count
+        return (await bus.stream_state(subjects.work_stream("default")))["messages"] == count
 
     await eventually(has_shrunk)
 
@@ -63,7 +63,7 @@ async def test_a_runner_takes_no_more_runs_than_it_has_slots(stack, bus, waiter)
     runs = [await stack.submit("waiter") for _ in range(10)]
     await eventually(lambda: waiter.inside == 3)
     await queue_shrinks_to(bus, 10)
-    assert (await bus.api("CONSUMER.INFO.WORK.default"))["num_pending"] == 7
+    assert (await bus.api("CONSUMER.INFO.WORK_default.default"))["num_pending"] == 7
     waiter.go.set()
     assert [(await stack.result(run))["output"] for run in runs] == ["Done."] * 10
     assert waiter.most_inside == 3
@@ -74,7 +74,7 @@ async def test_a_second_wake_for_a_held_run_evicts_nobody(stack, bus, waiter):
     await stack.up(waiter.agent)
     run = await stack.submit("waiter")
     await eventually(lambda: waiter.inside)
-    await enqueue(bus, Wake("acme", run, 1))
+    await enqueue(bus, Wake("acme", run, 1, bus.seal("acme", run)))
     await queue_shrinks_to(bus, 1)
     waiter.go.set()
     assert (await stack.result(run))["output"] == "Done."
@@ -82,7 +82,9 @@ async def test_a_second_wake_for_a_held_run_evicts_nobody(stack, bus, waiter):
 
 
 @pytest.mark.settings(runner={"ack_wait": 0.3})
-@pytest.mark.parametrize("message", [b"not a wake", Wake("acme", "run_" + "0" * 32, 1)], ids=str)
+@pytest.mark.parametrize(
+    "message", [b"not a wake", Wake("acme", "run_" + "0" * 32, 1, "0")], ids=str
+)
 async def test_a_message_that_leads_to_no_run_is_dropped_in_the_end(stack, bus, waiter, message):
     waiter.go.set()
     await stack.up(waiter.agent)

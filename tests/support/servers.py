@@ -6,19 +6,36 @@ import asyncpg
 import pytest
 
 from tailrace.config import Settings
-from tailrace_cli.dev.nats_config import CORE
+from tailrace_cli.dev.nats_config import services_with, users
 from tailrace_cli.dev.nats_server import NatsServer
 from tailrace_cli.dev.ports import free_port
+from tailrace_cli.dev.postgres_roles import create_roles, url_as
 from tailrace_cli.dev.postgres_server import PostgresServer
+from tailrace_cli.services import WITH_SCHEMAS
 
 TENANTS = ("acme", "globex")
 TOKENS = {tenant: f"{tenant}-token-for-tests-0123456789" for tenant in TENANTS}
 OPERATOR_TOKEN = "operator-token-for-tests-0123456789"
+POOLS = ("default", "billing", "open", "far", "theirs")
+"""Each has an account on the tests' servers."""
 
 
 def new_nats_server(folder, tenants=TENANTS, **options):
-    passwords = {account: f"password-of-{account}" for account in (CORE, *tenants)}
+    passwords = {account: f"password-of-{account}" for account in users(POOLS, tenants)}
     return NatsServer(folder, port=free_port(), passwords=passwords, **options)
+
+
+async def service_urls(nats_servers, postgres_url):
+    """The `services` setting, once the database has the roles."""
+    passwords = {service: f"password-of-{service}" for service in WITH_SCHEMAS}
+    await create_roles(postgres_url, passwords)
+    urls = {
+        service: {"nats_url": ",".join(server.service_url(service) for server in nats_servers)}
+        for service in services_with(POOLS)
+    }
+    for service, password in passwords.items():
+        urls[service]["postgres_url"] = url_as(service, password, postgres_url)
+    return urls
 
 
 def merged(base, overrides):

@@ -1,4 +1,4 @@
-"""All four services in the test's own event loop, on real NATS and Postgres.
+"""All four services in the test's own event loop, on real NATS and Postgres, each as its own user.
 
 async def test_it(stack):
     await stack.up(Agent("echo", model=ScriptedModel(["Hello."])))
@@ -23,11 +23,11 @@ import aiohttp
 import nats
 import pytest
 
-from tailrace.bus import connect
-from tailrace.config import DEFAULT_POOL, PoolConfig
+from tailrace.bus import connect, connect_pool, connect_service
+from tailrace.config import DEFAULT_POOL, PoolConfig, ServiceUrls, runner_of
 from tailrace_runner.server import register
 from tailrace_schemas.task import TASK_REQUESTED
-from tests.support.servers import OPERATOR_TOKEN, TOKENS
+from tests.support.servers import OPERATOR_TOKEN, TOKENS, service_urls
 from tests.support.waiting import eventually
 
 STRUCTURED = {"Content-Type": "application/cloudevents+json"}
@@ -70,6 +70,7 @@ class Stack:
         self._monkeypatch = monkeypatch
         self._closing = closing
         self._running = {}
+        self._urls = {}
         self.session = session
         self.settings = self._settings_with()
         self.url = f"http://127.0.0.1:{self.settings.gateway.port}"
@@ -86,6 +87,15 @@ class Stack:
         pools = settings.all_pools | {pool: PoolConfig(app=module.__name__)}
         return settings.model_copy(update={"app": None, "pools": pools})
 
+    async def settings_of(self, service, settings=None):
+        """With the service's own NATS user and Postgres role."""
+        settings = settings or self.settings
+        database = settings.postgres_url.get_secret_value()
+        if database not in self._urls:
+            self._urls[database] = await service_urls([self._nats_server], database)
+        own = {service: ServiceUrls(**self._urls[database][service])}
+        return settings.model_copy(update={"services": own}).for_service(service)
+
     async def up(self, *agents, without=(), **overrides):
         """Start every service. Without a runner, the agents are still registered."""
         self.agents = agents
@@ -97,9 +107,9 @@ class Stack:
         return self
 
     async def register(self, *agents, pool=DEFAULT_POOL):
-        settings = self._hosting(self.settings, pool, agents)
-        async with connect(settings, "register") as bus:
-            await register(settings, bus, pool)
+        settings = self._hosting(await self.settings_of(runner_of(pool)), pool, agents)
+        async with connect_pool(settings, pool) as bus:
+            await register(settings, bus)
 
     async def start(self, name, *agents, pool=DEFAULT_POOL, **overrides):
         """Start one service, with further changes to its settings. A runner takes its agents."""
@@ -109,11 +119,18 @@ class Stack:
         running = import_module(f"tailrace_{service}.server").running
         if service == "runner":
             settings = self._hosting(settings, pool, agents or self.agents)
-            running = partial(running, pool=pool)
+            settings = await self.settings_of(runner_of(pool), settings)
+            connected = connect_pool(settings, pool)
+        else:
+            if not self._urls:
+                async with connect(settings, "test"):
+                    pass  # As a gateway that has run before would have, this declares the streams.
+            settings = await self.settings_of(service, settings)
+            connected = connect_service(settings, service)
         ready, leave = asyncio.get_running_loop().create_future(), asyncio.Event()
 
         async def serve():
-            async with connect(settings, service) as bus, running(settings, bus):
+            async with connected as bus, running(settings, bus):
                 ready.set_result(None)
                 await leave.wait()
 

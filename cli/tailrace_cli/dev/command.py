@@ -1,6 +1,8 @@
 """`tailrace dev`."""
 
+import asyncio
 import os
+import re
 import sys
 from collections.abc import Sequence
 from functools import partial
@@ -10,21 +12,24 @@ from typing import Annotated, get_args
 from cyclopts import Parameter
 from pydantic import SecretStr
 
-from tailrace.config import Settings
+from tailrace.config import Settings, runner_of
 from tailrace.config_loader import FILE_NAME, configured_settings, find_config, load_settings
 from tailrace.errors import ConfigError
+from tailrace_cli.dev.nats_config import services_with
 from tailrace_cli.dev.nats_server import NatsServer
 from tailrace_cli.dev.pids import end_leftovers
 from tailrace_cli.dev.ports import LOOPBACK
+from tailrace_cli.dev.postgres_roles import create_roles, url_as
 from tailrace_cli.dev.postgres_server import PostgresServer
 from tailrace_cli.dev.process import Process
-from tailrace_cli.dev.state import State, write_json
+from tailrace_cli.dev.state import Identity, State, write_json
 from tailrace_cli.dev.supervisor import Interrupted, Job, Supervisor, say
 from tailrace_cli.services import READY, Service
 
 DEV_READY = "Tailrace is ready"
 
 _EXIT_SECONDS = 10
+_NOT_FOR_RUNNERS = re.compile(r"TAILRACE_(TOKEN|OPERATOR_TOKEN|TENANTS__.+__TOKEN|SERVICES.*)")
 
 
 def dev(
@@ -47,7 +52,8 @@ def dev(
     state = State(config.parent)
     with state.held():
         end_leftovers(state.pids)
-        nats, postgres = _prepare_servers(state, configured)
+        identity = state.identity(configured.all_pools, configured.tenants)
+        nats, postgres = _prepare_servers(state, identity, configured)
         settings = load_settings(config)
         with Supervisor(state.pids) as supervisor:
             try:
@@ -57,6 +63,8 @@ def dev(
                         for name, server in (("nats", nats), ("postgres", postgres))
                     ]
                 )
+                pgvector = settings.memory.vector_store == "pgvector"
+                asyncio.run(create_roles(postgres.url, identity.role_passwords, pgvector=pgvector))
                 for stage in _service_stages(config, state, settings, without):
                     supervisor.start(stage)
                 _announce(state, settings, nats, without)
@@ -76,8 +84,8 @@ def _require_runnable(config: Path, settings: Settings, without: Sequence[Servic
         raise ConfigError(
             f'{config}: app is missing. Name the module that holds the agents: app = "agents".'
         )
-    for key in ("nats_url", "postgres_url"):
-        if getattr(settings, key) is not None:
+    for key in ("nats_url", "postgres_url", "services"):
+        if getattr(settings, key):
             raise ConfigError(
                 f"`tailrace dev` runs its own servers, but {key} is set, by TAILRACE_{key.upper()} "
                 f"or in {config}. Unset it, or use `tailrace serve` with that server."
@@ -86,13 +94,15 @@ def _require_runnable(config: Path, settings: Settings, without: Sequence[Servic
         raise ConfigError(f"{config}: gateway.port is 0. Remove it, and a free port is chosen.")
 
 
-def _prepare_servers(state: State, configured: Settings) -> tuple[NatsServer, PostgresServer]:
+def _prepare_servers(
+    state: State, identity: Identity, configured: Settings
+) -> tuple[NatsServer, PostgresServer]:
     """Describe the servers, and record them where `load_settings` finds them."""
-    identity = state.identity(configured.tenants)
     nats = NatsServer(
         state.folder / "nats",
         port=identity.ports["nats"],
         passwords=identity.nats_passwords,
+        partitions=configured.storage.partitions,
         log=state.new_log("nats"),
     )
     postgres = PostgresServer(
@@ -101,9 +111,15 @@ def _prepare_servers(state: State, configured: Settings) -> tuple[NatsServer, Po
         password=identity.postgres_password,
         log=state.new_log("postgres"),
     )
+    services = {
+        name: {"nats_url": nats.service_url(name)} for name in services_with(configured.all_pools)
+    }
+    for name, password in identity.role_passwords.items():
+        services[name]["postgres_url"] = url_as(name, password, postgres.url)
     recorded = {
         "nats_url": nats.url,
         "postgres_url": postgres.url,
+        "services": services,
         "operator_token": identity.operator_token,
         "gateway": {"port": identity.ports["gateway"]},
         "tenants": {name: {"token": token} for name, token in identity.tokens.items()},
@@ -116,6 +132,11 @@ def _service_stages(
     config: Path, state: State, settings: Settings, without: Sequence[Service]
 ) -> list[list[Job]]:
     def job(name: str, *arguments: str, ready_line: str | None = READY) -> Job:
+        env = {**os.environ, "TAILRACE_CONFIG": str(config)}
+        if "--pool" in arguments:
+            env = {key: value for key, value in env.items() if not _NOT_FOR_RUNNERS.fullmatch(key)}
+        if "gateway" in without:
+            ready_line = ""  # It may be waiting for the gateway that is yet to be started.
         launch = partial(
             Process,
             name,
@@ -123,7 +144,7 @@ def _service_stages(
             [sys.executable, "-P", "-u", "-m", "tailrace_cli", *arguments],
             log=state.new_log(name),
             cwd=config.parent,
-            env={**os.environ, "TAILRACE_CONFIG": str(config)},
+            env=env,
         )
         return Job(name, launch, ready_line, stop_seconds=settings.runner.drain + _EXIT_SECONDS)
 
@@ -131,10 +152,10 @@ def _service_stages(
     shared = [service for service in get_args(Service) if service not in apart]
     jobs = [job("services", "serve", *shared)] if shared else []
     for pool in settings.all_pools:
-        if "runner" in without:
+        if "runner" not in without:
+            jobs.append(job(runner_of(pool), "serve", "runner", "--pool", pool))
+        elif "gateway" not in without:
             jobs.append(job(f"register-{pool}", "register", "--pool", pool, ready_line=None))
-        else:
-            jobs.append(job(f"runner-{pool}", "serve", "runner", "--pool", pool))
     # Memory has a process of its own, so that embedding stalls nothing. It starts last and is not
     # waited for, since the gateway holds an early request until it answers.
     return [jobs, [] if "memory" in without else [job("memory", "serve", "memory", ready_line="")]]

@@ -1,20 +1,22 @@
-"""The configuration of a nats-server that keeps tenants apart.
+"""The configuration of a nats-server that keeps tenants and pools apart.
 
-Each tenant is an account, because subject permissions alone do not isolate: a client can make the
-server write anywhere in its own account by naming a reply subject.
+Each is an account, because subject permissions alone do not isolate: a client can make the server
+write anywhere in its own account by naming a reply subject.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tailrace_schemas import subjects
+from tailrace.config import StorageConfig, runner_of
+from tailrace_cli.dev import nats_rights
+from tailrace_cli.services import WITH_SCHEMAS
 
 CORE = "CORE"
-"""The services' account and user. Tenants' names are lower case, so none can take it."""
+"""The services' account. Tenants' names are lower case, so none can take it, nor a service's."""
 
-_CONSUMER_INFO = "_tailrace.consumer-info"
-_LOOKUP = "_tailrace.lookup"
+_POOL = "POOL_"
+DEFAULT_PARTITIONS: int = StorageConfig.model_fields["partitions"].default
 
 type Config = dict[str, Any]
 
@@ -36,9 +38,10 @@ def nats_config(
     listen: str,
     store_dir: str,
     passwords: Mapping[str, str],
+    partitions: int = DEFAULT_PARTITIONS,
     cluster: Cluster | None = None,
 ) -> Config:
-    """The configuration, to be written as JSON. `passwords` has CORE's and each tenant's."""
+    """The configuration, to be written as JSON. `passwords` has one for each of `users`."""
     jetstream: Config = {
         "store_dir": store_dir,
         # Every stream reserves its max_bytes against this, used or not, so the default (a share
@@ -52,7 +55,7 @@ def nats_config(
         "listen": listen,
         "max_payload": 4 << 20,
         "jetstream": jetstream,
-        "accounts": _accounts(passwords),
+        "accounts": accounts(passwords, partitions),
     }
     if cluster:
         config["server_name"] = cluster.server_name
@@ -65,60 +68,43 @@ def nats_config(
     return config
 
 
-def _accounts(passwords: Mapping[str, str]) -> Config:
-    accounts: Config = {
-        name: {"users": [{"user": name, "password": password}]}
-        for name, password in passwords.items()
-    }
-    exports: list[Config] = []
-    accounts[CORE] |= {"jetstream": "enabled", "exports": exports}
-    for tenant in sorted(passwords.keys() - {CORE}):
-        # The server itself answers all of $JS.API in an account without JetStream, with an error
-        # that would race the real answer. Renamed on arrival, the request reaches CORE alone.
-        accounts[tenant]["mappings"] = _renamed(tenant)
-        imports = accounts[tenant]["imports"] = []
-        for kind, subject, local_name in _shared_with(tenant):
-            export: Config = {kind: subject, "accounts": [tenant]}
-            if subject == _pull(tenant):
+def user_of(service: str) -> str:
+    pool = service.removeprefix(runner_of(""))
+    return service.upper() if pool == service else _POOL + pool
+
+
+def services_with(pools: Iterable[str]) -> list[str]:
+    return [*WITH_SCHEMAS, *map(runner_of, pools)]
+
+
+def users(pools: Iterable[str], tenants: Collection[str]) -> list[str]:
+    return [*map(user_of, services_with(pools)), *tenants]
+
+
+def accounts(passwords: Mapping[str, str], partitions: int) -> Config:
+    logins = {user: {"user": user, "password": password} for user, password in passwords.items()}
+    services: list[Config] = []
+    for service in WITH_SCHEMAS:
+        services.append(logins.pop(user_of(service)))
+        if service != "gateway":
+            services[-1]["permissions"] = nats_rights.service_rights(service, partitions)
+    others: Config = {}
+    exports: dict[str, Config] = {}
+    for name, login in sorted(logins.items()):
+        account: Config = {"users": [login], "imports": []}
+        others[name] = account
+        if name.startswith(_POOL):
+            shared = nats_rights.shared_with_pool(name.removeprefix(_POOL))
+        else:
+            shared = nats_rights.shared_with_tenant(name)
+            account["mappings"] = nats_rights.renamed_for_tenant(name)
+        for each in shared:
+            export = exports.setdefault(each.subject, {each.kind: each.subject, "accounts": []})
+            export["accounts"].append(name)
+            if each.is_pull:
                 export["response_type"] = "stream"
-            exports.append(export)
-            renamed = {"to": local_name} if local_name else {}
-            imports.append({kind: {"account": CORE, "subject": subject}, **renamed})
-    return accounts
-
-
-def _renamed(tenant: str) -> dict[str, str]:
-    results = subjects.results_stream(tenant)
-    return {
-        _info(tenant): _CONSUMER_INFO + ".{{wildcard(1)}}",
-        # The gateway answers these, never JetStream: the first with the tenant's one stream, and
-        # the rest with how to add a consumer.
-        "$JS.API.STREAM.NAMES": f"{_LOOKUP}.NAMES",
-        f"$JS.API.CONSUMER.CREATE.{results}": f"{_LOOKUP}.CREATE",
-        f"$JS.API.CONSUMER.CREATE.{results}.>": f"{_LOOKUP}.CREATE.>",
-        f"$JS.API.CONSUMER.DURABLE.CREATE.{results}.>": f"{_LOOKUP}.CREATE.>",
-    }
-
-
-def _shared_with(tenant: str) -> list[tuple[str, str, str | None]]:
-    """All that a tenant can reach: its kind, its subject, and the tenant's own name for it."""
-    results = subjects.results_stream(tenant)
-    # Spelt out, since with ">" the newer form of ack would match other streams' older form.
-    consumer_and_position = "*.*.*.*.*.*"
-    return [
-        ("service", subjects.intake(tenant), subjects.TASKS),
-        ("stream", subjects.live(tenant, ">"), f"{subjects.TENANT_PREFIX}.>"),
-        ("service", subjects.lookup(tenant, ">"), f"{_LOOKUP}.>"),
-        ("service", _pull(tenant), None),
-        ("service", _info(tenant), f"{_CONSUMER_INFO}.*"),
-        ("service", f"$JS.ACK.{results}.{consumer_and_position}", None),
-        ("service", f"$JS.ACK.*.*.{results}.{consumer_and_position}", None),
-    ]
-
-
-def _pull(tenant: str) -> str:
-    return f"$JS.API.CONSUMER.MSG.NEXT.{subjects.results_stream(tenant)}.*"
-
-
-def _info(tenant: str) -> str:
-    return f"$JS.API.CONSUMER.INFO.{subjects.results_stream(tenant)}.*"
+            renamed = {"to": each.local_name} if each.local_name else {}
+            source = {"account": CORE, "subject": each.subject}
+            account["imports"].append({each.kind: source, **renamed})
+    core = {"jetstream": "enabled", "users": services, "exports": list(exports.values())}
+    return {CORE: core, **others}

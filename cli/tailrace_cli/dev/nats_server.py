@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tailrace.errors import ConfigError
 from tailrace_cli.dev.files import write_private
-from tailrace_cli.dev.nats_config import CORE, Cluster, nats_config
+from tailrace_cli.dev.nats_config import DEFAULT_PARTITIONS, Cluster, nats_config, user_of
 from tailrace_cli.dev.ports import LOOPBACK
 from tailrace_cli.dev.process import Process
 from tailrace_cli.dev.server import Server
@@ -31,10 +31,11 @@ class NatsServer(Server):
         *,
         port: int,
         passwords: Mapping[str, str],
+        partitions: int = DEFAULT_PARTITIONS,
         cluster: Cluster | None = None,
         log: Path | None = None,
     ) -> None:
-        """`passwords` has one for CORE, the services' account, and one for each tenant."""
+        """`passwords` has one for each user: see `nats_config.users`."""
         super().__init__(folder, port, log)
         self.binary = find_nats_server()
         self.version = _version(self.binary)
@@ -43,14 +44,18 @@ class NatsServer(Server):
             listen=f"{LOOPBACK}:{port}",
             store_dir=".",
             passwords=passwords,
+            partitions=partitions,
             cluster=cluster,
         )
         self._passwords = passwords
 
     @property
     def url(self) -> str:
-        """For the services."""
-        return self.tenant_url(CORE)
+        """The gateway's, which may do anything in the services' account."""
+        return self.service_url("gateway")
+
+    def service_url(self, service: str) -> str:
+        return self.tenant_url(user_of(service))
 
     def tenant_url(self, tenant: str) -> str:
         return f"nats://{tenant}:{self._passwords[tenant]}@{LOOPBACK}:{self.port}"

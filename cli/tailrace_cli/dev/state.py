@@ -13,8 +13,9 @@ import msgspec
 from tailrace.config_loader import DEV_FOLDER, DEV_SETTINGS
 from tailrace.errors import ConfigError, Conflict
 from tailrace_cli.dev.files import write_private
-from tailrace_cli.dev.nats_config import CORE
+from tailrace_cli.dev.nats_config import users
 from tailrace_cli.dev.ports import free_port
+from tailrace_cli.services import WITH_SCHEMAS
 
 
 def _secret() -> str:
@@ -27,6 +28,9 @@ class Identity(msgspec.Struct):
     ports: dict[str, int] = {}
     postgres_password: str = msgspec.field(default_factory=_secret)
     operator_token: str = msgspec.field(default_factory=_secret)
+    role_passwords: dict[str, str] = msgspec.field(
+        default_factory=lambda: {service: _secret() for service in WITH_SCHEMAS}
+    )
     nats_passwords: dict[str, str] = {}
     tokens: dict[str, str] = {}
 
@@ -70,7 +74,7 @@ class State:
             finally:
                 self.connection.unlink(missing_ok=True)
 
-    def identity(self, tenants: Collection[str]) -> Identity:
+    def identity(self, pools: Collection[str], tenants: Collection[str]) -> Identity:
         """The last start's, with secrets for new tenants and new ports for any that were taken."""
         try:
             identity = msgspec.json.decode(self._identity.read_bytes(), type=Identity)
@@ -83,7 +87,7 @@ class State:
         for server in ("nats", "postgres", "gateway"):
             identity.ports[server] = free_port(identity.ports.get(server))
         identity.nats_passwords = {
-            name: identity.nats_passwords.get(name) or _secret() for name in (CORE, *tenants)
+            name: identity.nats_passwords.get(name) or _secret() for name in users(pools, tenants)
         }
         identity.tokens = {name: identity.tokens.get(name) or _secret() for name in tenants}
         write_json(self._identity, identity)

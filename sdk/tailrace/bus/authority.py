@@ -1,10 +1,10 @@
 """What a run's caller may do now, as a port that asks the gateway."""
 
-from tailrace.bus.calls import Caller, Method
+from tailrace.bus.calls import Caller, Method, own_tenant
 from tailrace.bus.connection import Bus
 from tailrace_schemas.identity import Rights, RightsQuery
 
-RIGHTS = Method("gateway", "rights", RightsQuery, Rights)
+RIGHTS = Method("gateway", "rights", RightsQuery, Rights, for_pools=own_tenant())
 
 
 class RemoteAuthority:

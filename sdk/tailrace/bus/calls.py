@@ -2,17 +2,22 @@
 
 import asyncio
 import logging
+import re
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
+from operator import attrgetter
 
 import msgspec
 from nats.aio.msg import Msg
 
 from tailrace.bus.connection import INLINE_BYTES, REQUEST_SECONDS, Bus
 from tailrace.bus.objects import Objects
-from tailrace.errors import TailraceError, Unavailable, error_from
+from tailrace.bus.pool import PoolBus, permit_in_hand
+from tailrace.bus.seals import Permit
+from tailrace.errors import AccessDenied, TailraceError, Unavailable, error_from
 from tailrace.tasks import Spawned, until_available
 from tailrace_schemas import subjects
 from tailrace_schemas.errors import ErrorInfo
@@ -22,9 +27,13 @@ log = logging.getLogger("tailrace.bus")
 type Handler[Question, Answer] = Callable[
     [list[Question]], Awaitable[Sequence[Answer | TailraceError]]
 ]
+type _Judge[Answer] = Callable[[bytes], Awaitable[Sequence[Answer | TailraceError]]]
+
+TRANSIT_NAME = re.compile(r"[0-9a-f]{32}")
 
 _BY_REFERENCE = b"@"
 _TRANSFER_SECONDS = 30.0
+_NOT_ITS_RUN = "A runner may ask only for a run that it was woken for, and that run's tenant."
 _encode = msgspec.json.Encoder().encode
 
 
@@ -35,10 +44,18 @@ class Method[Question, Answer]:
     question: type[Question]
     answer: type[Answer]
     timeout: float = REQUEST_SECONDS
+    for_pools: Callable[[Permit, Question], bool] | None = None
+    """Whether a run's permit covers the question. Without this, no runner can ask."""
 
     @property
     def subject(self) -> str:
         return subjects.call(self.service, self.name)
+
+
+def own_tenant(path: str = "tenant") -> Callable[[Permit, object], bool]:
+    """A run may ask about its own tenant, which the question names at `path`."""
+    tenant_of = attrgetter(path)
+    return lambda permit, question: permit.tenant == tenant_of(question)
 
 
 class _Outcome[Answer](msgspec.Struct, array_like=True):
@@ -51,6 +68,7 @@ class _Transit:
 
     def __init__(self, bus: Bus) -> None:
         self._objects = Objects(bus, subjects.TRANSIT_BUCKET)
+        self._tidies = not isinstance(bus, PoolBus)  # The gateway deletes what a pool has read.
 
     async def pack(self, payload: bytes) -> bytes:
         if len(payload) <= INLINE_BYTES:
@@ -62,10 +80,13 @@ class _Transit:
     async def unpack(self, payload: bytes) -> bytes:
         if not payload.startswith(_BY_REFERENCE):
             return payload
-        name = payload[1:].decode()
+        name = payload[1:].decode(errors="replace")
+        if not TRANSIT_NAME.fullmatch(name):  # A wildcard would name another's.
+            raise Unavailable("The message refers to no payload.")
         payload = await self._objects.get(name)
-        with suppress(Unavailable):  # It expires anyway.
-            await self._objects.delete(name)
+        if self._tidies:
+            with suppress(Unavailable):  # It expires anyway.
+                await self._objects.delete(name)
         return payload
 
 
@@ -73,6 +94,8 @@ class Caller[Question, Answer]:
     def __init__(self, bus: Bus, method: Method[Question, Answer]) -> None:
         self._bus = bus
         self._method = method
+        self._pool = pool = bus.pool if isinstance(bus, PoolBus) else None
+        self._subject = subjects.from_pool(pool, method.subject) if pool else method.subject
         self._transit = _Transit(bus)
         self._decode = msgspec.json.Decoder(list[_Outcome[method.answer]]).decode  # type: ignore[name-defined]
         self._batch: list[tuple[bytes, asyncio.Future[Answer]]] | None = None
@@ -81,7 +104,7 @@ class Caller[Question, Answer]:
 
     async def __call__(self, question: Question) -> Answer:
         """Raises Unavailable if no replica answers; the question may have been acted on."""
-        encoded = _encode(question)
+        encoded = _encode((permit_in_hand.get(), question) if self._pool else question)
         self._batch_bytes += len(encoded) + 1
         if self._batch is None or self._batch_bytes > INLINE_BYTES:
             self._batch, self._batch_bytes = [], len(encoded) + 2
@@ -109,7 +132,7 @@ class Caller[Question, Answer]:
     async def _exchange(self, payload: bytes) -> list[_Outcome[Answer]]:
         timeout = self._method.timeout + (_TRANSFER_SECONDS if len(payload) > INLINE_BYTES else 0)
         packed = await self._transit.pack(payload)
-        reply = await self._bus.request(self._method.subject, packed, timeout=timeout)
+        reply = await self._bus.request(self._subject, packed, timeout=timeout)
         return self._decode(await self._transit.unpack(reply))
 
 
@@ -140,32 +163,49 @@ async def serve[Question, Answer](
 ) -> AsyncIterator[None]:
     """Answer the method's calls, as one of any number of replicas, until exit."""
     decode = msgspec.json.Decoder(list[method.question]).decode  # type: ignore[name-defined]
+    decode_permitted = msgspec.json.Decoder(list[tuple[Permit, method.question]]).decode  # type: ignore[name-defined]
     transit = _Transit(bus)
     answering = Spawned()
 
-    async def answers_to(payload: bytes) -> bytes:
-        questions = decode(await transit.unpack(payload))
-        answers: Sequence[Answer | TailraceError]
+    async def answers_to(questions: list[Question]) -> Sequence[Answer | TailraceError]:
         try:
-            answers = await handle(questions)
+            return await handle(questions)
         except TailraceError as error:
-            answers = [error] * len(questions)
-        outcomes = [(None, a.info) if isinstance(a, TailraceError) else (a,) for a in answers]
-        return await transit.pack(_encode(outcomes))
+            return [error] * len(questions)
 
-    async def answer(message: Msg) -> None:
+    async def for_a_service(payload: bytes) -> Sequence[Answer | TailraceError]:
+        return await answers_to(decode(payload))
+
+    async def for_a_pool(payload: bytes) -> Sequence[Answer | TailraceError]:
+        assert method.for_pools is not None
+        asked = decode_permitted(payload)
+        covered = [bus.sealer.honours(p) and method.for_pools(p, question) for p, question in asked]
+        allowed = [question for (_, question), ok in zip(asked, covered, strict=True) if ok]
+        answers = iter(await answers_to(allowed) if allowed else ())
+        return [next(answers) if ok else AccessDenied(_NOT_ITS_RUN) for ok in covered]
+
+    async def answer(judge: _Judge[Answer], message: Msg) -> None:
         reply = b""  # Reads as no responder, so the caller need not wait out its timeout.
         try:
             with suppress(Unavailable):
-                reply = await answers_to(message.data)
+                answers = await judge(await transit.unpack(message.data))
+                said = [(None, a.info) if isinstance(a, TailraceError) else (a,) for a in answers]
+                reply = await transit.pack(_encode(said))
         finally:
-            await bus.publish(message.reply, reply)
+            await bus.reply(message, reply)
 
-    async def receive(message: Msg) -> None:
-        answering.start(answer(message))
+    async def receive(judge: _Judge[Answer], message: Msg) -> None:
+        answering.start(answer(judge, message))
 
+    doors: dict[str, _Judge[Answer]] = {method.subject: for_a_service}
+    if method.for_pools is not None:
+        doors[subjects.from_pool("*", method.subject)] = for_a_pool
     try:
-        async with bus.subscribed(method.subject, receive, queue=method.service, drain=True):
+        async with AsyncExitStack() as stack:
+            for subject, judge in doors.items():
+                await stack.enter_async_context(
+                    bus.subscribed(subject, partial(receive, judge), method.service, drain=True)
+                )
             await until_available(bus.flush)
             yield
     finally:

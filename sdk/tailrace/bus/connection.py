@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from itertools import count
@@ -12,8 +13,10 @@ import nats.errors
 from nats.aio.client import PING_PROTO, Client
 from nats.aio.msg import Msg
 
+from tailrace.bus.seals import Sealer
 from tailrace.config import Settings
 from tailrace.errors import ConfigError, Unavailable
+from tailrace_schemas import subjects
 
 log = logging.getLogger("tailrace.bus")
 
@@ -21,6 +24,8 @@ INLINE_BYTES = 768 << 10
 """Larger payloads go by reference. NATS allows 1 MiB by default, headers included."""
 
 REQUEST_SECONDS = 3.0
+FENCE_HEADER = "Nats-Expected-Last-Subject-Sequence"
+WRONG_LAST_SEQUENCE = 10071
 
 type Handler = Callable[[Msg], Awaitable[None]]
 
@@ -44,6 +49,7 @@ class _Answer(msgspec.Struct):
 
 
 class StoredMessage(msgspec.Struct):
+    subject: str
     seq: int
     data: bytes = b""
 
@@ -100,13 +106,22 @@ class _Client(Client):
 
 
 class Bus:
+    sealer: Sealer
+    """Once connected, and never on a pool's bus."""
+
     def __init__(self, settings: Settings, name: str) -> None:
         self.settings = settings
         self.name = name
         self.nc: Client = _Client()
-        self._inbox = self.nc.new_inbox()
+        self._inbox = self.new_inbox()
         self._tokens = count()
         self._waiting: dict[str, asyncio.Future[Msg | None]] = {}
+
+    def new_inbox(self) -> str:
+        return f"{subjects.inbox(self.name)}.{secrets.token_hex(11)}"
+
+    def seal(self, tenant: str, run: str) -> str:
+        return self.sealer.seal(tenant, run)
 
     async def open(self) -> None:
         if self.settings.nats_url is None:
@@ -175,6 +190,10 @@ class Bus:
                         await subscription.drain()  # type: ignore[no-untyped-call]
                 else:
                     await subscription.unsubscribe()
+
+    async def reply(self, request: Msg, payload: bytes) -> None:
+        if request.reply:  # A publish with no subject would end the connection.
+            await self.publish(request.reply, payload)
 
     async def flush(self) -> None:
         """Return once the server has seen all that was sent, subscriptions included."""

@@ -15,6 +15,8 @@ from tailrace_schemas import subjects
 from tailrace_schemas.api import Switch
 from tailrace_schemas.catalogue import AgentSpec
 
+SWITCHES = "switches"
+
 _RECHECK_SECONDS = 5  # Only makes up for a lost hint.
 
 
@@ -63,7 +65,7 @@ def agents_of(bus: Bus, pool: str) -> Mirrored[AgentSpec]:
 
 
 def stop_switches(bus: Bus) -> Mirrored[Switch]:
-    return Mirrored(bus, "switches", Switch)
+    return Mirrored(bus, SWITCHES, Switch)
 
 
 def switch_stopping(switches: Iterable[Switch], tenant: str, agent: str) -> Switch | None:

@@ -2,24 +2,29 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from msgspec import Raw
+from nats.aio.msg import Msg
 
 from tailrace.bus.connection import Bus
-from tailrace.bus.journal import JetStreamJournal, decode_event
+from tailrace.bus.journal import Forged, JetStreamJournal
+from tailrace.bus.objects import MissingPayload
 from tailrace.bus.pull import Puller, delivery_of
 from tailrace.bus.streams import SECOND
 from tailrace.errors import Unavailable
 from tailrace.tasks import background
-from tailrace_schemas import subjects
+from tailrace_schemas import names, subjects
 from tailrace_schemas.events import Event
 
 log = logging.getLogger("tailrace.bus")
 
 _BATCH = 512
+_PAYLOAD_PATIENCE = 15
+"""A payload is stored before its record, so only a deposed leader can miss it, and not for long."""
 
 
 @dataclass(slots=True)
@@ -51,7 +56,7 @@ class JournalFeed:
             yield self
 
     async def take(self, timeout: float) -> list[Appended]:
-        """What has arrived since the last call, each run's in order; empty after `timeout`."""
+        """What has arrived since the last call, each run's in order; it may be nothing."""
         if not self._ready:
             self._arrived.clear()
             timer = asyncio.get_running_loop().call_later(timeout, self._arrived.set)
@@ -63,7 +68,7 @@ class JournalFeed:
         self._room.set()
         for appended in batch:
             self.cursors[appended.partition] = appended.position
-        return batch
+        return [appended for appended in batch if appended.events]
 
     async def _follow(self, partition: int) -> None:
         while True:
@@ -101,7 +106,7 @@ class JournalFeed:
                     if number != received:
                         raise Unavailable("a delivery was lost")
                     if position > self._read[partition]:
-                        await self._offer(partition, position, message.data)
+                        await self._offer(partition, position, message)
 
     async def _has_unread(self, partition: int) -> bool:
         """Asked of the leader: the consumer may be on a replica that has fallen behind."""
@@ -112,15 +117,31 @@ class JournalFeed:
         )
         return unread is not None
 
-    async def _offer(self, partition: int, position: int, body: bytes) -> None:
+    async def _offer(self, partition: int, position: int, message: Msg) -> None:
         while len(self._ready) >= 2 * _BATCH:
             self._room.clear()
             await self._room.wait()
-        encoded = await self._journal.events_in(body)
-        events = [decode_event(raw) for raw in encoded]
+        try:
+            events, encoded = await self._events_in(message)
+        except Forged as error:
+            log.warning(
+                "Ignoring record %d of journal partition %d: %s", position, partition, error
+            )
+            events, encoded = [], []
         self._ready.append(Appended(partition, position, events, encoded))
         self._read[partition] = position
         self._arrived.set()
+
+    async def _events_in(self, message: Msg) -> tuple[list[Event[Raw]], list[Raw]]:
+        _, _, tenant, run, _ = message.subject.split(".")
+        if not names.RUN.fullmatch(run) or message.subject != self._journal.locate(tenant, run)[1]:
+            raise Forged("Its subject lacks the run's seal.")
+        try:
+            return await self._journal.events_in(tenant, run, message.data)
+        except MissingPayload:
+            if time.time() - message.metadata.timestamp.timestamp() < _PAYLOAD_PATIENCE:
+                raise
+            raise Forged(f"A record of {run} names a payload that was never stored.") from None
 
 
 async def journal_ends(bus: Bus) -> dict[int, int]:

@@ -1,21 +1,32 @@
-"""The journal on JetStream: one subject per run, one message per append."""
+"""The journal on JetStream: one subject per run, one message per append.
 
+A runner may put any bytes on its own run's subject, so nothing in a record is taken on trust.
+"""
+
+import re
 from collections.abc import AsyncIterator, Sequence
 from hashlib import blake2b
+from hmac import compare_digest
 from typing import Any
 
 import msgspec
 
-from tailrace.bus.connection import INLINE_BYTES, Bus, Refused
+from tailrace.bus.connection import FENCE_HEADER, INLINE_BYTES, WRONG_LAST_SEQUENCE, Bus, Refused
 from tailrace.bus.objects import Objects
-from tailrace.errors import Unavailable
+from tailrace.bus.pool import PoolBus
+from tailrace.errors import TailraceError, Unavailable
 from tailrace.ports import Entry, Fenced
-from tailrace_schemas import subjects
-from tailrace_schemas.events import Event, opened
+from tailrace_schemas import names, subjects
+from tailrace_schemas.events import RUN_ACCEPTED, Event, opened
 from tailrace_schemas.facts import Fact
 
-FENCE_HEADER = "Nats-Expected-Last-Subject-Sequence"
-WRONG_LAST_SEQUENCE = 10071
+_DIGEST = re.compile(r"[0-9a-f]{32}")
+_LONGEST_USER = 256
+_YEARS = range(1970, 9000)
+
+
+class Forged(TailraceError):
+    """A record that no release of Tailrace writes."""
 
 
 class Record(msgspec.Struct, omit_defaults=True):
@@ -25,12 +36,15 @@ class Record(msgspec.Struct, omit_defaults=True):
     events: Any = ()
     payload: str = ""
     """The object that holds the events instead, when they are large."""
+    signature: str = ""
+    """Of the acceptance that it begins with."""
 
 
 class _RawRecord(msgspec.Struct):
     previous: int
     events: list[msgspec.Raw] = []
     payload: str = ""
+    signature: str = ""
 
     @property
     def is_tombstone(self) -> bool:
@@ -38,7 +52,7 @@ class _RawRecord(msgspec.Struct):
 
 
 _encode = msgspec.json.Encoder().encode
-_decode_record = msgspec.json.Decoder(_RawRecord).decode
+_decode_raw_record = msgspec.json.Decoder(_RawRecord).decode
 decode_event = msgspec.json.Decoder(Event[msgspec.Raw]).decode
 
 
@@ -51,16 +65,23 @@ class JetStreamJournal:
     def locate(self, tenant: str, run: str) -> tuple[str, str]:
         """The run's stream and subject."""
         partition = subjects.partition_of(run, self._partitions)
-        return subjects.journal_stream(partition), subjects.journal(partition, tenant, run)
+        subject = subjects.journal(partition, tenant, run, self._bus.seal(tenant, run))
+        return subjects.journal_stream(partition), subject
+
+    def payload_prefix(self, tenant: str, run: str) -> str:
+        return f"{tenant}/{run}/{self._bus.seal(tenant, run)}/"
 
     async def append(self, events: Sequence[Event[Fact]], after: int) -> int:
         tenant, run = events[0].tenant, events[0].run
-        body = _encode(Record(after, events))
+        signature = ""
+        if events[0].type == RUN_ACCEPTED:
+            signature = self._bus.sealer.signature(_encode(events[0]))
+        body = _encode(Record(after, events, signature=signature))
         if len(body) > INLINE_BYTES:
             if await self.tombstone(tenant, run):  # The fence would come too late for the payload.
                 raise Fenced(f"{run} has been erased.")
             # Named for its content, so that a repeated append stores the very same record.
-            name = f"{tenant}/{run}/{blake2b(body, digest_size=16).hexdigest()}"
+            name = self.payload_prefix(tenant, run) + blake2b(body, digest_size=16).hexdigest()
             await self.payloads.put(name, body)
             body = _encode(Record(after, payload=name))
         try:
@@ -85,13 +106,13 @@ class JetStreamJournal:
 
     async def read(self, tenant: str, run: str, after: int = 0) -> list[Entry]:
         chain = [link async for link in self._backwards(tenant, run, after)]
-        entries = [await self._entry(position, body) for position, body in reversed(chain)]
+        entries = [await self._entry(tenant, run, *link) for link in reversed(chain)]
         return [entry for entry in entries if entry.events]
 
     async def last(self, tenant: str, run: str) -> Entry | None:
         stream, subject = self.locate(tenant, run)
         head = await self._bus.stored(stream, last_by_subj=subject)
-        entry = None if head is None else await self._entry(head.seq, head.data)
+        entry = None if head is None else await self._entry(tenant, run, head.seq, head.data)
         return entry if entry and entry.events else None
 
     async def bury(self, tenant: str, run: str, after: int) -> None:
@@ -113,11 +134,13 @@ class JetStreamJournal:
 
     async def buried(self, tenant: str, run: str) -> list[int]:
         """The positions of the records that are left under the run's tombstone, oldest first."""
-        stream, positions = self.locate(tenant, run)[0], []
+        (stream, subject), positions = self.locate(tenant, run), []
         position = await self.tombstone(tenant, run)
         while position and (message := await self._bus.stored(stream, seq=position)):
+            if message.subject != subject:
+                break  # A runner's record has pointed into another run.
             positions.append(position)
-            position = _decode_record(message.data).previous
+            position = min(_decode_record(message.data).previous, position - 1)
         return positions[:0:-1]
 
     async def _backwards(
@@ -132,16 +155,64 @@ class JetStreamJournal:
             previous = record.previous
             if previous <= after or record.is_tombstone:
                 return
+            if previous >= message.seq:
+                raise Forged(f"A record of {run} follows a later one.")
             message = await self._bus.stored(stream, seq=previous)
             if message is None:
                 raise Unavailable(f"The journal of {run} is being removed.")
+            if message.subject != subject:
+                raise Forged(f"A record of {run} follows another run's.")
 
-    async def _entry(self, position: int, body: bytes) -> Entry:
-        return Entry(position, [opened(decode_event(raw)) for raw in await self.events_in(body)])
+    async def _entry(self, tenant: str, run: str, position: int, body: bytes) -> Entry:
+        events, _ = await self.events_in(tenant, run, body)
+        return Entry(position, [opened(event) for event in events])
 
-    async def events_in(self, body: bytes) -> list[msgspec.Raw]:
-        """A stored record's events, each as the JSON that it was written in."""
+    async def events_in(
+        self, tenant: str, run: str, body: bytes
+    ) -> tuple[list[Event[msgspec.Raw]], list[msgspec.Raw]]:
+        """A stored record's events, and each one's own JSON. Raises Forged."""
         record = _decode_record(body)
         if record.payload:
+            prefix = self.payload_prefix(tenant, run)
+            if not (
+                record.payload.startswith(prefix) and _DIGEST.fullmatch(record.payload, len(prefix))
+            ):
+                raise Forged(f"A record of {run} names another run's payload.")
             record = _decode_record(await self.payloads.get(record.payload))
-        return record.events
+        try:
+            events = [decode_event(raw) for raw in record.events]
+        except (ValueError, RecursionError):
+            raise Forged(f"A record of {run} holds something that is not an event.") from None
+        if not all(_is_sound(event, tenant, run) for event in events):
+            raise Forged(f"A record of {run} has an event that is not that run's.")
+        for event, raw in zip(events, record.events, strict=True):
+            if event.type == RUN_ACCEPTED and not self._is_signed(raw, record.signature):
+                raise Forged(f"An acceptance of {run} is not the gateway's.")
+        return events, record.events
+
+    def _is_signed(self, acceptance: msgspec.Raw, signature: str) -> bool:
+        if isinstance(self._bus, PoolBus):
+            return True  # It has no key, and could deceive only itself.
+        return compare_digest(signature.encode(), self._bus.sealer.signature(acceptance).encode())
+
+
+def _decode_record(body: bytes) -> _RawRecord:
+    try:
+        return _decode_raw_record(body)
+    except (ValueError, RecursionError):
+        raise Forged("A message in the journal is not a record.") from None
+
+
+def _is_sound(event: Event[msgspec.Raw], tenant: str, run: str) -> bool:
+    """Readers put these fields into subjects, headers and Postgres."""
+    return (
+        event.run == run
+        and event.tenant == tenant
+        and 0 < event.ordinal < 2**31
+        and event.id == f"{run}.{event.ordinal}"
+        and (event.agent == names.NO_AGENT or names.AGENT.fullmatch(event.agent) is not None)
+        and len(event.user) <= _LONGEST_USER
+        and "\0" not in event.user
+        and event.time.tzinfo is not None
+        and event.time.year in _YEARS
+    )

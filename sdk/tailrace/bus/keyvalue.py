@@ -1,7 +1,6 @@
 """A JetStream key-value bucket, read from its leader so that a get never lags a swap."""
 
-from tailrace.bus.connection import Bus, Refused
-from tailrace.bus.journal import FENCE_HEADER, WRONG_LAST_SEQUENCE
+from tailrace.bus.connection import FENCE_HEADER, WRONG_LAST_SEQUENCE, Bus, Refused
 from tailrace.ports import Versioned
 
 

@@ -12,6 +12,10 @@ from tailrace_schemas import subjects
 CHUNK_BYTES = 512 << 10
 
 
+class MissingPayload(Unavailable):
+    pass
+
+
 class Objects:
     """A name is one token of a subject."""
 
@@ -31,7 +35,7 @@ class Objects:
             subject = self._chunk(name, len(chunks))
             chunk = await self._bus.stored(self._stream, last_by_subj=subject)
             if chunk is None:
-                raise Unavailable(f"The payload {name} is not in {self._bucket}.")
+                raise MissingPayload(f"A payload is not in {self._bucket}.")
             chunks.append(chunk.data)
         return b"".join(chunks)
 

@@ -25,10 +25,13 @@ def delivery_of(message: Msg) -> tuple[int, int, int]:
 
 
 class Puller:
-    def __init__(self, bus: Bus, stream: str, consumer: str) -> None:
+    def __init__(
+        self, bus: Bus, stream: str, consumer: str, expires: float = _EXPIRES_SECONDS
+    ) -> None:
         self._bus = bus
+        self._expires = int(expires * SECOND)
         self._next = f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer}"
-        self._inbox = bus.nc.new_inbox()
+        self._inbox = bus.new_inbox()
         self._requests = count()
         self._reply = ""
         self._owed = 0
@@ -47,17 +50,26 @@ class Puller:
         if not self._owed and not self._arrived:
             await self._ask(room)
         if not self._arrived and self._owed:
-            loop = asyncio.get_running_loop()
-            self._news = loop.create_future()
-            timer = loop.call_later(_SILENCE_SECONDS, self._end, "no answer")
-            try:
-                await self._news
-            finally:
-                timer.cancel()
+            await self._await_news()
         if self._trouble and not self._arrived:
             trouble, self._trouble = self._trouble, ""
             raise Unavailable(f"Pulling from {self._next}: {trouble}")
         return self.leftovers()
+
+    async def run_out(self) -> None:
+        """Wait for the standing request to end. Across accounts the server cannot tell that a
+        message found no listener, so one sent as this leaves would wait out its ack_wait."""
+        while self._owed and self._bus.nc.is_connected:
+            await self._await_news()
+
+    async def _await_news(self) -> None:
+        loop = asyncio.get_running_loop()
+        self._news = loop.create_future()
+        timer = loop.call_later(_SILENCE_SECONDS, self._end, "no answer")
+        try:
+            await self._news
+        finally:
+            timer.cancel()
 
     def leftovers(self) -> list[Msg]:
         arrived, self._arrived = self._arrived, []
@@ -66,7 +78,7 @@ class Puller:
     async def _ask(self, room: int) -> None:
         self._reply = f"{self._inbox}.{next(self._requests)}"
         self._owed, self._trouble = room, ""
-        request = {"batch": room, "max_bytes": _MAX_BYTES, "expires": _EXPIRES_SECONDS * SECOND}
+        request = {"batch": room, "max_bytes": _MAX_BYTES, "expires": self._expires}
         with translated():
             await self._bus.nc.publish(self._next, msgspec.json.encode(request), self._reply)
 

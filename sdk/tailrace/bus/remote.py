@@ -1,14 +1,41 @@
-"""The guardrail and the ledger, as ports that reach their services over the bus."""
+"""The guardrail, the ledger and the business keys, as ports that reach them over the bus."""
 
+import re
 from dataclasses import replace
 
-from tailrace.bus.calls import Caller, Method
+import msgspec
+
+from tailrace.bus.calls import Caller, Method, own_tenant
 from tailrace.bus.connection import Bus
+from tailrace.bus.keyvalue import JetStreamKeyValue
+from tailrace.bus.seals import Permit
+from tailrace_schemas import subjects
 from tailrace_schemas.checks import Check, Verdict
 from tailrace_schemas.spending import Charge, Grant, Hold
 
-CHECK = Method("guardrail", "check", Check, Verdict)
-RESERVE = Method("ledger", "reserve", Hold, Grant)
+
+class Swap(msgspec.Struct, frozen=True):
+    key: str
+    value: bytes
+    revision: int
+
+
+def is_tenants_key(permit: Permit, key: str) -> bool:
+    tenant, _, name = key.partition(".")
+    return tenant == permit.tenant and bool(_KEY_NAME.fullmatch(name))
+
+
+def _is_own_hold(permit: Permit, hold: Hold) -> bool:
+    own = hold.tenant == permit.tenant and hold.run == permit.run
+    return own and hold.id.startswith(permit.run)
+
+
+_KEY_NAME = re.compile(r"[A-Za-z0-9_-]{1,128}")
+
+SWAP_KEY = Method("gateway", "swap_key", Swap, int, for_pools=lambda p, s: is_tenants_key(p, s.key))
+"""Answers with the new revision, or 0 if the key has changed meanwhile."""
+CHECK = Method("guardrail", "check", Check, Verdict, for_pools=own_tenant())
+RESERVE = Method("ledger", "reserve", Hold, Grant, for_pools=_is_own_hold)
 SETTLED = Method("ledger", "settled", int, dict[int, int])
 """How far the ledger has settled each journal partition. The question is ignored."""
 
@@ -32,3 +59,12 @@ class RemoteBudget:
 
     def settle(self, charge: Charge) -> None:
         """Nothing to send: the ledger reads the charge from the journal."""
+
+
+class RemoteKeys(JetStreamKeyValue):
+    def __init__(self, bus: Bus) -> None:
+        super().__init__(bus, subjects.KEYS_BUCKET)
+        self._swap = Caller(bus, SWAP_KEY)
+
+    async def swap(self, key: str, value: bytes, revision: int) -> int | None:
+        return await self._swap(Swap(key, value, revision)) or None

@@ -1,12 +1,16 @@
-"""The streams that all services share, declared by whichever starts first."""
+"""The streams that all services share, and connecting to them. The gateway declares them."""
 
 import asyncio
 import re
+import secrets
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from typing import Any
 
 from tailrace.bus.connection import Bus, Refused
+from tailrace.bus.keyvalue import JetStreamKeyValue
+from tailrace.bus.pool import PoolBus
+from tailrace.bus.seals import Sealer
 from tailrace.config import Settings
 from tailrace.errors import ConfigError, Unavailable
 from tailrace.tasks import until_available
@@ -17,6 +21,7 @@ SECOND = 10**9
 
 _CONNECT_SECONDS = 30
 _FIRST_FENCING_CLUSTER = (2, 10, 23)
+_SEAL_KEY = "key"
 _NO_STREAM = 10059
 _HOPELESS = {
     10028: "raise the server's max_memory_store",
@@ -28,7 +33,32 @@ _HOPELESS = {
 
 @asynccontextmanager
 async def connect(settings: Settings, name: str) -> AsyncIterator[Bus]:
-    bus = Bus(settings, name)
+    """As the owner of the streams, which the gateway is."""
+    async with _opened(Bus(settings, name)) as bus:
+        await _declare_shared(bus)
+        await _load_sealer(bus)
+        yield bus
+
+
+@asynccontextmanager
+async def connect_service(settings: Settings, service: str) -> AsyncIterator[Bus]:
+    """As that service. Any but the gateway waits here until a gateway has once started."""
+    if service == "gateway":
+        async with connect(settings, service) as bus:
+            yield bus
+        return
+    async with _opened(Bus(settings, service)) as bus:
+        await _load_sealer(bus)
+        await until_available(lambda: _require_same_layout(bus))
+        yield bus
+
+
+def connect_pool(settings: Settings, pool: str) -> AbstractAsyncContextManager[PoolBus]:
+    return _opened(PoolBus(settings, pool))
+
+
+@asynccontextmanager
+async def _opened[Kind: Bus](bus: Kind) -> AsyncIterator[Kind]:
     try:
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
@@ -38,8 +68,7 @@ async def connect(settings: Settings, name: str) -> AsyncIterator[Bus]:
                 f"No NATS server accepted nats_url within {_CONNECT_SECONDS} s. "
                 "Check that it is running, and the address and password."
             ) from None
-        require_fencing(settings.storage.replicas, bus.nc.connected_server_version)
-        await _declare_shared(bus)
+        require_fencing(bus.settings.storage.replicas, bus.nc.connected_server_version)
         yield bus
     finally:
         await bus.close()
@@ -68,7 +97,6 @@ async def _declare_shared(bus: Bus) -> None:
             )
             for partition in range(storage.partitions)
         ),
-        declare_stream(bus, subjects.WORK_STREAM, [subjects.work("*")], retention="workqueue"),
         _declare_bucket(bus, subjects.CONTROL_BUCKET),
         _declare_bucket(bus, subjects.KEYS_BUCKET),
         _declare_objects(bus, subjects.PAYLOADS_BUCKET, max_bytes=storage.payload_bytes),
@@ -77,6 +105,20 @@ async def _declare_shared(bus: Bus) -> None:
             bus, subjects.TRANSIT_BUCKET, storage="memory", max_bytes=256 << 20, max_age=60 * SECOND
         ),
     )
+    # Last, so that whoever finds the key knows that the streams are there.
+    await _declare_bucket(bus, subjects.SEAL_BUCKET)
+    bucket = JetStreamKeyValue(bus, subjects.SEAL_BUCKET)
+    await until_available(lambda: bucket.swap(_SEAL_KEY, secrets.token_bytes(32), 0))
+
+
+async def _load_sealer(bus: Bus) -> None:
+    async def read_key() -> bytes:
+        with suppress(Refused):
+            if found := await JetStreamKeyValue(bus, subjects.SEAL_BUCKET).get(_SEAL_KEY):
+                return found.value
+        raise Unavailable("There are no streams yet. A gateway declares them when it starts.")
+
+    bus.sealer = Sealer(await until_available(read_key))
 
 
 async def _require_same_layout(bus: Bus) -> None:

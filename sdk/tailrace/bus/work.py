@@ -3,7 +3,7 @@
 import msgspec
 
 from tailrace.bus.connection import Bus
-from tailrace.bus.streams import SECOND, declare_consumer
+from tailrace.bus.streams import SECOND, declare_consumer, declare_stream
 from tailrace.tasks import until_available
 from tailrace_schemas import subjects
 
@@ -13,6 +13,7 @@ class Wake(msgspec.Struct, frozen=True, omit_defaults=True):
     run: str
     ordinal: int
     """The event that made the run runnable. A wake for any other is stale."""
+    seal: str
     position: int = 0
     events: tuple[msgspec.Raw, ...] = ()
     """A new run's whole journal, up to `position`, which spares the runner a read."""
@@ -25,15 +26,16 @@ class Eviction(msgspec.Struct, frozen=True):
     ordinal: int
 
 
-async def declare_pool(bus: Bus, pool: str) -> None:
-    """Make the consumer that the pool's runners share, and whose lag scales them."""
+async def declare_pool(bus: Bus, pool: str, ack_wait: float) -> None:
+    """Make the pool's queue, and the consumer that its runners share, whose lag scales them."""
+    stream = subjects.work_stream(pool)
+    await declare_stream(bus, stream, [subjects.work(pool)], retention="workqueue")
     await until_available(
         lambda: declare_consumer(
             bus,
-            subjects.WORK_STREAM,
+            stream,
             pool,
-            filter_subject=subjects.work(pool),
-            ack_wait=int(bus.settings.runner.ack_wait * SECOND),
+            ack_wait=int(ack_wait * SECOND),
             max_ack_pending=-1,
         )
     )

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from tailrace.bus.calls import Method
+from tailrace.bus.calls import Method, own_tenant
 from tailrace.memory.remote import RemoteRetrieval
 from tailrace_schemas.memory_calls import Scope
 from tailrace_schemas.remembering import Forgotten, Graph, Recollections, Remembered, Terms, Values
@@ -21,18 +21,33 @@ from tailrace_schemas.remembering_calls import (
     SetWorking,
 )
 
-REMEMBER = Method("memory", "remember", Remember, Remembered, timeout=30)
-RECALL = Method("memory", "recall", Question, Recollections, timeout=30)
-BROWSE = Method("memory", "browse", Browse, Recollections)
-WALK = Method("memory", "walk", Explore, Graph)
-FORGET = Method("memory", "forget", Forget, Forgotten, timeout=30)
-PROFILE = Method("memory", "profile", Scope, Values)
-SET_PROFILE = Method("memory", "set_profile", SetProfile, Values)
-WORKING = Method("memory", "working", Scope, Values)
-SET_WORKING = Method("memory", "set_working", SetWorking, Values)
+REMEMBER = Method(
+    "memory",
+    "remember",
+    Remember,
+    Remembered,
+    timeout=30,
+    for_pools=own_tenant("write.scope.tenant"),
+)
+RECALL = Method(
+    "memory", "recall", Question, Recollections, timeout=30, for_pools=own_tenant("scope.tenant")
+)
+BROWSE = Method("memory", "browse", Browse, Recollections, for_pools=own_tenant("scope.tenant"))
+WALK = Method("memory", "walk", Explore, Graph, for_pools=own_tenant("scope.tenant"))
+FORGET = Method(
+    "memory", "forget", Forget, Forgotten, timeout=30, for_pools=own_tenant("write.scope.tenant")
+)
+PROFILE = Method("memory", "profile", Scope, Values, for_pools=own_tenant())
+SET_PROFILE = Method(
+    "memory", "set_profile", SetProfile, Values, for_pools=own_tenant("write.scope.tenant")
+)
+WORKING = Method("memory", "working", Scope, Values, for_pools=own_tenant())
+SET_WORKING = Method(
+    "memory", "set_working", SetWorking, Values, for_pools=own_tenant("write.scope.tenant")
+)
 DEFINE = Method("memory", "define", Define, Forgotten, timeout=30)
-LOOK_UP = Method("memory", "look_up", FindTerms, Terms)
-VOCABULARY = Method("memory", "vocabulary", ListTerms, Terms)
+LOOK_UP = Method("memory", "look_up", FindTerms, Terms, for_pools=own_tenant())
+VOCABULARY = Method("memory", "vocabulary", ListTerms, Terms, for_pools=own_tenant())
 ERASE = Method("memory", "erase", Erase, Erased, timeout=120)
 END_CALLS = Method("memory", "end_calls", Erase, list[str], timeout=30)
 FORGET_CALLS = Method("memory", "forget_calls", list[str], int, timeout=30)

@@ -6,7 +6,7 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from typing import Any
+from typing import Any, NoReturn
 
 import jsonschema_rs
 
@@ -50,15 +50,20 @@ class Registered:
         raise InvalidInput(f"The input does not fit agent {self.spec.name}: {'; '.join(problems)}")
 
 
+def _fetch_nothing(uri: str) -> NoReturn:
+    raise LookupError("A pool's schema may not send the gateway to a URL or a file.")
+
+
 def _validator(schema: JsonSchema | None) -> jsonschema_rs.Validator | None:
     try:
         return jsonschema_rs.Draft202012Validator(
             {"type": "string"} if schema is None else schema,
             formats=_LEFT_TO_THE_RUNNER,
             validate_formats=True,
+            retriever=_fetch_nothing,
             mask="the value",  # It has not passed the guardrail yet.
         )
-    except jsonschema_rs.ValidationError:
+    except (ValueError, jsonschema_rs.ReferencingError):
         return None  # A pattern in Python's own dialect, say. The runner judges the input.
 
 

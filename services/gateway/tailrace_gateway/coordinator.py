@@ -83,8 +83,8 @@ class Coordinator:
         for appended in batch:
             for event in appended.events:
                 self._seats.heard_from(event.run, now)
-                if event.type in index.INDEXED_TYPES:
-                    self._change_of(event).apply(event, appended.position, wall)
+                if fact := index.indexed_fact(event):
+                    self._change_of(event).apply(event, fact, appended.position, wall)
                     latest[event.run] = appended
 
         for run in latest:
@@ -130,9 +130,11 @@ class Coordinator:
         pool, ordinal = change.pool, change.wake_ordinal
         assert pool is not None and ordinal is not None
         self._seats.take(change.id, (change.tenant, pool), time.monotonic())
-        wake = Wake(change.tenant, change.id, ordinal)
+        wake = Wake(change.tenant, change.id, ordinal, self._bus.seal(change.tenant, change.id))
         if whole is not None and len(whole.encoded[0]) <= _CARRIED_BYTES:
-            wake = Wake(change.tenant, change.id, ordinal, whole.position, tuple(whole.encoded))
+            wake = msgspec.structs.replace(
+                wake, position=whole.position, events=tuple(whole.encoded)
+            )
 
         async def send() -> None:
             change.stage = "admitted" if await self._outbound.wake(pool, wake) else "ready"

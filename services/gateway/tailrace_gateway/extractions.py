@@ -1,17 +1,20 @@
 """Beginning the run that extracts facts from a completed one."""
 
+import logging
 from contextlib import suppress
 
 import msgspec
 from msgspec import Raw
 
-from tailrace.bus.journal import JetStreamJournal
-from tailrace.engine.learning import extraction_of
+from tailrace.bus.journal import Forged, JetStreamJournal
+from tailrace.engine.learning import extraction_id, extraction_of
 from tailrace.errors import Unavailable
 from tailrace.ports import Fenced
 from tailrace.recorder import Recorder
 from tailrace_gateway.intake import impatiently
 from tailrace_schemas.events import Event
+
+log = logging.getLogger("tailrace.gateway")
 
 
 class _Result(msgspec.Struct):
@@ -28,11 +31,17 @@ async def begin_extraction(journal: JetStreamJournal, result: Event[Raw]) -> boo
     try:
         async with impatiently():
             if entries := await journal.read(result.tenant, result.run):
-                state, accepted = extraction_of(Recorder.over(journal, entries).state)
+                source = Recorder.over(journal, entries).state
+                state, accepted = extraction_of(source)
+                if state.run != extraction_id(source):
+                    raise Forged("It names another run as its extraction.")
                 recorder = Recorder(journal, state)
                 recorder.record(accepted)
                 with suppress(Fenced):
                     await recorder.commit()
     except Unavailable:
         return False
+    except Exception:
+        # A runner wrote the journal, and what it made up must not stop the leader.
+        log.exception("No extraction can follow %s", result.run)
     return True

@@ -9,7 +9,7 @@ from msgspec import Raw
 
 from tailrace.engine.endings import status_after
 from tailrace.postgres import Connection, Pool
-from tailrace_schemas import events, facts
+from tailrace_schemas import events, facts, names
 from tailrace_schemas.events import Event
 from tailrace_schemas.money import to_nanos
 
@@ -32,7 +32,7 @@ type Lane = tuple[str, str]
 type SessionKey = tuple[str, str, str]
 """A tenant, a user and the session's name."""
 
-INDEXED_TYPES = frozenset(
+_INDEXED_TYPES = frozenset(
     {
         events.RUN_ACCEPTED,
         events.RUN_CLAIMED,
@@ -44,6 +44,22 @@ INDEXED_TYPES = frozenset(
         *events.RESULT_TYPES.values(),
     }
 )
+
+
+def indexed_fact(event: Event[Raw]) -> facts.Fact | None:
+    """None also for what a runner made up and Postgres or a subject could not hold."""
+    if event.type not in _INDEXED_TYPES:
+        return None
+    try:
+        match fact := events.fact_of(event):
+            case facts.RunReleased(until=datetime() as until):
+                return fact if until.tzinfo is not None and until.year < 9000 else None
+            case facts.RunResult(parent=parent):
+                to_nanos(fact.cost_usd)
+                return fact if parent is None or names.RUN.fullmatch(parent) else None
+    except (ValueError, RecursionError):
+        return None
+    return fact
 
 
 class Change(msgspec.Struct, omit_defaults=True):
@@ -72,8 +88,7 @@ class Change(msgspec.Struct, omit_defaults=True):
     joined_at: datetime | None = None
     untold: bool | None = None
 
-    def apply(self, event: Event[Raw], position: int, now: datetime) -> None:
-        fact = events.fact_of(event)
+    def apply(self, event: Event[Raw], fact: facts.Fact, position: int, now: datetime) -> None:
         self.status = status_after(fact)
         # The one text here that no door has checked. Postgres would refuse it, and all after it.
         self.agent_version = event.agentversion.replace("\0", "")

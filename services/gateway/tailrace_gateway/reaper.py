@@ -81,7 +81,7 @@ class Reaper:
         """One listing serves every run that had ended by then, so it is rarely made."""
         began, by_run = SYSTEM_CLOCK.now(), defaultdict(list)
         for name in await self._journal.payloads.names():
-            by_run[name.split("/")[1]].append(name)
+            by_run[name.partition("/")[2].partition("/")[0]].append(name)
         self._payloads, self._listed_at = by_run, began
 
     async def _purge(self, tenant: str, run: str, last_position: int) -> None:

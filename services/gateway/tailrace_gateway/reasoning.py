@@ -1,5 +1,7 @@
 """A provider's own part of a reply has passed no guard, so it stays in the journal."""
 
+from contextlib import suppress
+
 import msgspec
 from msgspec import Raw, structs
 
@@ -26,7 +28,8 @@ def published_raw(event: Event[Raw], encoded: Raw) -> bytes:
     """The same, for an event that is decoded only if it has to be."""
     whole = bytes(encoded)
     if event.type in _WITH_REPLIES and b'"native":' in whole:
-        return published(events.opened(event))
+        with suppress(ValueError, RecursionError):  # Only a runner's forgery cannot be read.
+            return published(events.opened(event))
     return whole
 
 

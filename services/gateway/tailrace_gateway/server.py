@@ -14,6 +14,7 @@ from tailrace_gateway.coordinator import Coordinator
 from tailrace_gateway.eraser import Eraser
 from tailrace_gateway.gateway import Gateway
 from tailrace_gateway.nats_door import nats_doors
+from tailrace_gateway.pool_door import PoolDoor
 from tailrace_gateway.reaper import Reaper
 from tailrace_gateway.stream_lookups import answering_lookups
 from tailrace_gateway.tenants import declare_tenant
@@ -25,7 +26,7 @@ _SCHEMA = "gateway"
 @asynccontextmanager
 async def running(settings: Settings, bus: Bus) -> AsyncIterator[None]:
     for pool in settings.all_pools:
-        await declare_pool(bus, pool)
+        await declare_pool(bus, pool, settings.runner.ack_wait)
     for tenants in batched(settings.tenants, 16):
         await asyncio.gather(*(declare_tenant(bus, tenant) for tenant in tenants))
     async with AsyncExitStack() as stack:
@@ -33,12 +34,18 @@ async def running(settings: Settings, bus: Bus) -> AsyncIterator[None]:
         gateway = Gateway(bus, await enter(open_schema(settings, _SCHEMA, "tailrace_gateway")))
         stack.push_async_callback(gateway.spawned.finish)
 
+        pools = PoolDoor(bus)
+
         async def coordinate(db: Connection) -> None:
-            async with background(
-                Reaper(bus, gateway.pool).keep_reaping(), Eraser(gateway).keep_erasing()
+            async with (
+                pools.relaying_text(),
+                background(
+                    Reaper(bus, gateway.pool).keep_reaping(), Eraser(gateway).keep_erasing()
+                ),
             ):
                 await Coordinator(gateway, db).lead()
 
+        await enter(pools.open())
         await enter(gateway.identities.serving())
         await enter(gateway.audit.keeping())
         await enter(gateway.catalogue.mirroring())

@@ -109,7 +109,7 @@ class Shredder:
     async def payloads(self, erasure: Erasure, runs: Container[str]) -> int:
         bucket, removed = subjects.PAYLOADS_BUCKET, 0
         for name in await self._journal.payloads.names():
-            tenant, run = name.split("/")[:2]
+            tenant, run, *_ = f"{name}/".split("/")  # A pool can store any name.
             if tenant == erasure.tenant and (erasure.user is None or run in runs):
                 stream, chunks = f"OBJ_{bucket}", subjects.chunk(bucket, name, "*")
                 found = [(m.subject, m.seq) async for m in self._scan(stream, chunks)]
@@ -123,7 +123,11 @@ class Shredder:
         def is_theirs(message: Stored) -> bool:
             return msgspec.json.decode(message.data, type=Wake).run in runs
 
-        return await self._shred_where(subjects.WORK_STREAM, subjects.work("*"), is_theirs)
+        removed = 0
+        for pool in self._bus.settings.all_pools:
+            queue = subjects.work_stream(pool)
+            removed += await self._shred_where(queue, subjects.work(pool), is_theirs)
+        return removed
 
     async def results(self, erasure: Erasure) -> int:
         def is_theirs(message: Stored) -> bool:

@@ -13,18 +13,24 @@ from msgspec import structs
 from tailrace.bus import Bus
 from tailrace.bus.journal import JetStreamJournal
 from tailrace.door import deadline_after
-from tailrace.engine.children import beginning, waiting
+from tailrace.engine.children import beginning, child_id, waiting
 from tailrace.engine.state import RunState
-from tailrace.errors import NotFound
+from tailrace.errors import AccessDenied, NotFound
 from tailrace.ports import Fenced
 from tailrace.recorder import SYSTEM_CLOCK, Recorder
 from tailrace_gateway.amending import amend
 from tailrace_gateway.catalogue import Catalogue
-from tailrace_schemas import names
+from tailrace_schemas import names, scopes
 from tailrace_schemas.errors import ErrorCode, ErrorInfo
 from tailrace_schemas.facts import Child, ChildFinished, RunAccepted, RunReleased, RunResult
 
 _PARENT_ENDED = ErrorInfo(ErrorCode.CANCELLED, "Cancelled, as its parent run was ended.")
+_MOST_PLACES = 64
+
+
+def _is_own(parent: RunState, child: Child) -> bool:
+    """A runner names the children, and could otherwise read or cancel any run as one."""
+    return any(child.run == child_id(parent, child.call, place) for place in range(_MOST_PLACES))
 
 
 class Trees:
@@ -55,6 +61,8 @@ class Trees:
         state = recorder.state
         if state.released is None or state.released.reason != "children":
             return
+        if not all(_is_own(state, child) for child in state.live_children()):
+            raise AccessDenied(f"{state.run} names another run as its child.")
         ending = state.released.ending
         visit = self._look_in_on if ending is None else self._cancel
         results = await asyncio.gather(*(visit(state, child) for child in state.live_children()))
@@ -96,6 +104,9 @@ class Trees:
         state, (accepted, *rest) = beginning(parent, child, pool)
         assert isinstance(accepted, RunAccepted)
         state.agent_version = version
+        # The parent's runner said what rights it began with, but cannot add to its caller's.
+        held = scopes.intersection(accepted.scopes, parent.accepted.scopes)
+        accepted = structs.replace(accepted, scopes=held)
         deadlines = filter(None, [accepted.deadline, deadline_after(SYSTEM_CLOCK.now(), timeout)])
         recorder = Recorder(self._journal, state)
         for fact in (structs.replace(accepted, deadline=min(deadlines, default=None)), *rest):

@@ -1,6 +1,7 @@
 """Reading the journal's charges, as rows of `entries`."""
 
 import logging
+import re
 from collections.abc import Iterable, Iterator
 
 import msgspec
@@ -18,6 +19,7 @@ CHARGING_TYPES = frozenset({events.MODEL_REPLIED, events.MODEL_FAILED, events.TO
 type EntryRow = tuple[str, str, *tuple[object, ...]]
 """The columns of `entries`, of which the first two are the hold and the tenant."""
 
+_HOLD = re.compile(r"[!-~]{1,256}")
 _NO_USAGE = Usage()
 _MOST_TOKENS = 2**53
 
@@ -42,10 +44,12 @@ def entries_in(batch: Iterable[Appended]) -> Iterator[EntryRow]:
                 if charge is None:
                     continue
                 cost = to_nanos(charge.usd)
-            except (msgspec.ValidationError, ValueError) as error:
+            except (ValueError, RecursionError) as error:
                 # Stopping here would stop every tenant. The hold stays, so the money is not freed.
                 log.error("The charge in event %s cannot be read: %s", event.id, error)
                 continue
+            if not (charge.hold.startswith(event.run) and _HOLD.fullmatch(charge.hold)):
+                continue  # Copied from the run that this one continues, or aimed at another's hold.
             usage = charge.usage or _NO_USAGE
             yield (
                 charge.hold,

@@ -7,7 +7,8 @@ from datetime import datetime, timedelta
 import msgspec
 
 from tailrace.bus.feed import Appended
-from tailrace.bus.journal import JetStreamJournal
+from tailrace.bus.journal import Forged, JetStreamJournal
+from tailrace.errors import Unavailable
 from tailrace.postgres import Connection, Pool, reachable
 from tailrace_schemas.events import CHILDREN_REQUESTED
 from tailrace_schemas.facts import RunResult
@@ -47,14 +48,22 @@ _decode = msgspec.json.Decoder(_Sharing).decode
 async def name_parents(db: Connection, batch: Iterable[Appended]) -> None:
     for appended in batch:
         for event in appended.events:
-            if event.type == CHILDREN_REQUESTED:
+            if event.type != CHILDREN_REQUESTED:
+                continue
+            try:
                 share = _decode(event.data).share
+            except (ValueError, RecursionError):
+                continue  # A runner wrote it, and it must not stop every tenant's settlement.
+            if len(share.id) <= 256 and "\0" not in share.id:
                 await db.execute(_NAME_PARENT, event.tenant, share.id, event.run, event.time)
 
 
 async def forget_shares(pool: Pool, journal: JetStreamJournal, now: datetime) -> None:
     async def examine(tenant: str, share: str, parent: str | None) -> None:
-        last = await journal.last(tenant, parent) if parent else None
+        try:
+            last = await journal.last(tenant, parent) if parent else None
+        except (Unavailable, Forged, KeyError, msgspec.DecodeError, RecursionError):
+            return  # It is looked at again.
         if last is None or isinstance(last.events[-1].data, RunResult):
             await pool.execute(_FORGET, tenant, share, parent)
 

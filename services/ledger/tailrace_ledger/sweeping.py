@@ -8,7 +8,7 @@ from typing import Literal
 import asyncpg
 import msgspec
 
-from tailrace.bus.journal import JetStreamJournal
+from tailrace.bus.journal import Forged, JetStreamJournal
 from tailrace.errors import Unavailable
 from tailrace.postgres import Pool, reachable
 from tailrace_schemas.facts import RunReleased, RunResult, held_in
@@ -82,7 +82,7 @@ async def _examine(journal: JetStreamJournal, hold: asyncpg.Record) -> _Finding:
         entries = await journal.read(hold["tenant"], hold["run"], hold["after"])
         if not entries and await journal.last(hold["tenant"], hold["run"]) is None:
             return "abandoned"
-    except (Unavailable, KeyError, msgspec.DecodeError):
+    except (Unavailable, Forged, KeyError, msgspec.DecodeError, RecursionError):
         return "undecided"  # The journal is away, or has events that only a newer release reads.
     events = [event for entry in entries for event in entry.events]
     if any((held := held_in(event.data)) and held.id == hold["id"] for event in events):

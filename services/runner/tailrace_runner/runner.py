@@ -12,13 +12,13 @@ from datetime import timedelta
 import msgspec
 from nats.aio.msg import Msg
 
-from tailrace.bus import Bus
 from tailrace.bus.authority import RemoteAuthority
 from tailrace.bus.control import stop_switches, switch_stopping
 from tailrace.bus.journal import JetStreamJournal, decode_event
-from tailrace.bus.keyvalue import JetStreamKeyValue
+from tailrace.bus.pool import PoolBus, permit_in_hand
 from tailrace.bus.pull import Puller, delivery_of
-from tailrace.bus.remote import RemoteBudget, RemoteGuardrail
+from tailrace.bus.remote import RemoteBudget, RemoteGuardrail, RemoteKeys
+from tailrace.bus.seals import Permit
 from tailrace.bus.work import Eviction, Wake
 from tailrace.driver import Host, Hosted
 from tailrace.driver.host import Gates
@@ -31,12 +31,14 @@ from tailrace.tasks import Spawned, background, until_available
 from tailrace_runner.claims import Delivery, answer_wake
 from tailrace_runner.heartbeat import Heartbeat
 from tailrace_schemas import subjects
-from tailrace_schemas.events import CONTENT_TYPE, Event, opened
+from tailrace_schemas.events import Event, opened
 from tailrace_schemas.facts import RunReleased, TextDelta
 
 log = logging.getLogger("tailrace.runner")
 
 _MOST_PER_PULL = 256
+_PULL_SECONDS = 0.5
+"""A runner that is told to stop first waits for its pull to end."""
 _DELIVERIES_IF_ABSENT = 5
 """A run with no journal was removed, unless a deposed leader answered. So look again later."""
 _decode_wake = msgspec.json.Decoder(Wake).decode
@@ -52,9 +54,9 @@ class _Lease:
 
 
 class Runner:
-    def __init__(self, bus: Bus, pool: str, agents: Mapping[str, Hosted], gates: Gates) -> None:
+    def __init__(self, bus: PoolBus, agents: Mapping[str, Hosted], gates: Gates) -> None:
         self._bus = bus
-        self._pool = pool
+        self._pool = bus.pool
         self._agents = agents
         self._config = bus.settings.runner
         self._name = f"{socket.gethostname()}:{os.getpid()}"
@@ -63,7 +65,7 @@ class Runner:
         self._host = Host(
             RemoteGuardrail(bus),
             RemoteBudget(bus),
-            JetStreamKeyValue(bus, subjects.KEYS_BUCKET),
+            RemoteKeys(bus),
             can_park=True,
             authority=RemoteAuthority(bus),
             gates=gates,
@@ -78,15 +80,17 @@ class Runner:
 
     @asynccontextmanager
     async def working(self) -> AsyncIterator[None]:
-        puller = Puller(self._bus, subjects.WORK_STREAM, self._pool)
+        puller = Puller(self._bus, subjects.work_stream(self._pool), self._pool, _PULL_SECONDS)
         async with (
             self._switches.mirroring(),
             self._bus.subscribed(subjects.evict(self._pool), self._evict),
             Heartbeat(self._bus.settings, self._held).beating(),
         ):
             try:
-                async with puller.listening(), background(self._pull(puller)):
-                    yield
+                async with puller.listening():
+                    async with background(self._pull(puller)):
+                        yield
+                    await puller.run_out()
             finally:
                 self._draining = True
                 log.info("Draining: %d runs finish their step and move on.", len(self._leases))
@@ -100,8 +104,8 @@ class Runner:
         return {lease.reply for lease in self._leases.copy().values()}  # Read from another thread.
 
     def _publish_text(self, event: Event[TextDelta]) -> None:
-        subject, headers = subjects.text(event.tenant, event.run), {"Content-Type": CONTENT_TYPE}
-        self._runs.start(self._bus.publish(subject, msgspec.json.encode(event), headers))
+        subject = subjects.pool_text(self._pool, self._bus.seal(event.tenant, event.run))
+        self._runs.start(self._bus.publish(subject, msgspec.json.encode(event)))
 
     def _interruption(self, state: RunState) -> RunReleased | None:
         if self._draining:
@@ -148,6 +152,7 @@ class Runner:
 
     async def _serve(self, lease: _Lease) -> None:
         wake = lease.wake
+        permit_in_hand.set(Permit(wake.tenant, wake.run, wake.seal))
         carried = wake.events if lease.delivery.count == 1 else ()
         absent = False
 
