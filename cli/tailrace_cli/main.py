@@ -25,6 +25,7 @@ COMMANDS = {
     "budget": ("commands.budget:app", "List, set and remove budgets."),
     "ledger": ("commands.ledger:app", "Check the ledger against the journal."),
     "guard": ("commands.guard:app", "Scan files, and manage guardrail policies."),
+    "tenant": ("commands.tenant:app", "Add, list, disable and remove tenants."),
     "key": ("commands.credentials:keys", "Create, list and revoke API keys."),
     "token": ("commands.credentials:token", "Mint a short-lived token for one user."),
     "audit": ("commands.audit:audit", "Show who changed what, and when."),

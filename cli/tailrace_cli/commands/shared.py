@@ -59,7 +59,7 @@ def _client(tenant: str | None, *, operator: bool, needs_tenant: bool) -> Client
         url = directory.gateway
         operator_token = directory.operator_token if operator else None
         if needs_tenant and (operator_token or (token is None and directory.has_tokens)):
-            tenant = directory.choose(tenant)
+            tenant = directory.choose(tenant, as_operator=bool(operator_token))
         token = operator_token or token or (directory.token_for(tenant) if tenant else None)
     return Client(url, token, tenant=tenant, retry_for=_RETRY_SECONDS)
 

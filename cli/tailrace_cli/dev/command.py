@@ -4,7 +4,9 @@ import asyncio
 import os
 import re
 import sys
+import threading
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 from typing import Annotated, get_args
@@ -15,6 +17,7 @@ from pydantic import SecretStr
 from tailrace.config import Settings, runner_of
 from tailrace.config_loader import FILE_NAME, configured_settings, find_config, load_settings
 from tailrace.errors import ConfigError
+from tailrace_cli.dev.account_keeper import Passwords, keeping_accounts
 from tailrace_cli.dev.nats_config import services_with
 from tailrace_cli.dev.nats_server import NatsServer
 from tailrace_cli.dev.pids import end_leftovers
@@ -25,10 +28,12 @@ from tailrace_cli.dev.process import Process
 from tailrace_cli.dev.state import Identity, State, write_json
 from tailrace_cli.dev.supervisor import Interrupted, Job, Supervisor, say
 from tailrace_cli.services import READY, Service
+from tailrace_schemas import names
 
 DEV_READY = "Tailrace is ready"
 
 _EXIT_SECONDS = 10
+_ACCOUNTS_SECONDS = 10
 _NOT_FOR_RUNNERS = re.compile(r"TAILRACE_(TOKEN|OPERATOR_TOKEN|TENANTS__.+__TOKEN|SERVICES.*)")
 
 
@@ -67,8 +72,11 @@ def dev(
                 asyncio.run(create_roles(postgres.url, identity.role_passwords, pgvector=pgvector))
                 for stage in _service_stages(config, state, settings, without):
                     supervisor.start(stage)
-                _announce(state, settings, nats, without)
-                supervisor.watch()
+                with _keeping_accounts(state, settings, nats) as current:
+                    if "gateway" not in without:
+                        current.wait(_ACCOUNTS_SECONDS)
+                    _announce(state, settings, nats, without)
+                    supervisor.watch()
             except Interrupted:
                 state.connection.unlink(missing_ok=True)
                 say("Stopping. Press Ctrl-C again to skip waiting for steps in flight.")
@@ -161,19 +169,37 @@ def _service_stages(
     return [jobs, [] if "memory" in without else [job("memory", "serve", "memory", ready_line="")]]
 
 
+def _keeping_accounts(
+    state: State, settings: Settings, nats: NatsServer
+) -> AbstractContextManager[threading.Event]:
+    def write(passwords: Passwords) -> bool:
+        changed = nats.set_passwords(passwords)
+        if changed and state.connection.exists():
+            _write_connection(state, settings, nats)
+        return changed
+
+    return keeping_accounts(settings, nats.passwords, write, nats.reload)
+
+
+def _write_connection(state: State, settings: Settings, nats: NatsServer) -> None:
+    """A tenant that the API made has no token here: its first key was shown when it was added."""
+    tokens = {name: _revealed(tenant.token) for name, tenant in settings.tenants.items()}
+    connection = {
+        "gateway": _gateway_url(settings),
+        "operator_token": _revealed(settings.operator_token),
+        "tenants": {
+            name: {"token": tokens.get(name), "nats_url": nats.tenant_url(name)}
+            for name in filter(names.TENANT.fullmatch, nats.passwords)
+        },
+    }
+    write_json(state.connection, connection)
+
+
 def _announce(
     state: State, settings: Settings, nats: NatsServer, without: Sequence[Service]
 ) -> None:
     gateway = _gateway_url(settings)
-    connection = {
-        "gateway": gateway,
-        "operator_token": _revealed(settings.operator_token),
-        "tenants": {
-            name: {"token": _revealed(tenant.token), "nats_url": nats.tenant_url(name)}
-            for name, tenant in settings.tenants.items()
-        },
-    }
-    write_json(state.connection, connection)
+    _write_connection(state, settings, nats)
     say(
         f"{DEV_READY}{', without: ' + ', '.join(without) if without else ''}. Ctrl-C stops it.\n"
         f"  Gateway      {gateway}\n"

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tailrace.errors import ConfigError
 from tailrace_cli.dev.files import write_private
-from tailrace_cli.dev.nats_config import DEFAULT_PARTITIONS, Cluster, nats_config, user_of
+from tailrace_cli.dev.nats_config import DEFAULT_PARTITIONS, Cluster, accounts, nats_config, user_of
 from tailrace_cli.dev.ports import LOOPBACK
 from tailrace_cli.dev.process import Process
 from tailrace_cli.dev.server import Server
@@ -47,7 +47,9 @@ class NatsServer(Server):
             partitions=partitions,
             cluster=cluster,
         )
-        self._passwords = passwords
+        self.passwords = passwords
+        self._partitions = partitions
+        self._file = self.folder / "nats.json"
 
     @property
     def url(self) -> str:
@@ -58,14 +60,28 @@ class NatsServer(Server):
         return self.tenant_url(user_of(service))
 
     def tenant_url(self, tenant: str) -> str:
-        return f"nats://{tenant}:{self._passwords[tenant]}@{LOOPBACK}:{self.port}"
+        return f"nats://{tenant}:{self.passwords[tenant]}@{LOOPBACK}:{self.port}"
+
+    def set_passwords(self, passwords: Mapping[str, str]) -> bool:
+        """Whether that changes any account. It takes effect at a reload or a restart."""
+        if passwords == self.passwords:
+            return False
+        self.passwords = passwords
+        self.config["accounts"] = accounts(passwords, self._partitions)
+        self._write_config()
+        return True
+
+    def reload(self) -> None:
+        self.process.signal(signal.SIGHUP)
+
+    def _write_config(self) -> None:
+        write_private(self._file, json.dumps(self.config, indent=2))
 
     def launch(self) -> Process:
-        config = self.folder / "nats.json"
-        write_private(config, json.dumps(self.config, indent=2))
+        self._write_config()
         self.process = Process(
             "nats",
-            [self.binary, "--config", config],
+            [self.binary, "--config", self._file],
             log=self.log,
             stop_signal=signal.SIGINT,
             orphan_signal=signal.SIGINT,

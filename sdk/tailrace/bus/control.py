@@ -14,6 +14,7 @@ from tailrace.tasks import background, until_available
 from tailrace_schemas import subjects
 from tailrace_schemas.api import Switch
 from tailrace_schemas.catalogue import AgentSpec
+from tailrace_schemas.tenants import TenantRecord
 
 SWITCHES = "switches"
 
@@ -28,11 +29,18 @@ class Mirrored[Item]:
         self._decode = msgspec.json.Decoder(list[item]).decode  # type: ignore[valid-type]
         self.items: list[Item] = []
         self.revision = 0
+        self._moved = asyncio.Event()
+
+    async def moves_from(self, revision: int) -> None:
+        while self.revision == revision:
+            await self._moved.wait()
 
     async def refresh(self) -> None:
         found = await self._store.get(self._key)
         if found is not None and found.revision > self.revision:
             self.items, self.revision = self._decode(found.value), found.revision
+            self._moved.set()
+            self._moved.clear()
 
     async def change(self, edit: Callable[[list[Item]], list[Item]]) -> None:
         while True:
@@ -62,6 +70,10 @@ class Mirrored[Item]:
 
 def agents_of(bus: Bus, pool: str) -> Mirrored[AgentSpec]:
     return Mirrored(bus, f"agents.{pool}", AgentSpec)
+
+
+def tenant_records(bus: Bus) -> Mirrored[TenantRecord]:
+    return Mirrored(bus, "tenants", TenantRecord)
 
 
 def stop_switches(bus: Bus) -> Mirrored[Switch]:

@@ -49,12 +49,13 @@ class Directory(msgspec.Struct):
     def has_tokens(self) -> bool:
         return bool(self.operator_token) or any(each.token for each in self.tenants.values())
 
-    def choose(self, tenant: str | None) -> str:
+    def choose(self, tenant: str | None, *, as_operator: bool = False) -> str:
         """The tenant that was named, or the only one."""
         known = ", ".join(self.tenants) or "none"
         if tenant is None and len(self.tenants) != 1:
             raise ConfigError(f"Name a tenant, with --tenant or tenant=. The tenants are: {known}.")
-        if tenant is not None and self.tenants and tenant not in self.tenants:
+        # The operator may mean one that is disabled or was added later, which the gateway knows.
+        if tenant and self.tenants and tenant not in self.tenants and not as_operator:
             raise ConfigError(f"There is no tenant {tenant!r}. The tenants are: {known}.")
         return tenant or next(iter(self.tenants))
 

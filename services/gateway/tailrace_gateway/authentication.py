@@ -9,27 +9,29 @@ import jwt
 from tailrace.bus import Bus
 from tailrace.bus.authority import RIGHTS
 from tailrace.bus.calls import each, serve
-from tailrace.errors import AccessDenied, NotFound
+from tailrace.errors import AccessDenied
 from tailrace.recorder import SYSTEM_CLOCK
 from tailrace.tasks import Spawned
 from tailrace_gateway import minting
 from tailrace_gateway.identity import OPERATOR, Caller, Standing, hashed, unauthenticated
 from tailrace_gateway.keyring import KEY_PREFIX, Keyring
 from tailrace_gateway.oidc import Issuer
+from tailrace_gateway.roster import Roster
 from tailrace_schemas.identity import KEY_ID, NewToken, Rights, RightsQuery, Token
 from tailrace_schemas.scopes import ANY
 
 _LONGEST_JWT = 32 << 10
 _SEND_A_TOKEN = "Send a valid token in the header `Authorization: Bearer TOKEN`."
-_REVOKED = "The credential has been revoked, or its tenant removed."
+_REVOKED = "The credential has been revoked, or its tenant disabled."
+_ON_NATS = Standing((ANY,), b"")
 
 
 class Identities:
-    def __init__(self, bus: Bus, keyring: Keyring, spawned: Spawned) -> None:
+    def __init__(self, bus: Bus, roster: Roster, keyring: Keyring, spawned: Spawned) -> None:
         self._bus = bus
         self._keyring = keyring
         settings, identity = bus.settings, bus.settings.identity
-        self._tenants = settings.tenants
+        self._tenants = roster
         self._mint = minting.Mint(bus)
         self._issuers = [
             Issuer(name, config, identity.all_roles, spawned)
@@ -41,12 +43,9 @@ class Identities:
             hashed(token.get_secret_value()): caller for caller, token in tokens.items() if token
         }
         self._standings = {
-            (tenant, caller.principal): Standing((ANY,), digest)
+            (caller.acts_for, caller.principal): Standing((ANY,), digest)
             for digest, caller in self._configured.items()
-            for tenant in (settings.tenants if caller.is_operator else [caller.tenant])
         }
-        for tenant in settings.tenants:
-            self._standings[tenant, Caller.on_nats(tenant).principal] = Standing((ANY,), b"")
         for issuer in self._issuers:
             for tenant in issuer.tenants:
                 self._standings[tenant, issuer.principal] = issuer.standing
@@ -67,15 +66,15 @@ class Identities:
             return caller
         if not caller.is_operator:
             raise AccessDenied(f"This token is {caller.acts_for}'s, and cannot act for another.")
-        if named_tenant not in self._tenants:
-            raise NotFound(f"There is no tenant named {named_tenant[:64]!r}.")
+        self._tenants.named(named_tenant)
         return replace(caller, acts_for=named_tenant)
 
     async def confirm(self, caller: Caller) -> None:
         """Raise if the credential has ended. A stream or a long wait can outlast it."""
         if caller.expires_at is not None and caller.expires_at <= SYSTEM_CLOCK.now():
             raise unauthenticated("The credential has expired.")
-        if caller.acts_for is not None:
+        # The operator can still look after a disabled tenant.
+        if caller.acts_for is not None and not caller.is_operator:
             await self._required_standing(caller)
 
     async def mint(self, maker: Caller, wanted: NewToken) -> Token:
@@ -84,6 +83,7 @@ class Identities:
     async def _holder_of(self, token: str) -> Caller:
         digest = hashed(token)
         if caller := self._configured.get(digest):
+            await self.confirm(caller)
             return caller
         if token.startswith(KEY_PREFIX):
             caller = await self._keyring.holder_of(digest)
@@ -117,7 +117,9 @@ class Identities:
             return None
         if KEY_ID.fullmatch(principal):
             return await self._keyring.standing(tenant, principal)
-        return self._standings.get((tenant, principal))
+        if principal == Caller.on_nats(tenant).principal:
+            return _ON_NATS
+        return self._standings.get((None if principal == OPERATOR else tenant, principal))
 
     async def _required_standing(self, caller: Caller) -> Standing:
         standing = await self._standing(caller.tenant, caller.principal)

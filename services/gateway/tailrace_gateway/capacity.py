@@ -5,14 +5,16 @@ import math
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 
 from tailrace.bus import Bus
 from tailrace.bus.connection import INLINE_BYTES
+from tailrace.config import TenantConfig
 from tailrace.errors import RateLimited, Unavailable
 from tailrace.postgres import Pool, reachable
 from tailrace.tasks import Spawned
 from tailrace_gateway.index import count_queued
+from tailrace_gateway.roster import Roster
 from tailrace_gateway.tenants import Consumers
 from tailrace_schemas import subjects
 
@@ -75,30 +77,30 @@ class _Gauge:
 
 
 class Capacity:
-    def __init__(self, bus: Bus, pool: Pool, spawned: Spawned) -> None:
+    def __init__(self, bus: Bus, tenants: Roster, pool: Pool, spawned: Spawned) -> None:
         self._bus = bus
         self._pool = pool
-        self._tenants = tenants = bus.settings.tenants
+        self._tenants = tenants
         self._storage = storage = bus.settings.storage
         self._journals = [
             _Gauge(partial(self._bytes_in, subjects.journal_stream(partition)), spawned)
             for partition in range(storage.partitions)
         ]
         self._payloads = _Gauge(partial(self._bytes_in, f"OBJ_{subjects.PAYLOADS_BUCKET}"), spawned)
-        self._results = {t: _Gauge(partial(Consumers(bus).trim, t), spawned) for t in tenants}
-        self._queues = {t: _Gauge(partial(self._queue_of, t), spawned) for t in tenants}
+        self._results = cache(lambda t: _Gauge(partial(Consumers(bus).trim, t), spawned))
+        self._queues = cache(lambda t: _Gauge(partial(self._queue_of, t), spawned))
 
     def is_metered(self, tenant: str) -> bool:
-        return self._tenants[tenant].rate is not None
+        return self._config_of(tenant).rate is not None
 
     async def make_room(self, tenant: str, run: str, size: int) -> None:
         """Count the task in, or raise Unavailable with the cause."""
         await self.require_storage(tenant, run, size)
-        most = self._tenants[tenant].max_queued
-        if await self._queues[tenant].reaches(most):
+        most = self._config_of(tenant).max_queued
+        if await self._queues(tenant).reaches(most):
             raise RateLimited(f"{most} tasks are queued, the tenant's max_queued.")
         await self._take_allowance(tenant)
-        self._queues[tenant].add(1)
+        self._queues(tenant).add(1)
         self._store_of(run, size).add(size)
 
     async def require_storage(self, tenant: str, run: str, size: int = 0) -> None:
@@ -111,12 +113,12 @@ class Capacity:
             if await gauge.reaches(limit * WATERMARK - needed):
                 fix = f"Raise storage.{key}, or lower storage.retention_days."
                 raise _later(Unavailable(f"The journal is too full for new tasks. {fix}"))
-        if await self._results[tenant].reaches(storage.results_bytes * WATERMARK):
+        if await self._results(tenant).reaches(storage.results_bytes * WATERMARK):
             message = "Too many results are unread. Let each consumer catch up, or remove it."
             raise _later(RateLimited(message))
 
     async def _take_allowance(self, tenant: str) -> None:
-        rate = self._tenants[tenant].rate
+        rate = self._config_of(tenant).rate
         if rate is None:
             return
         period = _PERIODS[rate.per]
@@ -126,6 +128,11 @@ class Capacity:
             taken = await self._pool.fetchval(_TAKE_ALLOWANCE, tenant, turn, period)
         if not taken:
             raise _later(OverRate(f"The tenant's rate is {rate.tasks} tasks per {rate.per}."), turn)
+
+    def _config_of(self, tenant: str) -> TenantConfig:
+        if (config := self._tenants.get(tenant)) is None:
+            raise Unavailable(f"The tenant {tenant} is disabled.")
+        return config
 
     def _store_of(self, run: str, size: int) -> _Gauge:
         return self._payloads if size > INLINE_BYTES else self._journal_of(run)

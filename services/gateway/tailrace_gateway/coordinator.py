@@ -48,7 +48,7 @@ class Coordinator:
         self._switches_seen = -1
         self._journal = JetStreamJournal(bus)
         self._outbound = Outbound(bus)
-        self._seats = Seats(bus.settings.tenants)
+        self._seats = Seats(gateway.roster)
         self._turns = Turns(bus, gateway.pool)
         self._trees = Trees(bus, gateway.catalogue)
         self._chores = Chores()

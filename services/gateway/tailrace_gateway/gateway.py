@@ -16,6 +16,8 @@ from tailrace_gateway.identity import Caller
 from tailrace_gateway.intake import Intake
 from tailrace_gateway.keyring import Keyring
 from tailrace_gateway.keys import Keys
+from tailrace_gateway.provisioning import Provisioning
+from tailrace_gateway.roster import Roster
 from tailrace_gateway.shredder import Shredder
 from tailrace_gateway.tenants import Consumers
 from tailrace_gateway.watching import Watcher, no_such_run
@@ -26,9 +28,11 @@ class Gateway:
         self.bus = bus
         self.pool = pool
         self.spawned = Spawned()
+        self.roster = Roster(bus)
         keyring = Keyring(bus, pool)
-        self.identities = Identities(bus, keyring, self.spawned)
+        self.identities = Identities(bus, self.roster, keyring, self.spawned)
         self.keys = Keys(pool, keyring, bus.settings.identity)
+        self.provisioning = Provisioning(bus, pool, self.roster, self.keys)
         self.audit = Audit(bus, pool)
         self.catalogue = Catalogue(bus)
         self.switches = stop_switches(bus)
@@ -36,7 +40,7 @@ class Gateway:
         self.shredder = Shredder(bus, pool)
         self.consumers = Consumers(bus)
         self.watcher = Watcher(bus, self.switches)
-        guardrail, capacity = RemoteGuardrail(bus), Capacity(bus, pool, self.spawned)
+        guardrail, capacity = RemoteGuardrail(bus), Capacity(bus, self.roster, pool, self.spawned)
         self.intake = Intake(
             JetStreamJournal(bus), self.catalogue, guardrail, capacity, self.erasures
         )

@@ -19,6 +19,7 @@ from tailrace_gateway.erasures import Erased
 from tailrace_gateway.identity import Caller
 from tailrace_gateway.intake import Intake
 from tailrace_gateway.intake_order import IntakeOrder, session_of
+from tailrace_gateway.roster import Roster
 from tailrace_gateway.shredder import Shredder, refused_run
 from tailrace_gateway.tenants import TASKS_IN_HAND
 from tailrace_schemas import subjects
@@ -33,11 +34,24 @@ _LONGEST_DELAY = 30
 
 
 @asynccontextmanager
-async def nats_doors(bus: Bus, intake: Intake, shredder: Shredder) -> AsyncIterator[None]:
+async def nats_doors(
+    bus: Bus, roster: Roster, intake: Intake, shredder: Shredder
+) -> AsyncIterator[None]:
     handling = Spawned()
-    doors = (_Door(bus, intake, shredder, tenant, handling) for tenant in bus.settings.tenants)
+
+    async def keep_one_for_each_tenant() -> NoReturn:
+        doors: dict[str, asyncio.Task[NoReturn]] = {}
+        async with asyncio.TaskGroup() as group:
+            while True:
+                for tenant in doors.keys() - roster.keys():
+                    doors.pop(tenant).cancel()
+                for tenant in roster.keys() - doors.keys():
+                    door = _Door(bus, intake, shredder, tenant, handling)
+                    doors[tenant] = group.create_task(door.keep_taking())
+                await roster.records.moves_from(roster.records.revision)
+
     try:
-        async with background(*(door.keep_taking() for door in doors)):
+        async with background(keep_one_for_each_tenant()):
             yield
     finally:
         await handling.finish(grace=2)

@@ -48,8 +48,8 @@ async def stop(call: Call) -> SwitchList:
     gateway = call.gateway
     await gateway.catalogue.refresh()
     # A switch that matched nothing would leave the operator believing that all had stopped.
-    if switch.tenant is not None and switch.tenant not in gateway.bus.settings.tenants:
-        raise NotFound(f"There is no tenant named {switch.tenant[:64]!r}.")
+    if switch.tenant is not None:
+        gateway.roster.named(switch.tenant)
     if switch.agent is not None and not gateway.catalogue.has(switch.agent):
         raise NotFound(f"There is no agent named {switch.agent[:64]!r}.")
     if len(switch.reason) > _MAX_REASON:

@@ -27,8 +27,6 @@ _SCHEMA = "gateway"
 async def running(settings: Settings, bus: Bus) -> AsyncIterator[None]:
     for pool in settings.all_pools:
         await declare_pool(bus, pool, settings.runner.ack_wait)
-    for tenants in batched(settings.tenants, 16):
-        await asyncio.gather(*(declare_tenant(bus, tenant) for tenant in tenants))
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
         gateway = Gateway(bus, await enter(open_schema(settings, _SCHEMA, "tailrace_gateway")))
@@ -45,6 +43,9 @@ async def running(settings: Settings, bus: Bus) -> AsyncIterator[None]:
             ):
                 await Coordinator(gateway, db).lead()
 
+        await enter(gateway.roster.records.mirroring())
+        for tenants in batched(list(gateway.roster.known), 16):
+            await asyncio.gather(*(declare_tenant(bus, tenant) for tenant in tenants))
         await enter(pools.open())
         await enter(gateway.identities.serving())
         await enter(gateway.audit.keeping())
@@ -52,7 +53,7 @@ async def running(settings: Settings, bus: Bus) -> AsyncIterator[None]:
         await enter(gateway.switches.mirroring())
         await enter(gateway.erasures.bars.mirroring())
         await enter(background(lead(settings, _SCHEMA, coordinate)))
-        await enter(nats_doors(bus, gateway.intake, gateway.shredder))
+        await enter(nats_doors(bus, gateway.roster, gateway.intake, gateway.shredder))
         await enter(answering_lookups(bus))
         await enter(serving(application(gateway), settings.gateway))
         stack.callback(gateway.watcher.dismiss)

@@ -28,6 +28,7 @@ from tailrace_gateway import (
     routes_runs,
     routes_sessions,
     routes_spend,
+    routes_tenants,
 )
 from tailrace_gateway.gateway import Gateway
 from tailrace_gateway.openapi import describe
@@ -39,6 +40,7 @@ ROUTES = [
     *routes_sessions.ROUTES,
     *routes_admin.ROUTES,
     *routes_identity.ROUTES,
+    *routes_tenants.ROUTES,
     *routes_spend.ROUTES,
     *routes_guard.ROUTES,
     *routes_memory.ROUTES,

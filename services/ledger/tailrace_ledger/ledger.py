@@ -10,7 +10,7 @@ from typing import NoReturn
 from tailrace.bus import Bus
 from tailrace.bus.journal import JetStreamJournal
 from tailrace.config import Settings
-from tailrace.errors import NotFound, TailraceError, Unavailable
+from tailrace.errors import TailraceError, Unavailable
 from tailrace.ports import Clock
 from tailrace.postgres import Connection, Pool, lead, open_schema
 from tailrace.recorder import SYSTEM_CLOCK
@@ -44,8 +44,7 @@ _CHORE_SECONDS = 2
 class Ledger:
     """A BudgetPolicy over every budget of a deployment, with its reports. See `open_ledger`."""
 
-    def __init__(self, settings: Settings, bus: Bus, pool: Pool, clock: Clock) -> None:
-        self._settings = settings
+    def __init__(self, bus: Bus, pool: Pool, clock: Clock) -> None:
         self._bus = bus
         self._pool = pool
         self._clock = clock
@@ -81,8 +80,6 @@ class Ledger:
         return await budgets.list_budgets(self._pool, query.tenant, self._today())
 
     async def set_budget(self, change: BudgetChange) -> BudgetStatus:
-        if change.tenant not in self._settings.tenants:
-            raise NotFound(f"No tenant is named {change.tenant[:80]!r}.")
         return await budgets.set_budget(self._pool, change, self._today())
 
     async def remove_budget(self, key: BudgetKey) -> BudgetKey:
@@ -134,6 +131,6 @@ async def open_ledger(
     async with open_schema(settings, _SCHEMA, "tailrace_ledger") as pool:
         today = clock.now().date()
         await until_available(lambda: budgets.configure(pool, settings.tenants, today))
-        ledger = Ledger(settings, bus, pool, clock)
+        ledger = Ledger(bus, pool, clock)
         async with background(lead(settings, _SCHEMA, ledger.lead)):
             yield ledger
