@@ -34,7 +34,7 @@ class Appended:
     partition: int
     position: int
     events: list[Event[Raw]]
-    """Empty for the tombstone of an erased run."""
+    """Empty for the tombstone of an erased run, and for a forged record."""
     encoded: list[Raw]
 
 
@@ -56,7 +56,7 @@ class JournalFeed:
             yield self
 
     async def take(self, timeout: float) -> list[Appended]:
-        """What has arrived since the last call, each run's in order; it may be nothing."""
+        """What has arrived since the last call, each run's in order; empty after `timeout`."""
         if not self._ready:
             self._arrived.clear()
             timer = asyncio.get_running_loop().call_later(timeout, self._arrived.set)
@@ -68,7 +68,7 @@ class JournalFeed:
         self._room.set()
         for appended in batch:
             self.cursors[appended.partition] = appended.position
-        return [appended for appended in batch if appended.events]
+        return batch
 
     async def _follow(self, partition: int) -> None:
         while True:
