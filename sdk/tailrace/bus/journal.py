@@ -16,12 +16,12 @@ from tailrace.bus.objects import Objects
 from tailrace.bus.pool import PoolBus
 from tailrace.errors import TailraceError, Unavailable
 from tailrace.ports import Entry, Fenced
-from tailrace_schemas import names, subjects
+from tailrace_schemas import subjects
 from tailrace_schemas.events import RUN_ACCEPTED, Event, opened
 from tailrace_schemas.facts import Fact
 
 _DIGEST = re.compile(r"[0-9a-f]{32}")
-_LONGEST_USER = 256
+_LONGEST_NAME = 256
 _YEARS = range(1970, 9000)
 
 
@@ -204,15 +204,14 @@ def _decode_record(body: bytes) -> _RawRecord:
 
 
 def _is_sound(event: Event[msgspec.Raw], tenant: str, run: str) -> bool:
-    """Readers put these fields into subjects, headers and Postgres."""
+    """Readers put these fields into headers and Postgres."""
     return (
         event.run == run
         and event.tenant == tenant
         and 0 < event.ordinal < 2**31
         and event.id == f"{run}.{event.ordinal}"
-        and (event.agent == names.NO_AGENT or names.AGENT.fullmatch(event.agent) is not None)
-        and len(event.user) <= _LONGEST_USER
-        and "\0" not in event.user
+        and max(len(event.user), len(event.agent)) <= _LONGEST_NAME
+        and "\0" not in event.user + event.agent
         and event.time.tzinfo is not None
         and event.time.year in _YEARS
     )

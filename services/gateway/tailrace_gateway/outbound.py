@@ -8,7 +8,7 @@ from tailrace.bus.connection import INLINE_BYTES
 from tailrace.bus.work import Wake
 from tailrace.errors import Unavailable
 from tailrace_gateway.reasoning import published_raw
-from tailrace_schemas import subjects
+from tailrace_schemas import names, subjects
 from tailrace_schemas.events import CONTENT_TYPE, RESULT_TYPES, Event
 
 _STRUCTURED = {"Content-Type": CONTENT_TYPE}
@@ -36,7 +36,8 @@ class Outbound:
         await self._bus.publish(subjects.halted(event.tenant, event.run))
 
     async def result(self, event: Event[Raw], encoded: Raw) -> bool:
-        subject = subjects.outbox_result(event.tenant, event.agent)
+        agent = event.agent if names.AGENT.fullmatch(event.agent) else names.NO_AGENT
+        subject = subjects.outbox_result(event.tenant, agent)
         # With the time, since a task that is sent again after its run was removed is a new run.
         headers = {**_STRUCTURED, "Nats-Msg-Id": f"{event.id}@{event.time.timestamp()}"}
         try:
