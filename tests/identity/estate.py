@@ -75,6 +75,7 @@ async def furnish(stack, acme, operator):
     term = {"term": "acme-term", "definition": CONTENT}
     await acme.ok("POST", "/v1/vocabulary", {"terms": [term]})
     key = await acme.key(name=CONTENT, roles=["user"])
+    await operator.ok("POST", "/v1/tenants", {"name": "acme-eu"})
     await listed(stack, 1, status="completed")
     await listed(stack, 2)
     await stack.stop("runner")

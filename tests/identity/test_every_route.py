@@ -66,7 +66,10 @@ class Walk:
         return seen
 
 
-async def test_no_wrong_credential_reads_or_changes_anything(stack, bus, acme, globex, operator):
+async def test_no_wrong_credential_reads_or_changes_anything(
+    stack, bus, acme, globex, operator, monkeypatch
+):
+    monkeypatch.setattr("tailrace_gateway.provisioning.PROBE_SECONDS", 0)  # Nothing reloads NATS.
     await stack.up(AGENT)
     await stack.start("memory")
     ids = await furnish(stack, acme, operator)

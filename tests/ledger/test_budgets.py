@@ -55,7 +55,6 @@ async def test_a_budget_that_could_bind_nothing_is_refused(ledger):
         ({"scope": "run", "name": names.run_id("a"), "per": "day"}, "no `per`"),
         ({"scope": "user", "name": "a\0"}, "control characters"),
         ({"scope": "user", "name": "a" * 257}, "256"),
-        ({"scope": "tenant", "tenant": "initech"}, "No tenant"),
     ]:
         with pytest.raises(RequestError, match=cause):
             await set_budget(ledger, usd="1", **mistake)

@@ -10,6 +10,7 @@ from tailrace.config import Settings
 from tailrace.memory import memory_remote, remote
 from tailrace_memory.memory import Memory, open_memory
 
+_METERING: tuple[Method[Any, Any], ...] = (memory_remote.END_CALLS, memory_remote.FORGET_CALLS)
 _RETRIEVAL: tuple[Method[Any, Any], ...] = (
     remote.STORE,
     remote.AWAIT_VECTORS,
@@ -29,7 +30,7 @@ async def running(settings: Settings, bus: Bus) -> AsyncIterator[Memory]:
         for answerer, methods in (
             (memory, _RETRIEVAL),
             (memory.memories, memory_remote.METHODS),
-            (memory.meter, (memory_remote.END_CALLS, memory_remote.FORGET_CALLS)),
+            (memory.meter, _METERING),
         ):
             for method in methods:
                 answer = each(getattr(answerer, method.name))
