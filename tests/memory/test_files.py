@@ -78,6 +78,7 @@ def test_line_ends_accents_and_a_byte_order_mark_make_no_difference(folder, save
         ("a.py", b"x" * (MAX_DOCUMENT_BYTES + 1), "limit of 4 MiB"),
         ("a.pdf", b"<html>", "not a PDF"),
         ("a.html", b"&#" + b"9" * 5000 + b";", "not HTML"),
+        ("a.html", b"<title>App</title><div id=app></div><script>go()</script>", "no text"),
         ("a.jsonl.gz", b"plain", "cannot be read"),
         ("a.jsonl", '{"id": "a", "text": "é"}'.encode("utf-16"), "line 1 is not UTF-8"),
     ],

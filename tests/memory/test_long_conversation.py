@@ -6,9 +6,10 @@ from itertools import batched, product
 
 import pytest
 
-from tailrace.memory import Episode
+from tailrace.memory import Episode, Fact
 from tailrace_guardrail.server import running as guardrail
 from tailrace_memory.memory import open_memory
+from tests.memory import workshop
 from tests.memory.remembering import ANN, day, recalled, remember
 
 NOW = day(2025, 3, 12)
@@ -83,14 +84,39 @@ async def test_paraphrases_and_time_words_find_their_memory(settings, bus):
         episodes.append(Episode(f"I had {dish} at a restaurant.", NOW - timedelta(days - 0.5)))
         pairs.append([episodes[-1].text, f"What did I eat out {words}?"])
 
+    ranks = await ranks_of(settings, bus, episodes, pairs)
+    assert sum(rank <= 10 for rank in ranks) >= 0.85 * len(ranks)
+    assert max(ranks[-len(TIMED) :]) <= 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("settings_overrides", [{}])
+async def test_asides_identifiers_and_repeated_facts_are_found_in_exchanges(settings, bus):
+    chance, (texts, pairs) = random.Random(3), workshop.exchanges()
+    episodes = [Episode(text, NOW - timedelta(chance.uniform(0, 365))) for text in texts]
+    ranks = await ranks_of(settings, bus, episodes, pairs)
+    assert sum(rank <= 10 for rank in ranks) >= 0.75 * len(ranks)
+    assert max(ranks[-8:-5]) <= 3 and ranks[-5:] == [1] * 5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("settings_overrides", [{}])
+async def test_todays_talk_buries_no_standing_fact(settings, bus):
+    allergy = Fact("I am allergic to peanuts.", valid_from=day(2023))
+    today = [Episode(text, NOW) for text in ("The printer is jammed.", "The bus was late.")]
+    asked = ["What should I not eat tonight?", "I was wondering what not to eat today."]
+    pairs = [(allergy.text, question) for question in asked]
+    assert await ranks_of(settings, bus, [allergy, *today], pairs) == [1, 1]
+
+
+async def ranks_of(settings, bus, episodes, pairs):
     async with guardrail(settings, bus), open_memory(settings, bus) as service:
         for some in batched(episodes, 100):
             await remember(service.memories, ANN, *some)
         ranks = []
         for said, question in pairs:
             found = await recalled(service.memories, ANN, question, 100, now=NOW)
-            ranks.append(found.index(said) + 1 if said in found else 101)
-
-    print(f"{len(episodes)} memories; the answer's rank for each question: {ranks}")
-    assert sum(rank <= 10 for rank in ranks) >= 0.75 * len(ranks)
-    assert max(ranks[-len(TIMED) :]) <= 3
+            ranks.append(next((n for n, text in enumerate(found, 1) if said in text), 101))
+    first, near = (sum(rank <= most for rank in ranks) for most in (1, 10))
+    print(f"{len(episodes)} memories: first {first}, top ten {near}, of {len(ranks)}: {ranks}")
+    return ranks

@@ -8,6 +8,7 @@ import secrets
 import shutil
 from contextlib import AsyncExitStack
 from datetime import UTC, datetime
+from itertools import permutations
 from types import SimpleNamespace
 from unittest import mock
 
@@ -93,8 +94,8 @@ def team(ann):
     return Scope(ann.tenant, project="team")
 
 
-def lives(city, since=None):
-    return Fact(f"Ann lives in {city}.", "Ann", "lives in", city, valid_from=since)
+def lives(city, since=None, until=None):
+    return Fact(f"Ann lives in {city}.", "Ann", "lives in", city, False, since, until)
 
 
 async def set_working(memory, scope, key, value, ttl=60, **options):
@@ -158,6 +159,86 @@ async def test_a_contradiction_supersedes_and_the_past_stays_answerable(memory, 
         assert city in (await recalled(memory, ann, f"Where did Ann live in {year}?"))[0]
     assert await recalled(memory, ann, "lives", as_of=day(2018)) == []
     assert len(await recalled(memory, ann, "Where did Ann live before?")) == 3
+
+
+async def history(memory, scope):
+    listed = (await memory.browse(calls.Browse(scope, Page()))).memories
+    return sorted(
+        (m.valid_from.year, m.valid_until and m.valid_until.year, m.object) for m in listed
+    )
+
+
+@pytest.mark.parametrize(
+    ("stated", "expected"),
+    [
+        (
+            [("Paris", 2019), ("Paris", 2023), ("Oslo", 2021)],
+            [(2019, 2021, "Paris"), (2021, 2023, "Oslo"), (2023, None, "Paris")],
+        ),
+        ([("Paris", 2019), ("Paris", 2023)], [(2019, None, "Paris")]),
+        (
+            [("Paris", 2019), ("Oslo", 2021, 2022)],
+            [(2019, 2021, "Paris"), (2021, 2022, "Oslo"), (2022, None, "Paris")],
+        ),
+    ],
+)
+async def test_the_order_of_arrival_leaves_no_mark(memory, ann, stated, expected):
+    for number, order in enumerate(permutations(stated)):
+        scope = Scope(ann.tenant, f"user{number}")
+        for city, *years in order:
+            await remember(memory, scope, lives(city, *map(day, years)))
+        assert await history(memory, scope) == expected
+        assert await recalled(memory, scope, "Where does Ann live?") == ["Ann lives in Paris."]
+        for year, _, city in expected:
+            assert await walked(memory, scope, "Ann", as_of=day(year, 6)) == [(1, "Ann", city)]
+
+
+async def test_a_forgotten_fact_is_gone_for_good_and_revives_none(memory, ann):
+    await remember(memory, ann, lives("Paris", day(2019)), lives("Oslo", day(2023)))
+    [oslo] = (await remember(memory, ann, lives("Oslo", day(2021)))).ids
+    await memory.forget(calls.Forget(write(ann), (oslo,)))
+    await remember(memory, ann, lives("Rome", day(2010)))
+    assert await history(memory, ann) == [(2010, 2019, "Rome"), (2019, 2021, "Paris")]
+
+
+async def test_a_fact_replaced_for_a_time_holds_again(memory, ann):
+    red = await remember(memory, ann, Fact("The car is red.", valid_from=day(2019)))
+    hired = Fact("It is blue.", valid_from=day(2020), valid_until=day(2021), replaces=(*red.ids,))
+    await remember(memory, ann, hired)
+    assert await recalled(memory, ann, as_of=day(2020, 6)) == ["It is blue."]
+    assert await recalled(memory, ann) == ["The car is red."]
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "Change the delivery to where Ann lives",
+        "Where does Ann live? I need it before Friday",
+        "Have it delivered to where Ann lives in June",
+        "Where does Ann live today?",
+        "Ann previously said that she lives in Paris or Rome",
+    ],
+)
+async def test_the_current_fact_comes_first_unless_another_time_is_named(memory, ann, query):
+    moves = [("Paris", 2019), ("Oslo", 2026), ("Rome", 2030)]
+    await remember(memory, ann, *(lives(city, day(year)) for city, year in moves))
+    now = day(2026, 2)
+    assert await recalled(memory, ann, query, 1, now=now) == ["Ann lives in Oslo."]
+    assert await recalled(memory, ann, now=now) == ["Ann lives in Oslo."]
+    for city, year in moves:
+        assert city in (await recalled(memory, ann, f"Ann lives where in {year}?", now=now))[0]
+
+
+async def test_a_time_word_lifts_only_what_is_relevant(memory, ann):
+    allergy = Fact("I must not eat peanuts.", valid_from=day(2025))
+    await remember(memory, ann, allergy, Episode("The printer is jammed.", day(2026, 2)))
+    for query in ("What should I not eat tonight?", "What did I not eat today?"):
+        assert await recalled(memory, ann, query, 1, now=day(2026, 2)) == [allergy.text]
+
+
+async def test_a_date_is_found_in_a_memorys_words(memory, ann):
+    await remember(memory, ann, "My wedding was in 2015.", "What a day that was, as it happened.")
+    assert await recalled(memory, ann, "What happened in 2015?", 1) == ["My wedding was in 2015."]
 
 
 async def test_what_contradicts_nothing_supersedes_nothing(memory, ann):

@@ -37,19 +37,19 @@ NOW = datetime(2025, 3, 12, 15, tzinfo=UTC)  # A Wednesday.
     ],
 )
 def test_time_words_name_a_period(words, start, end):
-    period, rest = period_in(f"What broke {words}?", NOW)
+    period, _, rest = period_in(f"What broke {words}?", NOW)
     assert [f"{moment:%F}" for moment in period] == [start, end]
     assert rest.split() == ["What", "broke", "?"]
 
 
 @pytest.mark.parametrize("text", ["May I march on?", "Order 2024 is late", "on 2023-13-45"])
 def test_other_words_name_none(text):
-    period, _ = period_in(text.replace("on 2023", "code 2023"), NOW)
+    period, *_ = period_in(text.replace("on 2023", "code 2023"), NOW)
     assert period is None
 
 
 def test_days_are_those_of_the_askers_zone():
-    period, _ = period_in("today", NOW.astimezone(timezone(timedelta(hours=12))))
+    period, *_ = period_in("today", NOW.astimezone(timezone(timedelta(hours=12))))
     assert period.start == datetime(2025, 3, 12, 12, tzinfo=UTC)
 
 
@@ -59,5 +59,5 @@ WORDS = "in on since before last this the past 0 31 99 999 2024 feb ſept a few 
 @settings(derandomize=True, max_examples=300, deadline=None)
 @given(st.lists(st.sampled_from(WORDS.split()), max_size=6))
 def test_any_words_are_read_without_error(words):
-    period, rest = period_in(text := " ".join(words), NOW)
+    period, _, rest = period_in(text := " ".join(words), NOW)
     assert (rest == text) == (period is None)

@@ -103,9 +103,8 @@ class WorkingStore(Protocol):
 class GraphStore(Protocol):
     """The relations that facts state. An entity is the same whatever its case and spacing."""
 
-    async def put(self, shelf: Shelf, person: str, relation: Relation) -> None: ...
-
-    async def end(self, shelf: Shelf, facts: Sequence[str], at: datetime) -> None: ...
+    async def put(self, shelf: Shelf, person: str, relation: Relation) -> None:
+        """A fact that is there already takes the new times."""
 
     async def remove(self, shelf: Shelf, facts: Sequence[str]) -> None: ...
 

@@ -74,6 +74,8 @@ def _content(file: Path) -> dict[str, str]:
             title, text = html_to_markdown(text)
         except ValueError as error:
             raise Unreadable(f"is not HTML that can be read: {error}.") from None
+        if not text.strip():
+            raise Unreadable("is HTML with no text. If scripts draw it, save the rendered page.")
         named = {"title": title[:MAX_TITLE_CHARACTERS]} if title else {}
         return {"text": text, "format": "markdown", **named}
     form = "markdown" if suffix in _MARKDOWN else "code" if suffix in _CODE else "text"

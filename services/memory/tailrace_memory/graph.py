@@ -11,7 +11,7 @@ from tailrace_schemas.remembering import Graph, Relation
 
 _PUT = """
     INSERT INTO relations VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)
-    ON CONFLICT DO NOTHING
+    ON CONFLICT (scope, fact) DO UPDATE SET valid_from = $10, valid_until = $11
 """
 _STEP = """
     SELECT head, tail, fact, subject, predicate, object, valid_from, valid_until FROM relations
@@ -39,10 +39,6 @@ class PostgresGraph:
             *(relation.subject, relation.predicate, relation.object),
             *(relation.valid_from, relation.valid_until),
         )
-
-    async def end(self, shelf: Shelf, facts: Sequence[str], at: datetime) -> None:
-        query = "UPDATE relations SET valid_until = $3 WHERE scope = $1 AND fact = ANY ($2)"
-        await self._db.execute(query, shelf.scope, facts, at)
 
     async def remove(self, shelf: Shelf, facts: Sequence[str]) -> None:
         query = "DELETE FROM relations WHERE scope = $1 AND fact = ANY ($2)"

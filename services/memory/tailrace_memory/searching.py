@@ -98,6 +98,11 @@ class Searcher:
             raise Unavailable("The vector store has lost its vectors, and is refilled.") from None
         return view.keywords.search(words, DEPTH, among), nearest
 
+    async def vectors(self, chunks: list[int]) -> dict[int, bytes]:
+        query = "SELECT id, vector FROM chunks WHERE id = ANY ($1) AND model = $2"
+        rows = await self._pool.fetch(query, chunks, self._model.id)
+        return {row["id"]: row["vector"] for row in rows if row["vector"]}
+
     async def _nearest(self, view: View, query: str, among: list[int] | None) -> Scores:
         if not view.embedded:
             return {}

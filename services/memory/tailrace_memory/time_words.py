@@ -29,23 +29,52 @@ _COUNT = rf"(?P<count>\d{{1,3}}|{'|'.join([*_NUMBERS.split(), *sorted(_VAGUE, re
 _UNIT = rf"(?P<unit>{'|'.join(_UNIT_DAYS)})s?"
 
 _OF_THE_PAST = re.compile(
-    r"\b(?:used to|use to|before|previous(?:ly)?|former(?:ly)?|original(?:ly)?|earlier|prior"
-    r"|at first|in the past|ever|no longer|back then|history|changed?|until)\b",
+    r"\b(?:used to|did(?:n't)? \w+ use to|previous(?:ly)?|former(?:ly)?|original(?:ly)?|at first"
+    r"|in the past|no longer|back then|history)\b",
     re.IGNORECASE,
+)
+# These look back only in the past tense: not in "I need it before Friday".
+_OF_ANOTHER_TIME = re.compile(r"\b(?:before|earlier|prior|ever|changed?|until)\b", re.IGNORECASE)
+# No bare "-ed", which "I need it delivered" has too.
+_PAST_TENSE = re.compile(
+    r"\b(?:did|was|were|had|(?:what|who|ha(?:s|ve) (?!it |th)\w+(?: ever)?) \w+[^\We]ed)\b",
+    re.IGNORECASE,
+)
+_OF_THE_CALENDAR = re.compile(rf"\b(?:{_YEAR}|{_MONTH})\b", re.IGNORECASE)
+_SURELY_DATED = re.compile(
+    rf"\b(?:{_YEAR}|ago|back|last|past|yesterday|since|recently|lately|other)\b", re.IGNORECASE
 )
 _OF_THE_LATEST = re.compile(r"\b(?:latest|last time|most recent(?:ly)?|newest)\b", re.IGNORECASE)
 
 
 def is_about_the_past(question: str) -> bool:
-    return _OF_THE_PAST.search(question) is not None
+    if _OF_THE_PAST.search(question):
+        return True
+    return any(_OF_ANOTHER_TIME.search(each) for each in _in_the_past_tense(question))
+
+
+def _in_the_past_tense(question: str) -> list[str]:
+    return [each for each in re.split(r"[.?!\n]", question) if _PAST_TENSE.search(each)]
+
+
+def surely_means_its_period(question: str, naming: str) -> bool:
+    """Not so "on Friday" or "in June", which may be still to come, unless the tense tells."""
+    if _SURELY_DATED.search(naming):
+        return True
+    return any(naming in each for each in _in_the_past_tense(question))
+
+
+def calendar_words(naming: str) -> str:
+    """Those that mean the same whenever they were written, as "yesterday" does not."""
+    return " ".join(found[0] for found in _OF_THE_CALENDAR.finditer(naming))
 
 
 def wants_the_latest(question: str) -> bool:
     return _OF_THE_LATEST.search(question) is not None
 
 
-def period_in(question: str, now: datetime) -> tuple[Period | None, str]:
-    """The period, in the zone of `now`, and the question without the words that name it."""
+def period_in(question: str, now: datetime) -> tuple[Period | None, str, str]:
+    """The period, in the zone of `now`; the words that name it; and the question without them."""
     for pattern, read in _READINGS:
         if found := pattern.search(question):
             # There is no such date, or a letter matched only by Unicode's rules of case.
@@ -56,8 +85,8 @@ def period_in(question: str, now: datetime) -> tuple[Period | None, str]:
                     "after": Period(start, now),
                     "before": Period(start.replace(year=1, month=2, day=1), start),
                 }.get((found["side"] or "").lower(), Period(start, end))
-                return period, f"{question[: found.start()]} {question[found.end() :]}"
-    return None, question
+                return period, found[0], f"{question[: found.start()]} {question[found.end() :]}"
+    return None, "", question
 
 
 def _midnight(moment: datetime) -> datetime:

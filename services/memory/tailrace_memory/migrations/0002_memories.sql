@@ -20,6 +20,7 @@ CREATE TABLE memories (
     run           text,
     source        text NOT NULL,
     trusted       boolean NOT NULL,
+    statement     text COLLATE "C",  -- The one whose words a fact has.
     PRIMARY KEY (collection, id),
     FOREIGN KEY (collection, id) REFERENCES documents ON DELETE CASCADE
 );
@@ -27,6 +28,40 @@ CREATE INDEX memories_in_slot ON memories (collection, slot) WHERE slot IS NOT N
 CREATE INDEX memories_alike ON memories (collection, claim);
 CREATE INDEX memories_in_time ON memories (collection, kind, valid_from);
 CREATE INDEX memories_of_person ON memories (tenant, person);
+
+-- Each time that a fact was stated, as it was stated. The facts in `memories` follow from these.
+CREATE TABLE statements (
+    collection  bigint NOT NULL REFERENCES collections ON DELETE CASCADE,
+    id          text COLLATE "C" NOT NULL,
+    claim       text COLLATE "C" NOT NULL,
+    person      text COLLATE "C" NOT NULL,
+    trusted     boolean NOT NULL,
+    many        boolean NOT NULL,
+    valid_from  timestamptz NOT NULL,
+    valid_until timestamptz,
+    said_at     timestamptz NOT NULL,
+    place       int NOT NULL,
+    slot        text COLLATE "C",
+    body        text NOT NULL,
+    subject     text,
+    predicate   text,
+    object      text,
+    run         text,
+    source      text NOT NULL,
+    PRIMARY KEY (collection, id)
+);
+CREATE INDEX statements_in_slot ON statements (collection, slot, many) WHERE slot IS NOT NULL;
+CREATE INDEX statements_alike ON statements (collection, claim);
+
+-- A time for which a claim was replaced by name, or superseded by a fact since forgotten.
+CREATE TABLE endings (
+    collection  bigint NOT NULL REFERENCES collections ON DELETE CASCADE,
+    claim       text COLLATE "C" NOT NULL,
+    valid_from  timestamptz NOT NULL,
+    valid_until timestamptz,
+    successor   text
+);
+CREATE INDEX endings_of_claim ON endings (collection, claim);
 
 CREATE TABLE relations (
     scope       text COLLATE "C" NOT NULL,
