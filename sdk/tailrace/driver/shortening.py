@@ -36,8 +36,10 @@ async def was_shortened(shift: Shift, model: Model, call: ModelCall) -> bool:
     )
     step = fitting.shorten(state, int(max(0, share) * sum(map(fitting.length, state.messages))))
     if isinstance(step, facts.ResultsStored):
-        shift.finished(step)
-        return True
+        # Never to save money: the model could not afford the rest, and would answer without it.
+        if is_crowded:
+            shift.finished(step)
+        return is_crowded
     cannot_fit = call.input_tokens > room * _SURELY_TOO_LONG
     if step and not shift.summary_failed and (piece := _sized(shift, model, step, room)):
         if await _is_affordable(shift, model, piece):
