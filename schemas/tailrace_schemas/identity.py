@@ -25,12 +25,11 @@ _OBSERVER = (
     "budgets:read",
     "consumers:read",
     "policy:read",
-    "approvals:read",
 )
 BUILT_IN_ROLES: Mapping[str, tuple[str, ...]] = {
     "user": (*_USER, "memory:read", "memory:write"),
     "observer": _OBSERVER,
-    "approver": (*_OBSERVER, "approvals:decide", "runs:resolve"),
+    "approver": (*_OBSERVER, "runs:resolve"),
     "product": (
         *_USER,
         "runs:continue",

@@ -68,7 +68,7 @@ async def test_a_tasks_options_reach_its_journal(client):
     trace = "00-0af7651916cd43dd8448eb211c80319c-b7ad6b7169203331-01"
     options = {"id": "t-1", "source": "shop", "user": "ada", "session": "s", "project": "p"}
     run_id = await client.submit(
-        "echo", "hi", **options, budget=0.5, timeout=600, traceparent=trace
+        "echo", "hi", **options, budget=0.5, timeout=600, untrusted=True, traceparent=trace
     )
 
     first, *_ = [event async for event in client.events(run_id)]
@@ -76,7 +76,7 @@ async def test_a_tasks_options_reach_its_journal(client):
     assert (first.user, first.traceparent[:35]) == ("ada", trace[:35])
     task = first.data
     assert (task.task_id, task.task_source, task.session, task.project) == ("t-1", "shop", "s", "p")
-    assert (task.budget_usd, bool(task.deadline)) == ("0.50", True)
+    assert (task.budget_usd, bool(task.deadline), task.trusted) == ("0.50", True, False)
 
 
 @pytest.mark.parametrize(

@@ -27,6 +27,7 @@ async def run(
     user: str | None = None,
     session: str | None = None,
     ask: Annotated[tuple[str, ...], Parameter(negative="", show_default=False)] = (),
+    untrusted: Annotated[bool, Parameter(negative="")] = False,
     budget: str | None = None,
     context: str | None = None,
     timeout: float | None = None,
@@ -43,6 +44,7 @@ async def run(
         user: The user on whose behalf the agent acts.
         session: Continue the conversation of this name.
         ask: An alias to ask for a second opinion. May be repeated.
+        untrusted: An outsider wrote the input, so writes need an authorize rule.
         budget: The most that this run may cost, in US dollars.
         context: JSON for the agent's code, which no model sees. Also - or @FILE.
         timeout: Seconds until the run's deadline.
@@ -61,6 +63,7 @@ async def run(
             user=user,
             session=session,
             models=ask,
+            untrusted=untrusted,
             stream=out.is_terminal and not (no_stream or no_wait or common.json),
             budget=budget,
             context=given,
