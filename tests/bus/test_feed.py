@@ -100,6 +100,18 @@ async def test_a_lost_delivery_is_read_again(bus, monkeypatch, lost):
     assert not to_lose
 
 
+async def test_the_feed_goes_on_when_no_consumer_can_be_made_to_deliver(bus, monkeypatch):
+    async def stuck(puller, room):
+        await asyncio.sleep(0)
+        return []
+
+    monkeypatch.setattr(Puller, "fetch", stuck)
+    writer = Writer(bus, runs=4)
+    async with JournalFeed(bus, {}).following() as feed:
+        await writer.write("a", LARGE, "b")
+        await writer.require_fed_by(feed)
+
+
 async def test_the_feed_rides_out_a_killed_server(bus, nats_server):
     writer = Writer(bus)
     async with JournalFeed(bus, {}).following() as feed:

@@ -5,6 +5,7 @@ import logging
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
+from datetime import datetime
 from itertools import count
 from typing import Any
 
@@ -51,6 +52,7 @@ class _Answer(msgspec.Struct):
 class StoredMessage(msgspec.Struct):
     subject: str
     seq: int
+    time: datetime
     data: bytes = b""
 
 

@@ -4,13 +4,13 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
 from msgspec import Raw
 from nats.aio.msg import Msg
 
-from tailrace.bus.connection import Bus
+from tailrace.bus.connection import Bus, StoredMessage
 from tailrace.bus.journal import Forged, JetStreamJournal
 from tailrace.bus.objects import MissingPayload
 from tailrace.bus.pull import Puller, delivery_of
@@ -76,7 +76,16 @@ class JournalFeed:
                 await self._read_until_broken(partition)
             except Unavailable as error:
                 log.info("Reading journal partition %d again: %s", partition, error)
+                with suppress(Unavailable):
+                    await self._read_from_leader(partition)
                 await asyncio.sleep(0.2)
+
+    async def _read_from_leader(self, partition: int) -> None:
+        """Slow, but a damaged cluster can go on placing every new consumer on a stuck replica."""
+        for _ in range(4 * _BATCH):
+            if (message := await self._next_unread(partition)) is None:
+                return
+            await self._offer(partition, message.seq, message)
 
     async def _read_until_broken(self, partition: int) -> None:
         # Nothing is acknowledged, so the server keeps no state worth having: on any doubt,
@@ -99,7 +108,7 @@ class JournalFeed:
                 if behind and not messages:
                     raise Unavailable("the consumer is idle, but the journal has more")
                 # Judged after one more pull, since a record may have come just as this one ended.
-                behind = not messages and await self._has_unread(partition)
+                behind = not messages and await self._next_unread(partition) is not None
                 for message in messages:
                     _, position, number = delivery_of(message)
                     received += 1
@@ -108,16 +117,15 @@ class JournalFeed:
                     if position > self._read[partition]:
                         await self._offer(partition, position, message)
 
-    async def _has_unread(self, partition: int) -> bool:
+    async def _next_unread(self, partition: int) -> StoredMessage | None:
         """Asked of the leader: the consumer may be on a replica that has fallen behind."""
-        unread = await self._bus.stored(
+        return await self._bus.stored(
             subjects.journal_stream(partition),
             seq=self._read[partition] + 1,
             next_by_subj=subjects.journal(partition, "*", "*"),
         )
-        return unread is not None
 
-    async def _offer(self, partition: int, position: int, message: Msg) -> None:
+    async def _offer(self, partition: int, position: int, message: Msg | StoredMessage) -> None:
         while len(self._ready) >= 2 * _BATCH:
             self._room.clear()
             await self._room.wait()
@@ -132,14 +140,15 @@ class JournalFeed:
         self._read[partition] = position
         self._arrived.set()
 
-    async def _events_in(self, message: Msg) -> tuple[list[Event[Raw]], list[Raw]]:
+    async def _events_in(self, message: Msg | StoredMessage) -> tuple[list[Event[Raw]], list[Raw]]:
         _, _, tenant, run, _ = message.subject.split(".")
         if not names.RUN.fullmatch(run) or message.subject != self._journal.locate(tenant, run)[1]:
             raise Forged("Its subject lacks the run's seal.")
         try:
             return await self._journal.events_in(tenant, run, message.data)
         except MissingPayload:
-            if time.time() - message.metadata.timestamp.timestamp() < _PAYLOAD_PATIENCE:
+            stored = message.metadata.timestamp if isinstance(message, Msg) else message.time
+            if time.time() - stored.timestamp() < _PAYLOAD_PATIENCE:
                 raise
             raise Forged(f"A record of {run} names a payload that was never stored.") from None
 
