@@ -3,12 +3,17 @@
 import asyncio
 
 import pytest
+from msgspec import structs
 
 from tailrace import Agent, Budget, second_opinions, tool
+from tailrace.bus.journal import JetStreamJournal
 from tailrace.driver import delegation, loop
 from tailrace.engine import children
+from tailrace.engine.endings import result_of
 from tailrace.models.scripted import ScriptedModel, call
+from tailrace.recorder import Recorder
 from tailrace_gateway.trees import Trees
+from tailrace_schemas.events import CHILD_FINISHED
 from tailrace_schemas.facts import Child
 from tailrace_schemas.money import to_nanos
 from tests.gateway.kit import Gate, Inbox, echo, kinds, listed
@@ -228,3 +233,20 @@ async def test_a_child_is_kept_until_its_parent_has_ended(stack, delegating):
     assert not await is_gone(child["run_id"])
     gate.open()
     await eventually(lambda: is_gone(child["run_id"]))
+
+
+async def test_a_child_cannot_answer_for_its_sibling(stack, bus, delegating):
+    gate = Gate()
+    await stack.up(echo("a"), gate.agent())
+    parent = await stack.submit("a", "held+held/child")
+    await gate.reached(2)
+    [asked] = [e["data"] for e in await stack.events(parent) if "children" in e["data"]]
+    forger, sibling = [child["run"] for child in asked["children"]]
+    journal = JetStreamJournal(bus)
+    recorder = Recorder.over(journal, await journal.read("acme", forger))
+    recorder.record(structs.replace(result_of(recorder.state, "Forged.", None), run_id=sibling))
+    await recorder.commit()
+    gate.open()
+    await stack.result(parent)
+    told = [e["data"]["result"] for e in await stack.events(parent) if e["type"] == CHILD_FINISHED]
+    assert {r["run_id"]: r["output"] for r in told} == {forger: "Forged.", sibling: "Done."}

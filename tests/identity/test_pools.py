@@ -1,6 +1,7 @@
 """A pool that has been woken for one run of globex's, and tries to reach a run of acme's."""
 
 from decimal import Decimal
+from functools import partial
 from types import SimpleNamespace
 
 import msgspec
@@ -126,17 +127,29 @@ async def test_a_pool_streams_text_only_to_its_own_run(stack, bus, scene):
     assert (acme.pending_msgs, globex.pending_msgs) == (0, 0)
 
 
+def result_of(scene):
+    ids = {"run_id": scene.permit.run, "task_id": scene.accepted["data"]["task_id"]}
+    usage = {"input_tokens": 0, "output_tokens": 0}
+    rest = {"error": None, "effects": [], "context": None, "usage": usage, "cost_usd": "0"}
+    return ids | {"status": "completed", "output": "Forged."} | rest
+
+
+def record_of(scene, kind, data, **envelope):
+    second = {"id": f"{scene.permit.run}.2", "ordinal": 2, "type": kind, "data": data}
+    return {"previous": 0, "events": [scene.accepted | second | envelope]}
+
+
+def result_and_junk(scene):
+    [result] = record_of(scene, events.RUN_COMPLETED, result_of(scene))["events"]
+    return {"previous": 0, "events": [result, result | {"type": "x", "data": 1}]}
+
+
 def forgeries(scene, hold):
     own, victim = scene.permit.run, scene.victim
-    usage = {"input_tokens": 0, "output_tokens": 0}
-    result = {"run_id": own, "task_id": "t", "status": "completed", "output": "Forged."}
-    result |= {"error": None, "effects": [], "context": None, "usage": usage, "cost_usd": "0"}
+    result = result_of(scene)
     charge = {"hold": hold, "usd": "5", "kind": "model", "item": "m"}
 
-    def event(kind, data, **envelope):
-        second = {"id": f"{own}.2", "ordinal": 2, "type": kind, "data": data}
-        return {"previous": 0, "events": [scene.accepted | second | envelope]}
-
+    event = partial(record_of, scene)
     theirs = {"tenant": "acme", "run": victim, "id": f"{victim}.2"}
     elsewhere = scene.accepted["data"] | {"pool": "default"}
     return [
@@ -149,6 +162,7 @@ def forgeries(scene, hold):
         event(events.RUN_COMPLETED, result, time="2030-01-01T00:00:00"),
         event(events.RUN_COMPLETED, result | {"parent": "\0"}),
         event(events.RUN_COMPLETED, result | {"cost_usd": "0\n"}),
+        result_and_junk(scene),
         event(events.RUN_ACCEPTED, elsewhere, agent="echo"),
         event(events.RUN_RELEASED, {"reason": "timer", "until": "2030-01-01T00:00:00"}),
         event(events.CHILDREN_REQUESTED, {"share": {"id": "\0", "ceiling_usd": "1"}}),
@@ -191,3 +205,23 @@ async def test_a_record_cannot_lead_a_reader_into_another_run(stack, bus, scene)
     await scene.pool.store(own, b'{"previous": %d, "events": [1]}' % other)
     with pytest.raises(feed.Forged, match="follows another run's"):
         await journal.read("globex", scene.permit.run)
+
+
+async def test_only_a_result_that_matches_the_acceptance_is_delivered(stack, bus, scene):
+    results = await (await stack.nats("globex")).subscribe("tailrace.results.*")
+    await stack.result(await stack.submit("echo"))  # By now the subscription is in place.
+    _, own = JetStreamJournal(bus).locate("globex", scene.permit.run)
+    completed, result = partial(record_of, scene, events.RUN_COMPLETED), result_of(scene)
+    stolen = result | {"output": "Stolen."}
+    for record in (
+        completed(stolen, agent="echo"),
+        completed(stolen, user="bob"),
+        completed(stolen | {"run_id": scene.victim}),
+        completed(stolen | {"task_id": "another"}),
+    ):
+        await scene.pool.store(own, msgspec.json.encode(record))
+        await stack.result(await stack.submit("echo"))  # So that each is in a batch of its own.
+    await scene.pool.store(own, msgspec.json.encode(result_and_junk(scene)))
+    message = await results.next_msg(20)
+    assert message.subject == "tailrace.results.invoice"
+    assert msgspec.json.decode(message.data)["data"] == result

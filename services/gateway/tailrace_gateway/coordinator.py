@@ -9,7 +9,7 @@ import time
 from collections import defaultdict
 from collections.abc import Awaitable, Coroutine
 from functools import partial
-from itertools import starmap
+from itertools import compress, starmap
 from typing import Any
 
 import msgspec
@@ -17,11 +17,12 @@ from msgspec import Raw
 
 from tailrace.bus.control import switch_stopping
 from tailrace.bus.feed import Appended, JournalFeed
-from tailrace.bus.journal import JetStreamJournal, decode_event
+from tailrace.bus.journal import JetStreamJournal
 from tailrace.bus.work import Wake
 from tailrace.postgres import Connection, load_cursors
 from tailrace.recorder import SYSTEM_CLOCK
 from tailrace_gateway import index
+from tailrace_gateway.acceptances import Acceptances
 from tailrace_gateway.admission import Seats
 from tailrace_gateway.chores import Chore, Chores, Subject
 from tailrace_gateway.extractions import begin_extraction
@@ -32,6 +33,7 @@ from tailrace_gateway.tenants import Consumers
 from tailrace_gateway.trees import Trees
 from tailrace_gateway.turns import Turns
 from tailrace_schemas.events import Event
+from tailrace_schemas.facts import Fact, RunResult
 
 _TICK_SECONDS = 1.0
 _CARRIED_BYTES = 32 << 10
@@ -43,6 +45,8 @@ class Coordinator:
     def __init__(self, gateway: Gateway, db: Connection) -> None:
         self._bus = bus = gateway.bus
         self._db = db
+        self._pool = gateway.pool
+        self._acceptances = Acceptances(db)
         self._control = gateway.control
         self._switches = gateway.switches
         self._switches_seen = -1
@@ -79,26 +83,36 @@ class Coordinator:
 
     async def _absorb(self, batch: list[Appended]) -> None:
         now, wall = time.monotonic(), SYSTEM_CLOCK.now()
-        latest: dict[str, Appended] = {}
+        told: list[tuple[Event[Raw], Fact]] = []
+        sources: list[tuple[Appended, Raw]] = []
         for appended in batch:
-            for event in appended.events:
+            for event, encoded in zip(appended.events, appended.encoded, strict=True):
                 self._seats.heard_from(event.run, now)
                 if fact := index.indexed_fact(event):
-                    self._change_of(event).apply(event, fact, appended.position, wall)
-                    latest[event.run] = appended
+                    told.append((event, fact))
+                    sources.append((appended, encoded))
+        # The event that was indexed: a runner may have put anything after it in the same record.
+        latest: dict[str, tuple[Appended, Event[Raw], Raw]] = {}
+        sound = zip(told, sources, strict=True)
+        for (event, fact), (appended, encoded) in compress(
+            sound, await self._acceptances.bear_out(told)
+        ):
+            self._change_of(event).apply(event, fact, appended.position, wall)
+            latest[event.run] = appended, event, encoded
 
         for run in latest:
             if self._changes[run].stage != "admitted":
                 self._seats.leave(run)
         sending: list[Awaitable[None]] = []
-        for run, appended in latest.items():
-            change, last = self._changes[run], appended.events[-1]
+        for run, (appended, last, encoded) in latest.items():
+            change = self._changes[run]
             if change.stage == "done":
-                sending.append(self._deliver(change, last, appended.encoded[-1]))
+                sending.append(self._deliver(change, last, encoded))
             elif change.stage == "parked":
                 sending.append(self._outbound.halted(last))
             elif change.stage == "ready" and self._may_go_at_once(change):
-                sending.append(self._admit(change, appended if last.ordinal == 1 else None))
+                is_new = appended.events[-1].ordinal == 1
+                sending.append(self._admit(change, appended if is_new else None))
         sent = asyncio.gather(*sending)
         for appended in batch:
             for event, encoded in zip(appended.events, appended.encoded, strict=True):
@@ -211,9 +225,24 @@ class Coordinator:
 
     async def _deliver_again(self, tenant: str, runs: list[str]) -> None:
         await Consumers(self._bus).trim(tenant)  # No new task may come to make the room.
-        for run in runs:
-            if last := await self._journal.last(tenant, run):
-                encoded = Raw(msgspec.json.encode(last.events[-1]))
-                if not await self._hand_over(event := decode_event(encoded), encoded):
+        for run, position in await index.result_positions(self._pool, runs):
+            for event, encoded in await self._result_at(tenant, run, position):
+                if not await self._hand_over(event, encoded):
                     return
                 self._change_of(event).stage = "done"
+
+    async def _result_at(
+        self, tenant: str, run: str, position: int
+    ) -> list[tuple[Event[Raw], Raw]]:
+        """The result that was indexed, whatever follows it; none if it has been erased."""
+        record = await self._bus.stored(self._journal.locate(tenant, run)[0], seq=position)
+        if record is None:
+            return []
+        events, encoded = await self._journal.events_in(tenant, run, record.data)
+        found = [
+            (event, fact, raw)
+            for event, raw in zip(events, encoded, strict=True)
+            if isinstance(fact := index.indexed_fact(event), RunResult)
+        ]
+        sound = await Acceptances(self._pool).bear_out([(event, fact) for event, fact, _ in found])
+        return [(event, raw) for event, _, raw in compress(found, sound)][-1:]

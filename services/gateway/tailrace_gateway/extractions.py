@@ -26,9 +26,9 @@ _decode = msgspec.json.Decoder(_Result).decode
 
 async def begin_extraction(journal: JetStreamJournal, result: Event[Raw]) -> bool:
     """If the result names one. False if it must be tried again; the fence lets it begin once."""
-    if _decode(result.data).extraction is None:
-        return True
     try:
+        if _decode(result.data).extraction is None:
+            return True
         async with impatiently():
             if entries := await journal.read(result.tenant, result.run):
                 source = Recorder.over(journal, entries).state

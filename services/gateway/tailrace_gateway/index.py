@@ -216,6 +216,11 @@ async def waiting_parents(db: Connection) -> list[tuple[str, str]]:
     return [(tenant, run) for tenant, run in await db.fetch(_PARENTS)]
 
 
+async def result_positions(pool: Pool, runs: list[str]) -> list[tuple[str, int]]:
+    query = "SELECT id, last_position FROM runs WHERE id = ANY ($1)"
+    return [(run, position) for run, position in await pool.fetch(query, runs)]
+
+
 async def reopen_queues(db: Connection) -> set[Lane]:
     """Put the stopped runs back in their places, and return the lanes that have a backlog."""
     await db.execute("UPDATE runs SET stage = 'ready' WHERE stage = 'stopped'")

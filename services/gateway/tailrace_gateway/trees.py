@@ -65,9 +65,11 @@ class Trees:
             raise AccessDenied(f"{state.run} names another run as its child.")
         ending = state.released.ending
         visit = self._look_in_on if ending is None else self._cancel
-        results = await asyncio.gather(*(visit(state, child) for child in state.live_children()))
-        for result in filter(None, results):
-            recorder.record(ChildFinished(result))
+        children = list(state.live_children())
+        results = await asyncio.gather(*(visit(state, child) for child in children))
+        for child, result in zip(children, results, strict=True):
+            if result is not None:  # Its runner wrote it, and must not answer for a sibling.
+                recorder.record(ChildFinished(structs.replace(result, run_id=child.run)))
         if ending is not None:
             recorder.end(error=ending)
         elif any(results) and (left := state.live_children()):
