@@ -5,6 +5,7 @@ A runner may put any bytes on its own run's subject, so nothing in a record is t
 
 import re
 from collections.abc import AsyncIterator, Sequence
+from contextlib import suppress
 from hashlib import blake2b
 from hmac import compare_digest
 from typing import Any
@@ -27,6 +28,10 @@ _YEARS = range(1970, 9000)
 
 class Forged(TailraceError):
     """A record that no release of Tailrace writes."""
+
+
+class MissingRecord(Unavailable):
+    """A record follows one that is not there."""
 
 
 class Record(msgspec.Struct, omit_defaults=True):
@@ -130,18 +135,24 @@ class JetStreamJournal:
         """Its position, if the run has been erased."""
         stream, subject = self.locate(tenant, run)
         head = await self._bus.stored(stream, last_by_subj=subject)
-        return head.seq if head and _decode_record(head.data).is_tombstone else None
+        with suppress(Forged):
+            if head and _decode_record(head.data).is_tombstone:
+                return head.seq
+        return None
 
     async def buried(self, tenant: str, run: str) -> list[int]:
         """The positions of the records that are left under the run's tombstone, oldest first."""
-        (stream, subject), positions = self.locate(tenant, run), []
-        position = await self.tombstone(tenant, run)
-        while position and (message := await self._bus.stored(stream, seq=position)):
-            if message.subject != subject:
-                break  # A runner's record has pointed into another run.
-            positions.append(position)
-            position = min(_decode_record(message.data).previous, position - 1)
-        return positions[:0:-1]
+        stream, subject = self.locate(tenant, run)
+        positions: list[int] = []
+        start, end = 1, await self.tombstone(tenant, run) or 0
+        # By subject, since a runner's record may name any other as its `previous`.
+        while start < end:
+            message = await self._bus.stored(stream, seq=start, next_by_subj=subject)
+            if message is None or message.seq >= end:
+                break
+            positions.append(message.seq)
+            start = message.seq + 1
+        return positions
 
     async def _backwards(
         self, tenant: str, run: str, after: int
@@ -159,7 +170,7 @@ class JetStreamJournal:
                 raise Forged(f"A record of {run} follows a later one.")
             message = await self._bus.stored(stream, seq=previous)
             if message is None:
-                raise Unavailable(f"The journal of {run} is being removed.")
+                raise MissingRecord(f"The journal of {run} is being removed.")
             if message.subject != subject:
                 raise Forged(f"A record of {run} follows another run's.")
 

@@ -14,7 +14,9 @@ from nats.aio.msg import Msg
 from tailrace.bus.calls import Caller
 from tailrace.bus.cursors import has_read
 from tailrace.bus.feed import journal_ends
+from tailrace.bus.journal import MissingRecord
 from tailrace.bus.ledger_calls import ERASE as ERASE_IN_LEDGER
+from tailrace.bus.objects import MissingPayload
 from tailrace.bus.remote import SETTLED
 from tailrace.errors import NotFound, TailraceError, Unavailable
 from tailrace.memory.memory_remote import END_CALLS, FORGET_CALLS
@@ -43,6 +45,7 @@ _THEIRS = "FROM runs WHERE tenant = $1 AND ($2::text IS NULL OR user_id = $2)"
 # Parents first: each ends its own tree.
 _LIVE = f"SELECT id {_THEIRS} AND finished_at IS NULL ORDER BY parent IS NOT NULL"
 _ENDED = f"SELECT id {_THEIRS} AND finished_at IS NOT NULL LIMIT {_RUNS_IN_A_PASS}"
+_GIVE_UP = "UPDATE runs SET finished_at = now() WHERE id = ANY ($1) AND finished_at IS NULL"
 _COUNT = """
 UPDATE erasures SET trouble = NULL,
     removed = removed || jsonb_build_object($2::text, coalesce((removed ->> $2)::bigint, 0) + $3)
@@ -156,10 +159,16 @@ class _Pass:
             for (run,) in live:
                 try:
                     await self._gateway.control.cancel(self._erasure.tenant, run, "an erasure")
-                except NotFound:  # A row with no journal would never be seen to end.
-                    await self._pool.execute("DELETE FROM runs WHERE id = $1", run)
+                except (NotFound, MissingRecord, MissingPayload):
+                    continue
+                except (Unavailable, Fenced):
+                    raise
+                except Exception as error:
+                    log.warning("%s is damaged, and is erased uncancelled: %r", run, error)
             await self._count(runs_cancelled=len(live))
             await self._index_catches_up()
+            # One with no journal, or a damaged one, would never be seen to end.
+            await self._pool.execute(_GIVE_UP, [run for (run,) in live])
 
     async def _remove_runs(self) -> None:
         """The rows go last: they are how a later pass would find the rest."""

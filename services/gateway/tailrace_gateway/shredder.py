@@ -8,8 +8,9 @@ import msgspec
 
 from tailrace.bus import Bus
 from tailrace.bus.connection import Refused
-from tailrace.bus.journal import JetStreamJournal
+from tailrace.bus.journal import Forged, JetStreamJournal
 from tailrace.bus.keyvalue import JetStreamKeyValue
+from tailrace.bus.objects import MissingPayload
 from tailrace.bus.work import Wake
 from tailrace.driver.operations import Record, without_result
 from tailrace.ports import Fenced
@@ -20,6 +21,8 @@ from tailrace_schemas import names, subjects
 from tailrace_schemas.cloudevent import salvage
 
 _SHORTEST_TOMBSTONE = timedelta(days=1)
+_DAMAGED = b"erased"
+"""Replaces a business key that cannot be read, and so might be anyone's. It stays unusable."""
 
 
 class _Payer(msgspec.Struct):
@@ -75,15 +78,25 @@ class Shredder:
     async def journal(self, erasure: Erasure, run: str) -> int:
         """Of a run that has ended. Its tombstone stays, and keeps out every later append."""
         tenant = erasure.tenant
-        last = await self._journal.last(tenant, run)
-        # If it was reaped just now, its id may already be another user's.
-        if last is not None and erasure.covers(last.events[0].user):
-            await self._bury(tenant, run, last.position)
-        stream, removed = self._journal.locate(tenant, run)[0], 0
-        # Oldest first, so that after a crash the tombstone still leads to what is left.
+        (stream, subject), removed = self._journal.locate(tenant, run), 0
+        head = await self._bus.stored(stream, last_by_subj=subject)
+        if head is not None and not await self._journal.tombstone(tenant, run):
+            if await self._is_anothers(erasure, run):
+                return 0
+            await self._bury(tenant, run, head.seq)
         for position in await self._journal.buried(tenant, run):
             removed += await self._shred(stream, position)
         return removed
+
+    async def _is_anothers(self, erasure: Erasure, run: str) -> bool:
+        """If it was reaped just now, its id may already be another user's. The first record says,
+        as no runner wrote that one."""
+        stream, subject = self._journal.locate(erasure.tenant, run)
+        if first := await next_stored(self._bus, stream, subject, 1):
+            with suppress(Forged, MissingPayload):
+                events, _ = await self._journal.events_in(erasure.tenant, run, first.data)
+                return bool(events) and not erasure.covers(events[0].user)
+        return False
 
     async def _bury(self, tenant: str, run: str, after: int) -> None:
         with reachable():
@@ -144,16 +157,23 @@ class Shredder:
         person = names.person(erasure.tenant, erasure.user or "")
         async for message in self._scan(f"KV_{bucket}", f"{prefix}{erasure.tenant}.>"):
             key = message.subject.removeprefix(prefix)
-            record, revision = msgspec.json.decode(message.data, type=Record), message.seq
-            while erasure.user is None or record.person == person or record.run in runs:
-                if (clean := without_result(record)) == record:
-                    break
-                if await store.swap(key, msgspec.json.encode(clean), revision):
-                    removed += record.state == "done"
-                    break
+            value, revision = message.data, message.seq
+            while True:
+                try:
+                    record = msgspec.json.decode(value, type=Record)
+                except (ValueError, RecursionError):
+                    if value == _DAMAGED or await store.swap(key, _DAMAGED, revision):
+                        break
+                else:
+                    theirs = erasure.user is None or record.person == person or record.run in runs
+                    if not theirs or (clean := without_result(record)) == record:
+                        break
+                    if await store.swap(key, msgspec.json.encode(clean), revision):
+                        removed += record.state == "done"
+                        break
                 newer = await store.get(key)
                 assert newer is not None, "a record is never deleted"
-                record, revision = msgspec.json.decode(newer.value, type=Record), newer.revision
+                value, revision = newer.value, newer.revision
         return removed
 
     async def _shred_where(self, stream: str, subject: str, test: Callable[[Stored], bool]) -> int:

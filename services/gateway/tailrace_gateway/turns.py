@@ -1,19 +1,28 @@
 """Giving a session's runs their turns: one at a time, in the order of their acceptance."""
 
 import asyncio
+import logging
 from collections.abc import Mapping
 from datetime import datetime
+
+from msgspec import structs
 
 from tailrace.bus import Bus
 from tailrace.bus.cursors import has_read
 from tailrace.bus.feed import journal_ends
-from tailrace.bus.journal import JetStreamJournal
+from tailrace.bus.journal import JetStreamJournal, MissingRecord
 from tailrace.engine.sessions import joining
 from tailrace.engine.state import RunState
+from tailrace.errors import Unavailable
 from tailrace.postgres import Pool, reachable
 from tailrace.recorder import Recorder
 from tailrace_gateway.amending import amend
 from tailrace_gateway.index import SessionKey
+from tailrace_schemas.facts import SessionJoined
+
+log = logging.getLogger("tailrace.gateway")
+
+_UNREADABLE = "an earlier run of the session, which cannot be read"
 
 _OF_SESSION = "tenant = $1 AND user_id = $2 AND session = $3"
 
@@ -88,14 +97,33 @@ class Turns:
         async def act(recorder: Recorder, _: datetime) -> None:
             told.clear()
             if recorder.state.joined is None and recorder.state.result is None:
-                late = [await self._state(tenant, other) for other in ended if other != previous]
-                begun = [state for state in late if state and state.setup]
-                recorder.record(joining(previous and await self._state(tenant, previous), begun))
+                recorder.record(await self._joining(tenant, previous, ended))
                 told.extend(ended)
 
         await amend(self._bus, tenant, run, act)
         if told:  # A crash just before this has them told twice, which does no harm.
             await self._pool.execute(_TOLD, told)
+
+    async def _joining(self, tenant: str, previous: str | None, ended: list[str]) -> SessionJoined:
+        """A run that its runner has damaged counts as absent, and taints the session."""
+        states: dict[str, RunState] = {}
+        damaged = False
+        for run in filter(None, dict.fromkeys([previous, *ended])):
+            try:
+                if state := await self._state(tenant, run):
+                    states[run] = state
+            except Exception as error:
+                if isinstance(error, Unavailable) and not isinstance(error, MissingRecord):
+                    raise
+                log.warning("The session goes on without %s: %r", run, error)
+                damaged = True
+        last = states.pop(previous, None) if previous else None
+        try:
+            joined = joining(last, [state for state in states.values() if state.setup])
+        except Exception:
+            log.exception("The session goes on without %s", previous)
+            joined, damaged = SessionJoined(), True
+        return structs.replace(joined, untrusted_source=_UNREADABLE) if damaged else joined
 
     async def _state(self, tenant: str, run: str) -> RunState | None:
         entries = await self._journal.read(tenant, run)
