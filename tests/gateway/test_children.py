@@ -196,6 +196,7 @@ async def test_a_child_goes_before_its_tenants_backlog(stack, delegating):
     gate = Gate()
     await stack.up(echo("a"), gate.agent(), without=["runner"])
     await stack.submit("a", "held/child")
+    await tree_of(stack, 1)  # It has the seat: partitions are read in no order.
     backlog = [await stack.submit("held", f"backlog {n}") for n in range(4)]
     await stack.start("runner")
     await tree_of(stack, 6)
