@@ -147,7 +147,9 @@ async def test_a_full_queue_refuses_over_http_and_holds_back_over_nats(stack, bu
 
 
 @acme(max_queued=1)
-async def test_tasks_that_have_left_the_queue_do_not_count_against_it(stack):
+async def test_tasks_that_have_left_the_queue_do_not_count_against_it(stack, monkeypatch):
+    # After a slow count the gateway would rest, and go by that count for up to a second.
+    monkeypatch.setattr("tailrace_gateway.capacity._REST_PER_MEASURING", 0)
     await stack.up(echo())
     for done in range(1, 6):
         await stack.submit("echo")
