@@ -4,31 +4,22 @@ import re
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, SecretStr, model_validator
+from pydantic import AfterValidator, Field, SecretStr, model_validator
 
 from tailrace.budget import Dollars
+from tailrace.config_base import AgentName, Count, PoolName, Seconds, Section, TenantName
 from tailrace.egress_rules import rule_from
-from tailrace_schemas import identity, names, policy, scopes
+from tailrace_schemas import identity, policy, scopes
 
 DEFAULT_POOL = "default"
 SECRET_PREFIX = "TAILRACE_SECRET_"
 SECRET_NAME = r"(?=.{1,128}$)[A-Za-z0-9]+([_-][A-Za-z0-9]+)*"
 DEFAULT_EMBEDDING_MODEL = "Xenova/all-MiniLM-L6-v2"
 
-TenantName = Annotated[str, Field(pattern=f"^{names.TENANT.pattern}$")]
-PoolName = Annotated[str, Field(pattern=f"^{names.POOL.pattern}$")]
-AgentName = Annotated[str, Field(pattern=f"^{names.AGENT.pattern}$")]
-Count = Annotated[int, Field(gt=0)]
-Seconds = Annotated[float, Field(gt=0)]
-
 
 def runner_of(pool: str) -> str:
     """The name of a pool's runners, as a service."""
     return f"runner-{pool}"
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
 
 
 class Price(Section):
