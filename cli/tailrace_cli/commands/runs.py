@@ -9,6 +9,7 @@ from rich.text import Text
 from tailrace.errors import InvalidInput, RequestError
 from tailrace_cli.commands import watch
 from tailrace_cli.commands.arguments import parse_json, read_text
+from tailrace_cli.commands.export import export
 from tailrace_cli.commands.prompt import prompt
 from tailrace_cli.commands.run import attend
 from tailrace_cli.commands.shared import DEFAULTS, Common, Flag
@@ -144,6 +145,7 @@ async def continue_run(
 
 
 app.command(prompt, sort_key=8)
+app.command(export, sort_key=9)
 
 
 def _json_or_text(text: str) -> object:
