@@ -141,12 +141,20 @@ async def test_extraction_changes_no_profile_after_an_outsiders_text(play, noteb
         assert list(notebook.profiles.values()) == [{"diet": "vegan"}]
 
 
-async def test_what_one_user_is_remembered_by_reaches_no_other(play):
-    memory = Memory(profile=Profile)
+@pytest.mark.parametrize("scope", ["user", "agent"])
+async def test_what_one_user_is_remembered_by_reaches_no_other(play, scope):
+    memory = Memory(scope, profile=Profile)
     notes = [call("remember", text="Lupus."), call("update_profile", fields={"diet": "Lupus"})]
     await play(notes, memory=memory)
     assert "Lupus" in (await play(memory=memory)).seen_by_model
     assert "Lupus" not in (await play(memory=memory, user="bob")).seen_by_model
+
+
+async def test_across_users_facts_are_shared_and_episodes_are_not(play):
+    memory = Memory("agent", across_users=True)
+    await play(call("remember", text="We ship on Fridays."), memory=memory, input="Lupus.")
+    seen = (await play(memory=memory, user="bob")).seen_by_model
+    assert "Fridays" in seen and "Lupus" not in seen
 
 
 async def test_a_session_carries_no_earlier_recall(play, notebook):
@@ -208,6 +216,8 @@ async def test_a_long_outage_is_waited_out(play, notebook, virtual_time, monkeyp
         lambda: Memory(collections="docs"),
         lambda: Memory(profile=dict),
         lambda: Memory(None),
+        lambda: Memory(across_users=True),
+        lambda: Memory("agent", across_users="no"),
         lambda: Memory(tokens=-1),
         lambda: Memory(extract_with="cheap"),
         lambda: Agent("a", memory=True),

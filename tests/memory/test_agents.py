@@ -94,8 +94,9 @@ async def test_all_kinds_reach_the_model_once_and_are_on_the_record(stack, up):
         await client.run("b", "Hi.")
 
 
-async def test_an_agent_that_clears_its_users_memory_touches_no_one_elses(stack, up):
-    shared = agent("shared", scope="project")
+@pytest.mark.parametrize("across_users", [False, True])
+async def test_an_agent_that_clears_its_users_memory_touches_no_one_elses(stack, up, across_users):
+    shared = agent("shared", scope="project", across_users=across_users)
     shared.memory.forget.authorize(lambda: True)
     client = await up(agent(), shared)
     async with Client(stack.url, TOKENS["globex"]) as other:
@@ -118,7 +119,8 @@ async def test_an_agent_that_clears_its_users_memory_touches_no_one_elses(stack,
         for memory in others:
             held = await texts(memory), await memory.profile(), await memory.working()
             assert held == (["Kept."], {"city": "Oslo"}, {"key": 1})
-    left = await texts(client.memory(project="p"))
+    assert await texts(client.memory(project="p", user="ann")) == []
+    left = await texts(client.memory(project="p", user="bob" if not across_users else None))
     assert left[0] == "bob" and "ann" not in str(left)
 
 
@@ -212,8 +214,9 @@ async def test_the_api_holds_a_users_token_to_that_user(stack, up):
     assert await texts(client.memory(user="bob")) == ["Bob's."]
     assert await client.collections() == []
 
-    with pytest.raises(RequestError, match="exactly one"):
-        await client.memory().recall()
+    for whose in ({}, {"agent": "a", "project": "p"}):
+        with pytest.raises(RequestError, match="exactly one"):
+            await client.memory(**whose).recall()
     for wrong in (
         {"text": " "},
         {"text": "x", "subject": "alone"},

@@ -28,9 +28,9 @@ class Whose(Common):
     user: str | None = None
     """The user whose memory it is."""
     agent: str | None = None
-    """Or the agent."""
+    """Or the agent; with --user, that user's part of it."""
     project: str | None = None
-    """Or the project."""
+    """Or the project, likewise."""
 
     @asynccontextmanager
     async def memory(self) -> AsyncIterator[ScopedMemory]:

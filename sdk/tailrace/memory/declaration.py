@@ -27,6 +27,7 @@ class Memory:
         self,
         scope: ScopeKind | None = "user",
         *,
+        across_users: bool = False,
         profile: type[BaseModel] | None = None,
         collections: Sequence[str] = (),
         tokens: int = 2000,
@@ -34,6 +35,7 @@ class Memory:
         extract_with: str | None = None,
     ) -> None:
         self.scope = scope
+        self.across_users = across_users
         self.profile = None if profile is None else ProfileType(profile)
         self.collections = collections
         self.tokens = tokens
@@ -43,7 +45,7 @@ class Memory:
         self.learnt = learnt_shape(self.profile)
 
         # A fact that one user's run adds to their own memory reaches nobody else, and comes back
-        # marked. In a shared scope it reaches others. A removal is for good, and so is the loss
+        # marked. In a shared scope it may reach others. A removal is for good, and so is the loss
         # of a profile field's old value: no outsider's text may cause either.
         adding: Tolerance = "anything" if scope == "user" else "memory"
         removing: Tolerance = "memory" if scope == "user" else "nothing"
@@ -70,6 +72,11 @@ class Memory:
                 not isinstance(names, list | tuple)
                 or not all(isinstance(n, str) and COLLECTION_NAME.fullmatch(n) for n in names),
                 'collections is a list of their names, like ["docs"]',
+            ),
+            (not isinstance(self.across_users, bool), "across_users is True or False"),
+            (
+                self.across_users and self.scope not in ("agent", "project"),
+                'across_users needs scope="agent" or scope="project"',
             ),
             (not is_count(self.tokens, 0), "tokens is a whole number, 0 or more"),
             (not isinstance(self.extract, bool), "extract is True or False"),

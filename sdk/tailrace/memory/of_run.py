@@ -43,14 +43,19 @@ type _Change = calls.Remember | calls.SetProfile | calls.SetWorking | calls.Forg
 
 
 def scope_of(declared: "Memory", state: RunState) -> Scope | None:
-    """None if the run has no user, or no project, to keep the memory of."""
+    """Where the run writes. None if it has no user, or no project, to keep the memory of.
+
+    Each user has a part of their own in an agent's or a project's memory. Once their words were in
+    another's run, its model could repeat them anywhere, and no erasure could follow.
+    """
+    user = "" if declared.across_users else state.user
     match declared.scope:
         case "user" if state.user:
             return Scope(state.tenant, user=state.user)
         case "project" if state.accepted.project:
-            return Scope(state.tenant, project=state.accepted.project)
+            return Scope(state.tenant, user, project=state.accepted.project)
         case "agent":
-            return Scope(state.tenant, agent=state.agent)
+            return Scope(state.tenant, user, agent=state.agent)
     return None
 
 
@@ -97,9 +102,9 @@ class RunMemory:
         self, query: str, k: int = 10, *, kind: Kind | None = None, as_of: datetime | None = None
     ) -> list[Recollection]:
         recall = Recall(query, k, kind, as_of, now=self._recorder.clock.now())
-        question = calls.Question(self._own(), recall, self._state.user)
-        found = (await self._ask(self._port.recall, question)).memories
-        if found:
+        questions = [calls.Question(scope, recall, self._state.user) for scope in self._readable()]
+        answers = await together(*(self._ask(self._port.recall, each) for each in questions))
+        if found := _in_turn(answer.memories for answer in answers)[:k]:
             self._mark(marking(found))
         return found
 
@@ -110,9 +115,7 @@ class RunMemory:
         tenant, search = Scope(self._state.tenant), Search(query, k)
         finds = [Find(CollectionKey(tenant, name), search) for name in self.declared.collections]
         answers = await together(*(self._ask(self._port.search, find) for find in finds))
-        rounds = zip_longest(*(answer.hits for answer in answers))
-        hits = [hit for each in rounds for hit in each if hit][: max(k, len(finds))]
-        if hits:
+        if hits := _in_turn(answer.hits for answer in answers)[: max(k, len(finds))]:
             self._mark(marking(hits=hits))
         return hits
 
@@ -123,10 +126,10 @@ class RunMemory:
         return terms
 
     async def profile(self) -> Values:
-        return self._marked(await self._ask(self._port.profile, self._own()))
+        return await self._values(self._port.profile)
 
     async def working(self) -> Values:
-        return self._marked(await self._ask(self._port.working, self._own()))
+        return await self._values(self._port.working)
 
     async def remember(self, *memories: str | Fact | Episode) -> Remembered:
         given = [Fact(each) if isinstance(each, str) else each for each in memories]
@@ -159,6 +162,12 @@ class RunMemory:
             raise NotFound(f"This run has no {self.declared.scope or 'scope'}, and so no memory.")
         return self.scope
 
+    def _readable(self) -> list[Scope]:
+        """A user's part of a shared scope comes with the part that is common to all."""
+        own = self._own()
+        is_a_part = own.user and (own.agent or own.project)
+        return [own, structs.replace(own, user="")] if is_a_part else [own]
+
     def _write(self) -> calls.Write:
         state, task = self._state, self._state.accepted
         step = state.accepted_at.isoformat(), self._source, self._key, str(next(self._writes))
@@ -172,10 +181,14 @@ class RunMemory:
             Provenance(run, self._source, not state.has_read_outsiders),
         )
 
-    def _marked(self, read: Values) -> Values:
-        if read.values:
-            self._mark(marking(vouched=not read.untrusted))
-        return read
+    async def _values(self, method: Callable[[Scope], Awaitable[Values]]) -> Values:
+        """The user's own value hides a common one of the same name."""
+        parts = await together(*(self._ask(method, scope) for scope in self._readable()))
+        holders = {name: part for part in reversed(parts) for name in part.values}
+        untrusted = tuple(name for name, part in holders.items() if name in part.untrusted)
+        if holders:
+            self._mark(marking(vouched=not untrusted))
+        return Values({name: part.values[name] for name, part in holders.items()}, untrusted)
 
     def _mark(self, fact: MemoryRecalled) -> None:
         if self._marks:
@@ -204,6 +217,11 @@ class RunMemory:
                 raise
 
         return await until_available(attempt, self._recorder.rng)
+
+
+def _in_turn[Item](rankings: Iterable[list[Item]]) -> list[Item]:
+    """Scores mean nothing from one ranking to the next."""
+    return [item for place in zip_longest(*rankings) for item in place if item is not None]
 
 
 async def together(*reads: Awaitable[Any]) -> list[Any]:

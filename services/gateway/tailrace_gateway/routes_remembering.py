@@ -39,7 +39,7 @@ _WriteId = Annotated[
 
 
 class Whose(Struct, forbid_unknown_fields=True):
-    """Exactly one. A user's credential means its user."""
+    """One, or a user with an agent or a project. A user's credential means its user."""
 
     user: Name | None = None
     agent: Name | None = None
@@ -143,8 +143,11 @@ def _scope(call: Call) -> Scope:
     if call.caller.user is not None and (whose.agent or whose.project):
         raise AccessDenied("This credential is one user's, and reaches only that user's memory.")
     named = whose.user or "", whose.agent or "", whose.project or ""
-    if sum(map(bool, named)) != 1:
-        raise RequestError("Say whose memory: exactly one of user, agent and project.")
+    if not any(named) or (whose.agent and whose.project):
+        raise RequestError(
+            "Say whose memory: exactly one of user, agent and project, or a user with one of the "
+            "other two."
+        )
     return Scope(call.tenant, *named)
 
 
