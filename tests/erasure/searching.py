@@ -45,11 +45,30 @@ async def in_postgres(url, mark=MARK):
     return found
 
 
+async def in_statistics(url, mark=MARK):
+    """The tables of which the planner's statistics quote the marker."""
+    db = await asyncpg.connect(url)
+    rows = await db.fetch(
+        "SELECT schemaname || '.' || tablename FROM pg_stats s"
+        " WHERE strpos(s::text, $1) > 0 OR strpos(s::text, $2) > 0",
+        *(mark, mark.encode().hex()),
+    )
+    await db.close()
+    return {row[0] for row in rows}
+
+
+async def analyze(url):
+    """As autovacuum does, sooner or later."""
+    db = await asyncpg.connect(url)
+    await db.execute("ANALYZE")
+    await db.close()
+
+
 def in_files(server, mark=MARK):
     """The streams whose files hold the marker."""
     return {
         stream.name
-        for stream in server.folder.glob("jetstream/*/streams/*")
+        for stream in server.folder.glob("**/jetstream/*/streams/*")
         if any(mark.encode() in _bytes_of(file) for file in stream.rglob("*"))
     }
 
@@ -63,3 +82,8 @@ def _bytes_of(file):
 
 def journals(streams):
     return {name for name in streams if name.startswith("JOURNAL_") or name == "OBJ_PAYLOADS"}
+
+
+def overwritten(streams):
+    """Those from which nothing of a live user's is dropped except by an erasure."""
+    return journals(streams) | (streams & {"KV_KEYS"})

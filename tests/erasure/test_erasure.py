@@ -27,7 +27,17 @@ from tailrace_schemas.erasure import Removed
 from tailrace_schemas.memory_calls import Scope
 from tailrace_schemas.remembering_calls import SetProfile, Write
 from tailrace_schemas.spending import Hold
-from tests.erasure.searching import ADA, MARK, in_files, in_nats, in_postgres, journals
+from tests.erasure.searching import (
+    ADA,
+    MARK,
+    analyze,
+    in_files,
+    in_nats,
+    in_postgres,
+    in_statistics,
+    journals,
+    overwritten,
+)
 from tests.gateway.kit import Gate, echo, intake_drains, listed, publish, stored
 from tests.gateway.test_children import delegating  # noqa: F401
 from tests.support.servers import OPERATOR_TOKEN, TOKENS
@@ -166,16 +176,19 @@ async def test_a_marker_is_found_nowhere_and_others_lose_nothing(
             *(f"ledger.{table}" for table in ("entries", "daily", "balances", "budgets")),
             *(f"memory.{table}" for table in ("documents", "working", "metered_calls")),
         }
+        assert "KV_KEYS" in in_files(nats_server)
         return len(journals(in_files(nats_server))) > 1
 
     await eventually(is_everywhere)
+    await analyze(postgres_url)
+    assert await in_statistics(postgres_url)
     before, spent = await shown(stack, "bob", bobs), (await stack.ok("GET", "/v1/usage"))
 
     receipt = await acme.erase_user(ADA)
 
     assert await in_nats(nats_server) == set()
-    assert await in_postgres(postgres_url) == set()
-    assert journals(in_files(nats_server)) == set()
+    assert await in_postgres(postgres_url) | await in_statistics(postgres_url) == set()
+    assert overwritten(in_files(nats_server)) == set()
     assert vectors() == 2
     everyones = ("runs", "sessions", "audit", "budgets", "keys?revoked=true", "usage?by=user")
     bodies = [(await stack.http("GET", f"/v1/{path}")).body for path in everyones]
@@ -221,7 +234,7 @@ async def test_a_marker_is_found_nowhere_and_others_lose_nothing(
     repeat = await stack.result(await stack.submit("shop", "A-1", user="bob"))
     assert "erased" in repeat["output"] and shop.refunded == ["B-1", "A-1"]
     assert await in_nats(nats_server) | await in_postgres(postgres_url) == set()
-    assert journals(in_files(nats_server)) == set()
+    assert overwritten(in_files(nats_server)) == set()
 
     await ended("shop", "A-2", ADA, session=MARK)
 
@@ -278,7 +291,7 @@ async def test_tasks_are_refused_meanwhile_and_a_frozen_runner_writes_nothing(
     for late in (frozen, anew):
         with pytest.raises(Fenced):
             await late.commit()
-    assert await in_nats(nats_server) | journals(in_files(nats_server)) == set()
+    assert await in_nats(nats_server) | overwritten(in_files(nats_server)) == set()
 
     # It can still ask for a hold, and the sweeper leaves nothing of that.
     monkeypatch.setattr("tailrace_ledger.sweeping.FIRST_LOOK", timedelta(0))
@@ -300,11 +313,12 @@ async def test_a_tenant_is_erased_by_the_operator_alone(
     for user in (ADA, None):
         await stack.result(await stack.submit("shop", f"{MARK} {user}", user=user))
     await remember(stack, ADA, MARK)
-    documents = {"documents": [{"id": "memo", "text": MARK}]}
+    documents = {"documents": [{"id": f"memo{n}", "text": MARK} for n in (1, 2)]}
     await stack.ok("POST", "/v1/collections/notes/documents", documents)
     await stack.ok("PUT", "/v1/budgets", {"scope": "user", "name": ADA, "usd": "7"})
     other = await stack.submit("shop", KEPT, user="bob", who="globex")
     kept, spent = await stack.result(other, "globex"), await stack.ok("GET", "/v1/usage")
+    await analyze(postgres_url)
 
     with pytest.raises(AccessDenied):
         await acme.erase_tenant()
@@ -312,7 +326,8 @@ async def test_a_tenant_is_erased_by_the_operator_alone(
         assert (await operator.erase_tenant()).removed.runs == 2
 
     assert await in_nats(nats_server) | await in_postgres(postgres_url) == set()
-    assert journals(in_files(nats_server)) == set()
+    assert overwritten(in_files(nats_server)) == set()
+    assert not any(table.startswith("memory.") for table in await in_statistics(postgres_url))
     assert await stack.view(other, "globex") == kept and await stored(bus, "RESULTS_globex") == 1
     assert (await stack.ok("GET", "/v1/usage"))["spent_usd"] == spent["spent_usd"]
     assert await is_verified(stack)

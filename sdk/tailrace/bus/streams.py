@@ -98,7 +98,8 @@ async def _declare_shared(bus: Bus) -> None:
             for partition in range(storage.partitions)
         ),
         _declare_bucket(bus, subjects.CONTROL_BUCKET),
-        _declare_bucket(bus, subjects.KEYS_BUCKET),
+        # A value that NATS drops by itself is not overwritten, so an erasure must find it there.
+        _declare_bucket(bus, subjects.KEYS_BUCKET, history=2),
         _declare_objects(bus, subjects.PAYLOADS_BUCKET, max_bytes=storage.payload_bytes),
         # Text on its way to the guardrail still holds its secrets, so it never touches a disk.
         _declare_objects(
@@ -143,8 +144,8 @@ async def _require_same_layout(bus: Bus) -> None:
         )
 
 
-async def _declare_bucket(bus: Bus, bucket: str) -> None:
-    await declare_stream(bus, f"KV_{bucket}", [f"$KV.{bucket}.>"], max_msgs_per_subject=1)
+async def _declare_bucket(bus: Bus, bucket: str, history: int = 1) -> None:
+    await declare_stream(bus, f"KV_{bucket}", [f"$KV.{bucket}.>"], max_msgs_per_subject=history)
 
 
 async def _declare_objects(bus: Bus, bucket: str, **config: object) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import AsyncIterator, Callable, Container
 from contextlib import suppress
 from datetime import datetime, timedelta
+from typing import NamedTuple
 
 import msgspec
 
@@ -40,6 +41,24 @@ class _Published(msgspec.Struct):
 def refused_run(tenant: str, sequence: int, stored_at: datetime) -> str:
     """The run that says why a message in the intake stream was refused."""
     return names.run_id("refused", tenant, f"{sequence} {int(stored_at.timestamp())}", "")
+
+
+class _Replacement(NamedTuple):
+    value: bytes
+    held_a_result: bool = False
+
+
+def _replacement(value: bytes, erasure: Erasure, runs: Container[str]) -> _Replacement | None:
+    """For a business key's value; None if it may stay."""
+    try:
+        record = msgspec.json.decode(value, type=Record)
+    except (ValueError, RecursionError):
+        return None if value == _DAMAGED else _Replacement(_DAMAGED)
+    person = names.person(erasure.tenant, erasure.user or "")
+    theirs = erasure.user is None or record.person == person or record.run in runs
+    if not theirs or (clean := without_result(record)) == record:
+        return None
+    return _Replacement(msgspec.json.encode(clean), record.state == "done")
 
 
 class Shredder:
@@ -151,26 +170,19 @@ class Shredder:
         return await self._shred_where(stream, subjects.outbox(erasure.tenant, ">"), is_theirs)
 
     async def operation_results(self, erasure: Erasure, runs: Container[str]) -> int:
-        """These are replaced, not deleted: with no record, an operation could be done again."""
+        """These are replaced first: with no record, an operation could be done again."""
         bucket, removed = subjects.KEYS_BUCKET, 0
-        store, prefix = JetStreamKeyValue(self._bus, bucket), f"$KV.{bucket}."
-        person = names.person(erasure.tenant, erasure.user or "")
-        async for message in self._scan(f"KV_{bucket}", f"{prefix}{erasure.tenant}.>"):
+        stream, prefix = f"KV_{bucket}", f"$KV.{bucket}."
+        store = JetStreamKeyValue(self._bus, bucket)
+        async for message in self._scan(stream, f"{prefix}{erasure.tenant}.>"):
             key = message.subject.removeprefix(prefix)
             value, revision = message.data, message.seq
-            while True:
-                try:
-                    record = msgspec.json.decode(value, type=Record)
-                except (ValueError, RecursionError):
-                    if value == _DAMAGED or await store.swap(key, _DAMAGED, revision):
-                        break
-                else:
-                    theirs = erasure.user is None or record.person == person or record.run in runs
-                    if not theirs or (clean := without_result(record)) == record:
-                        break
-                    if await store.swap(key, msgspec.json.encode(clean), revision):
-                        removed += record.state == "done"
-                        break
+            while (clean := _replacement(value, erasure, runs)) is not None:
+                replaced = await store.swap(key, clean.value, revision)
+                await self._shred(stream, revision)  # Either way, it is no longer the latest.
+                if replaced:
+                    removed += clean.held_a_result
+                    break
                 newer = await store.get(key)
                 assert newer is not None, "a record is never deleted"
                 value, revision = newer.value, newer.revision

@@ -10,6 +10,7 @@ from msgspec import structs
 
 from tailrace.errors import InvalidInput, NotFound, RequestError
 from tailrace.memory.memory_ports import GraphStore, Held, WorkingStore
+from tailrace.memory.memory_remote import ERASE
 from tailrace.ports import Guardrail
 from tailrace.postgres import Connection, Pool, reachable
 from tailrace.recorder import SYSTEM_CLOCK
@@ -43,6 +44,11 @@ type Within[Store] = Callable[[Connection | Pool], Store]
 
 _EMBEDDING_SECONDS = 10
 _RECENT = timedelta(minutes=1)
+# The planner's statistics count the rows that have gone, and quote their ids.
+_ANALYZE = """
+    ANALYZE (SKIP_LOCKED) collections, documents, chunks, memories, statements, endings, relations,
+        profile_fields, working, vocabulary
+"""
 
 
 class MemoryKeeper:
@@ -228,6 +234,7 @@ class MemoryKeeper:
             terms = 0 if user else await vocabulary.erase(pool, tenant)
             removed = await self._erase_collections(tenant, user)
             self._mirror.forget_queries({tenant})
+            await pool.execute(_ANALYZE, timeout=ERASE.timeout)
         return calls.Erased(memories, fields, keys, terms, removed.documents, now)
 
     async def tidy(self) -> None:
