@@ -15,7 +15,7 @@ from tailrace.config import Settings
 from tailrace_schemas import subjects
 from tailrace_schemas.catalogue import AgentSpec
 
-permit_in_hand = ContextVar("permit", default=Permit())  # noqa: B039  (it is frozen)
+permit_in_hand = ContextVar("permit", default=Permit())  # noqa: B039  (only a wake's is ever renewed)
 """Of the run that this task works for. It goes with every call and read."""
 
 
@@ -34,6 +34,7 @@ class Registration(msgspec.Struct, frozen=True):
 
 
 _decode_found = msgspec.json.Decoder(StoredMessage | None).decode
+_decode_permit = msgspec.json.Decoder(Permit | None).decode
 
 
 class PoolBus(Bus):
@@ -49,3 +50,10 @@ class PoolBus(Bus):
         found: StoredMessage | None
         found = _decode_found(await self.request(subjects.pool_read(self.pool), read))
         return found
+
+    async def renewed(self, permit: Permit) -> Permit | None:
+        """None once its run has ended."""
+        asked = msgspec.json.encode(permit)
+        fresh: Permit | None
+        fresh = _decode_permit(await self.request(subjects.pool_renewal(self.pool), asked))
+        return fresh

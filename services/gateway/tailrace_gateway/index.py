@@ -7,6 +7,7 @@ from typing import Literal
 import msgspec
 from msgspec import Raw
 
+from tailrace.bus.seals import Bounds
 from tailrace.engine.endings import status_after
 from tailrace.postgres import Connection, Pool
 from tailrace_schemas import events, facts, names
@@ -62,6 +63,12 @@ def indexed_fact(event: Event[Raw]) -> facts.Fact | None:
     return fact
 
 
+def _bounds_of(event: Event[Raw], task: facts.RunAccepted) -> str:
+    shares = tuple(share.id for share in task.shares)
+    bounds = Bounds(event.user, event.agent, task.project or "", task.principal, shares)
+    return msgspec.json.encode(bounds).decode()
+
+
 class Change(msgspec.Struct, omit_defaults=True):
     """A row of `runs`, in which None leaves a column as it is."""
 
@@ -87,6 +94,7 @@ class Change(msgspec.Struct, omit_defaults=True):
     session: str | None = None
     joined_at: datetime | None = None
     untold: bool | None = None
+    bounds: str | None = None
 
     def apply(self, event: Event[Raw], fact: facts.Fact, position: int, now: datetime) -> None:
         self.status = status_after(fact)
@@ -100,6 +108,7 @@ class Change(msgspec.Struct, omit_defaults=True):
                 self.pool, self.agent, self.user_id = fact.pool, event.agent, event.user
                 self.task_id, self.accepted_at = fact.task_id, event.time
                 self.deadline, self.parent = fact.deadline, fact.parent
+                self.bounds = _bounds_of(event, fact)
                 if fact.joins_session:
                     self.session, self.stage = fact.session, "turn"
                 elif fact.session is not None and fact.parent is None:
@@ -121,10 +130,12 @@ class Change(msgspec.Struct, omit_defaults=True):
                 self.error_code = fact.error.code if fact.error else None
 
 
-# An acceptance replaces the whole row: its task may have come again just as its run was reaped.
+# A new acceptance replaces the whole row: its task may have come again just as its run was reaped.
+# One that a runner has only repeated must not make the index forget that the run has ended.
 _MERGED = ", ".join(
     f"{column} = coalesce(excluded.{column},"
-    f" CASE WHEN excluded.accepted_at IS NULL THEN runs.{column} END)"
+    " CASE WHEN excluded.accepted_at IS NULL OR excluded.accepted_at = runs.accepted_at"
+    f" THEN runs.{column} END)"
     for column in Change.__struct_fields__[2:]
 )
 _ROW = "id, tenant, pool, stage, status, step_seconds, user_id, session, parent"
@@ -145,7 +156,7 @@ WHERE stage IN ('ready', 'admitted', 'children') OR session IS NOT NULL OR paren
 _OLDEST_READY = """
 SELECT run.* FROM unnest($1::text[], $2::text[], $3::int[]) AS lane (tenant, pool, room),
 LATERAL (
-    SELECT id, tenant, pool, agent, wake_ordinal FROM runs
+    SELECT id, tenant, pool, agent, wake_ordinal, bounds, finished_at FROM runs
     WHERE stage = 'ready' AND tenant = lane.tenant AND pool = lane.pool
     ORDER BY parent IS NULL, accepted_at LIMIT lane.room
 ) AS run
