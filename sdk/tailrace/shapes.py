@@ -54,14 +54,14 @@ class Shape[T]:
 
     @cached_property
     def schema(self) -> JsonSchema | None:
-        return self._json_schema(_WithoutFieldTitles)
+        return self.schema_by(_WithoutFieldTitles)
 
     @cached_property
     def lenient_schema(self) -> JsonSchema | None:
         """Wider than `schema`: what fails this one, `parse` would refuse."""
-        return self._json_schema(LenientSchema)
+        return self.schema_by(LenientSchema)
 
-    def _json_schema(self, generator: type[GenerateJsonSchema]) -> JsonSchema | None:
+    def schema_by(self, generator: type[GenerateJsonSchema]) -> JsonSchema | None:
         if self.is_text:
             return None
         try:
