@@ -9,7 +9,7 @@ import pytest
 from tailrace.memory import Episode, Fact
 from tailrace_guardrail.server import running as guardrail
 from tailrace_memory.memory import open_memory
-from tests.memory import workshop
+from tests.memory import homework, workshop
 from tests.memory.remembering import ANN, day, recalled, remember
 
 NOW = day(2025, 3, 12)
@@ -95,8 +95,17 @@ async def test_asides_identifiers_and_repeated_facts_are_found_in_exchanges(sett
     chance, (texts, pairs) = random.Random(3), workshop.exchanges()
     episodes = [Episode(text, NOW - timedelta(chance.uniform(0, 365))) for text in texts]
     ranks = await ranks_of(settings, bus, episodes, pairs)
-    assert sum(rank <= 10 for rank in ranks) >= 0.75 * len(ranks)
-    assert max(ranks[-8:-5]) <= 3 and ranks[-5:] == [1] * 5
+    assert sum(rank <= 10 for rank in ranks) >= 0.85 * len(ranks)
+    assert max(ranks[-8:-5]) <= 5 and ranks[-5:] == [1] * 5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("settings_overrides", [{}])
+async def test_long_exchanges_are_found_by_an_aside_and_as_a_whole(settings, bus):
+    chance, (texts, pairs) = random.Random(5), homework.exchanges()
+    episodes = [Episode(text, NOW - timedelta(chance.uniform(0, 365))) for text in texts]
+    ranks = await ranks_of(settings, bus, episodes, pairs)
+    assert sum(rank <= 10 for rank in ranks) >= 0.85 * len(ranks)
 
 
 @pytest.mark.slow

@@ -286,6 +286,12 @@ async def test_a_shared_scope_shows_a_reader_only_their_own_episodes(memory, tea
     assert len(await recalled(memory, team, reader="ann")) == 2
 
 
+async def test_the_sentences_of_a_few_long_memories_crowd_out_no_others(memory, ann):
+    long = [f"The car needs oil, says note {n}. " * 15 for n in range(10)]
+    await remember(memory, ann, *long, "The car is red.", "A doctor has a car.")
+    assert len(await recalled(memory, ann, "an automobile that needs oil", 12)) == 12
+
+
 async def test_a_walk_is_bounded_and_survives_cycles(memory, ann):
     ring = [Fact(f"{a} knows {b}.", a, "knows", b, many=True) for a, b in zip("ABCDEF", "BCDEFA")]  # noqa: B905
     await remember(memory, ann, *ring)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tailrace.memory import Citation, Hit, check_citations
 from tailrace.memory.citations import cite
-from tailrace_memory.chunking import MAX_CHARACTERS, chunks_of
+from tailrace_memory.chunking import MAX_CHARACTERS, chunks_of, remarks_of
 from tailrace_memory.fusion import fused
 from tailrace_memory.keywords import KeywordIndex, packed_terms
 from tailrace_memory.terms import words_of
@@ -34,6 +34,21 @@ def test_chunks_are_bounded_and_hold_all_the_text_once(text, form):
     assert edges == sorted(edges)
     assert all(text[start:end].strip() for start, end, _ in chunks)
     assert "".join("".join(text[a:b] for a, b, _ in chunks).split()) == "".join(text.split())
+
+
+@given(st.lists(st.sampled_from(PIECES + LONG) | st.text(max_size=5), max_size=25).map("".join))
+def test_remarks_are_few_and_bounded(text):
+    remarks = remarks_of(text)
+    assert len(remarks) <= 17
+    assert all(text[a:b].strip() and b - a <= MAX_CHARACTERS for a, b, _ in remarks)
+
+
+def test_a_remark_is_a_sentence_or_a_line_with_any_scrap_beside_it():
+    text = "user: Hi. Draft a post about rye\nThe van failed its test. Thanks!"
+    assert [text[start:end] for start, end, _ in remarks_of(text)] == [
+        "user: Hi. Draft a post about rye",
+        "The van failed its test. Thanks!",
+    ]
 
 
 def test_markdown_is_cut_at_headings_but_not_at_comments_in_code():

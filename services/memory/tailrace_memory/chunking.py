@@ -4,6 +4,7 @@ import math
 import re
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from tailrace_schemas.memory import Format
@@ -13,11 +14,14 @@ MAX_CHARACTERS = 2000
 
 _MIN_CHARACTERS = 80
 _MAX_HEADING = 120
+_MIN_REMARK = 20
+_MAX_REMARKS = 16
 
 # Each pattern ends where a chunk may begin. The first that matches near the right place is used.
 _LINE, _WORD = re.compile(r"\n"), re.compile(r"\s(?=\S)")
 _PARAGRAPH = re.compile(r"\n[ \t\r]*+\n")
 _SENTENCE = re.compile(r"[.!?][\"')\]\u201d\u2019]?\s|[\u3002\uff01\uff1f]")
+_END_OF_REMARK = re.compile(rf"{_SENTENCE.pattern}|\n")
 _PROSE = (_PARAGRAPH, _SENTENCE, _LINE, _WORD)
 _BOUNDARIES: dict[Format, Sequence[re.Pattern[str]]] = {
     "text": _PROSE,
@@ -56,6 +60,16 @@ def chunks_of(text: str, form: Format) -> list[Chunk]:
         for start, end in _cut(text, section, _BOUNDARIES[form], fences)
     )
     return [piece for piece in pieces if piece.start < piece.end]
+
+
+def remarks_of(text: str) -> list[Chunk]:
+    """Its sentences, with neighbours joined as far as keeps them few and not too short."""
+    least, cuts = max(_MIN_REMARK, math.ceil(len(text) / _MAX_REMARKS)), [0]
+    for found in _END_OF_REMARK.finditer(text):
+        if found.end() - cuts[-1] >= least and len(text) - found.end() >= _MIN_REMARK:
+            cuts.append(found.end())
+    pieces = (_trimmed(text, start, end, "") for start, end in pairwise([*cuts, len(text)]))
+    return [piece for piece in pieces if 0 < piece.end - piece.start <= MAX_CHARACTERS]
 
 
 def with_context(title: str | None, section: str, text: str) -> str:

@@ -12,7 +12,7 @@ from tailrace.memory.ports import Scores
 from tailrace.postgres import Connection, Pool
 from tailrace_memory import catalogue
 from tailrace_memory.catalogue import Collection
-from tailrace_memory.chunking import chunks_of, with_context
+from tailrace_memory.chunking import Chunk, chunks_of, remarks_of, with_context
 from tailrace_schemas import names
 from tailrace_schemas.memory import (
     Condition,
@@ -82,8 +82,12 @@ async def save(
 
 
 async def add(db: Connection, collection: Collection, model: int, document: Document) -> None:
-    """One short document, within the caller's transaction."""
-    chunks = _chunk_rows(collection.scope.tenant, [document])
+    """One memory, within the caller's transaction.
+
+    It is indexed whole and by its sentences, since the vector of the whole hardly shows an aside.
+    """
+    cuts = dict.fromkeys([*chunks_of(document.text, "text"), *remarks_of(document.text)])
+    chunks = [_chunk_row(collection.scope.tenant, document, cut) for cut in cuts]
     await _write(db, collection, model, [document], chunks)
 
 
@@ -114,17 +118,21 @@ def _json(value: object) -> str:
 
 
 def _chunk_rows(tenant: str, documents: Iterable[Document]) -> list[_ChunkRow]:
-    from tailrace_memory.keywords import packed_terms  # NumPy is loaded on first use.
-
     rows = []
     for document in documents:
-        title_alone = [(0, 0, "")] if (document.title or "").strip() else []
-        for start, end, section in chunks_of(document.text, document.format) or title_alone:
-            body = document.text[start:end]
-            indexed = with_context(document.title, section, body)
-            digest = names.digest(tenant, indexed)
-            rows.append((document.id, start, digest, section, body, packed_terms(indexed)))
+        title_alone = [Chunk(0, 0, "")] if (document.title or "").strip() else []
+        for chunk in chunks_of(document.text, document.format) or title_alone:
+            rows.append(_chunk_row(tenant, document, chunk))
     return rows
+
+
+def _chunk_row(tenant: str, document: Document, chunk: Chunk) -> _ChunkRow:
+    from tailrace_memory.keywords import packed_terms  # NumPy is loaded on first use.
+
+    body = document.text[chunk.start : chunk.end]
+    indexed = with_context(document.title, chunk.section, body)
+    digest = names.digest(tenant, indexed)
+    return document.id, chunk.start, digest, chunk.section, body, packed_terms(indexed)
 
 
 async def remove(pool: Pool, collection: Collection, ids: Sequence[str]) -> int:

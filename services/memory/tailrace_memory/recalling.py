@@ -10,6 +10,7 @@ from tailrace.memory.ports import Scores
 from tailrace.postgres import Pool
 from tailrace_memory import time_words, timeline
 from tailrace_memory.catalogue import Collection
+from tailrace_memory.fusion import DEPTH
 from tailrace_memory.searching import Searcher
 from tailrace_memory.terms import words_of
 from tailrace_memory.time_words import Period
@@ -27,6 +28,8 @@ _WEIGHT_OF_AGE = 0.1
 """The most that age takes away: it orders like memories, and buries no better answer."""
 _WEIGHT_OF_AGE_FOR_LATEST = 0.4
 _IF_NOT_CURRENT = 0.9
+_MOST_CANDIDATES = 500
+"""Chunks, of which one memory can take up many."""
 
 _TOKEN = re.compile(r"[\w-]+")
 _MARK_OF_AN_IDENTIFIER = re.compile(r"\d{3}|_|[^\W\d]-?\d|[a-z][A-Z]")
@@ -39,21 +42,23 @@ _SMALL_TALK = re.compile(
     re.IGNORECASE,
 )
 
-# Each chunk of the memories that may answer, and whether it is of the period that was asked about.
+# The memories that may answer, and whether each is of the period that was asked about.
 _ELIGIBLE = """
-    SELECT c.id AS chunk, m.id, valid_from < $9 AND $8 <= CASE
+    SELECT chunks, m.id, valid_from < $9 AND $8 <= CASE
         WHEN kind = 'episode' OR valid_until IS NULL AND slot IS NULL THEN valid_from
         ELSE coalesce(valid_until - interval '1 microsecond', 'infinity') END AS is_timely,
         kind = 'episode' OR valid_from <= $10 AND coalesce(valid_until > $10, true) AS is_current,
         slot, superseded_by
-    FROM memories m JOIN chunks c ON (c.collection, c.document) = (m.collection, m.id)
+    FROM memories m JOIN (
+        SELECT document, array_agg(id) AS chunks FROM chunks WHERE collection = $1 GROUP BY document
+    ) c ON c.document = m.id
     WHERE m.collection = $1 AND kind = coalesce($2, kind)
         AND (kind = 'fact' OR person = coalesce($3, person))
         AND valid_from <= coalesce($4::timestamptz, 'infinity')
         AND CASE kind WHEN 'fact' THEN coalesce(valid_until > $5, true)
             ELSE coalesce(valid_from >= $6, true) END
         AND coalesce(valid_from < $7, true)
-    ORDER BY stated_at DESC, c.id DESC
+    ORDER BY stated_at DESC, chunks[1] DESC
 """
 
 
@@ -73,8 +78,7 @@ class Recaller:
         eligible = await self._eligible(collection, asked, now, period)
         if not recall.query.strip():
             bounded = recall.since or recall.until
-            held = (row["id"] for row in eligible if row["is_current"] or bounded)
-            latest = list(dict.fromkeys(held))[: recall.k]
+            latest = [row["id"] for row in eligible if row["is_current"] or bounded][: recall.k]
             rows = await self._rows(collection, latest)
             return [timeline.recollection(rows[each]) for each in latest if each in rows]
         if not eligible:
@@ -140,13 +144,16 @@ class Recaller:
         """Memories' scores by words, by meaning, and by meaning with crowding taken off."""
         from tailrace_memory.crowding import crowding  # NumPy is loaded on first use.
 
-        owners = {row["chunk"]: row["id"] for row in eligible}
-        timely = [row["chunk"] for row in eligible if row["is_timely"]]
+        owners = {chunk: row["id"] for row in eligible for chunk in row["chunks"]}
+        timely = [chunk for row in eligible if row["is_timely"] for chunk in row["chunks"]]
         by_words: Scores = {}
         by_meaning: Scores = {}
+        depth = min(_MOST_CANDIDATES, DEPTH * len(owners) // len(eligible))
         # The period's own best are sought as well, or those of other times would crowd them out.
         for among in filter(None, (list(owners), timely)):
-            keyword, nearest = await self._searcher.candidates(collection, words, meaning, among)
+            keyword, nearest = await self._searcher.candidates(
+                collection, words, meaning, among, depth
+            )
             by_words |= keyword
             by_meaning |= nearest
         crowds = crowding(await self._searcher.vectors(list(by_meaning)))

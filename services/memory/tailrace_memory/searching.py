@@ -81,33 +81,33 @@ class Searcher:
         if search.mode != "vector":
             keyword = view.keywords.search(search.query, DEPTH, among)
         if search.mode != "keyword":
-            nearest = await self._nearest(view, search.query, among)
+            nearest = await self._nearest(view, search.query, among, DEPTH)
         return fused(keyword, nearest, view.embedded)
 
     async def candidates(
-        self, collection: Collection, words: str, meaning: str, among: list[int]
+        self, collection: Collection, words: str, meaning: str, among: list[int], depth: int
     ) -> tuple[Scores, Scores]:
         """The best chunks by keywords and by vectors, for a caller that fuses them itself."""
         # Read again, since `among` may be newer than the collection as the caller knows it.
         key = CollectionKey(collection.scope, collection.name)
         view = await self._mirror.view(await catalogue.find(self._pool, key))
         try:
-            nearest = await self._nearest(view, meaning, among)
+            nearest = await self._nearest(view, meaning, among, depth)
         except _StoreIsEmpty:
             await self._mirror.discard(collection.id)
             raise Unavailable("The vector store has lost its vectors, and is refilled.") from None
-        return view.keywords.search(words, DEPTH, among), nearest
+        return view.keywords.search(words, depth, among), nearest
 
     async def vectors(self, chunks: list[int]) -> dict[int, bytes]:
         query = "SELECT id, vector FROM chunks WHERE id = ANY ($1) AND model = $2"
         rows = await self._pool.fetch(query, chunks, self._model.id)
         return {row["id"]: row["vector"] for row in rows if row["vector"]}
 
-    async def _nearest(self, view: View, query: str, among: list[int] | None) -> Scores:
+    async def _nearest(self, view: View, query: str, among: list[int] | None, depth: int) -> Scores:
         if not view.embedded:
             return {}
         store, place = await self._store.get(), view.collection.place(self._model.id)
-        nearest = await store.nearest(place, await self._query_vector(view, query), DEPTH, among)
+        nearest = await store.nearest(place, await self._query_vector(view, query), depth, among)
         if not nearest and (among is None or not view.embedded.isdisjoint(among)):
             raise _StoreIsEmpty
         return {chunk: nearest[chunk] for chunk in nearest if chunk in view.embedded}
