@@ -1,4 +1,7 @@
-"""One suite for every VectorStore. Qdrant's API is a stand-in's, unless QDRANT_TEST_URL is set."""
+"""One suite for every VectorStore.
+
+Qdrant's API is a stand-in's, unless QDRANT_TEST_URL (and QDRANT_TEST_API_KEY) name a server.
+"""
 
 import os
 import random
@@ -46,8 +49,10 @@ async def store(kind):
         enter = stack.enter_async_context
         if name == "pgvector":
             store = PgVector(await enter(schema_in(postgres)))
+        elif name == "qdrant" and (url := os.getenv("QDRANT_TEST_URL")):
+            store = qdrant_at(url, os.getenv("QDRANT_TEST_API_KEY"))
         elif name == "qdrant":
-            store = qdrant_at(os.getenv("QDRANT_TEST_URL") or await enter(qdrant_stand_in("key")))
+            store = qdrant_at(await enter(qdrant_stand_in("key")))
         else:
             store = EmbeddedQdrant()
         yield await enter(aclosing(store))
