@@ -6,7 +6,10 @@ import re
 import nats
 import pytest
 
+from tailrace.config import Settings
 from tailrace_cli.dev.account_keeper import keeping_accounts
+from tailrace_cli.dev.command import _prepare_servers
+from tailrace_cli.dev.state import State
 from tailrace_gateway import provisioning
 from tailrace_schemas import subjects
 from tests.gateway.kit import Gate, echo, payer
@@ -36,6 +39,10 @@ async def is_refused(url):
     except (nats.errors.Error, ConnectionError):
         return True
     return False
+
+
+async def is_admitted(url):
+    return not await is_refused(url)
 
 
 async def output_by_nats(url):
@@ -114,12 +121,27 @@ async def test_a_failed_probe_is_reported(stack, nats_server, monkeypatch):
     monkeypatch.undo()
 
 
-async def test_under_dev_a_tenant_outlives_a_restart(deployment):
-    dev = deployment.write("[tenants.acme]").dev(without=["runner", "memory"])
+async def test_under_dev_changes_to_tenants_outlive_a_restart(deployment):
+    dev = deployment.write("[tenants.acme]\n[tenants.globex]").dev(without=["runner", "memory"])
     added = json.loads(deployment.cli("tenant", "add", "initech", "--json").stdout)
     assert deployment.nats_url("initech") == added["nats_url"]
+    withdrawn = [deployment.nats_url(name) for name in ("acme", "globex")]
+    rotated = json.loads(deployment.cli("tenant", "rotate", "acme", "--json").stdout)["nats_url"]
+    deployment.cli("tenant", "disable", "globex")
+    await eventually(lambda: is_refused(withdrawn[1]))
     assert dev.stop() == 0
+
+    # The accounts that NATS starts with, which last until a gateway is up.
+    state = State(deployment.folder)
+    identity = state.identity([], ["acme", "globex"])
+    server, _ = _prepare_servers(state, identity, Settings())
+    with server:
+        urls = [*withdrawn, rotated, added["nats_url"]]
+        assert [await is_refused(url) for url in urls] == [True, True, False, False]
+
     deployment.dev(without=["runner", "memory"])
+    deployment.cli("tenant", "enable", "globex")
+    await eventually(lambda: is_admitted(withdrawn[1]))
     async with await nats.connect(deployment.nats_url("initech")) as client:
         assert (await client.jetstream().publish(subjects.TASKS, b"{}")).stream == "INTAKE_initech"
     assert re.search(r"initech +active +api", deployment.cli("tenant", "list").stdout)

@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import NoReturn
 
@@ -12,6 +12,7 @@ from tailrace.config import Settings
 from tailrace_schemas.tenants import TenantRecord
 
 type Passwords = Mapping[str, str]
+type Remember = Callable[[Sequence[TenantRecord]], None]
 
 _BETWEEN_RELOADS = 0.25
 
@@ -33,6 +34,7 @@ async def keep_accounts(
     write: Callable[[Passwords], bool],
     reload: Callable[[], None],
     on_current: Callable[[], None] = lambda: None,
+    remember: Remember = lambda _: None,
 ) -> NoReturn:
     """`write` puts the accounts in the server's configuration, and says whether that changed it."""
     bus = Bus(settings, "accounts")
@@ -41,6 +43,7 @@ async def keep_accounts(
         async with tenant_records(bus).mirroring() as records:
             while True:
                 revision = records.revision
+                remember(records.items)
                 if write(passwords_with(configured, records.items)):
                     reload()
                     # A new account's imports work only after a second reload.
@@ -58,10 +61,13 @@ def keeping_accounts(
     configured: Passwords,
     write: Callable[[Passwords], bool],
     reload: Callable[[], None],
+    remember: Remember = lambda _: None,
 ) -> Iterator[threading.Event]:
     """The same, from a thread. The event is set once the accounts have first been made current."""
     loop, current = asyncio.new_event_loop(), threading.Event()
-    task = loop.create_task(keep_accounts(settings, configured, write, reload, current.set))
+    task = loop.create_task(
+        keep_accounts(settings, configured, write, reload, current.set, remember)
+    )
 
     def run() -> None:
         with suppress(asyncio.CancelledError):

@@ -17,7 +17,7 @@ from pydantic import SecretStr
 from tailrace.config import Settings, runner_of
 from tailrace.config_loader import FILE_NAME, configured_settings, find_config, load_settings
 from tailrace.errors import ConfigError
-from tailrace_cli.dev.account_keeper import Passwords, keeping_accounts
+from tailrace_cli.dev.account_keeper import Passwords, keeping_accounts, passwords_with
 from tailrace_cli.dev.nats_config import services_with
 from tailrace_cli.dev.nats_server import NatsServer
 from tailrace_cli.dev.pids import end_leftovers
@@ -72,7 +72,7 @@ def dev(
                 asyncio.run(create_roles(postgres.url, identity.role_passwords, pgvector=pgvector))
                 for stage in _service_stages(config, state, settings, without):
                     supervisor.start(stage)
-                with _keeping_accounts(state, settings, nats) as current:
+                with _keeping_accounts(state, identity, settings, nats) as current:
                     if "gateway" not in without:
                         current.wait(_ACCOUNTS_SECONDS)
                     _announce(state, settings, nats, without)
@@ -109,7 +109,7 @@ def _prepare_servers(
     nats = NatsServer(
         state.folder / "nats",
         port=identity.ports["nats"],
-        passwords=identity.nats_passwords,
+        passwords=passwords_with(identity.nats_passwords, identity.tenant_records),
         partitions=configured.storage.partitions,
         log=state.new_log("nats"),
     )
@@ -170,7 +170,7 @@ def _service_stages(
 
 
 def _keeping_accounts(
-    state: State, settings: Settings, nats: NatsServer
+    state: State, identity: Identity, settings: Settings, nats: NatsServer
 ) -> AbstractContextManager[threading.Event]:
     def write(passwords: Passwords) -> bool:
         changed = nats.set_passwords(passwords)
@@ -178,7 +178,8 @@ def _keeping_accounts(
             _write_connection(state, settings, nats)
         return changed
 
-    return keeping_accounts(settings, nats.passwords, write, nats.reload)
+    remember = partial(state.remember, identity)
+    return keeping_accounts(settings, identity.nats_passwords, write, nats.reload, remember)
 
 
 def _write_connection(state: State, settings: Settings, nats: NatsServer) -> None:

@@ -4,7 +4,7 @@ import fcntl
 import json
 import os
 import secrets
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from tailrace_cli.dev.files import write_private
 from tailrace_cli.dev.nats_config import users
 from tailrace_cli.dev.ports import free_port
 from tailrace_cli.services import WITH_SCHEMAS
+from tailrace_schemas.tenants import TenantRecord
 
 
 def _secret() -> str:
@@ -33,6 +34,8 @@ class Identity(msgspec.Struct):
     )
     nats_passwords: dict[str, str] = {}
     tokens: dict[str, str] = {}
+    tenant_records: Sequence[TenantRecord] = ()
+    """As last seen. They are kept in NATS, whose accounts must agree with them from its start."""
 
 
 class State:
@@ -92,6 +95,10 @@ class State:
         identity.tokens = {name: identity.tokens.get(name) or _secret() for name in tenants}
         write_json(self._identity, identity)
         return identity
+
+    def remember(self, identity: Identity, tenant_records: Sequence[TenantRecord]) -> None:
+        identity.tenant_records = tenant_records
+        write_json(self._identity, identity)
 
     def new_log(self, name: str) -> Path:
         path = self._logs / f"{name}.log"
