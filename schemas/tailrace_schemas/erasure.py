@@ -16,6 +16,7 @@ class Removed(Struct, frozen=True):
     journal_records: int = 0
     payloads: int = 0
     waiting_tasks: int = 0
+    schedules: int = 0
     wakes: int = 0
     results: int = 0
     """Budget alerts too."""

@@ -1,16 +1,20 @@
 """Values given on the command line: as they are, as `-` for stdin, or as `@FILE`."""
 
+import re
 import sys
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from tailrace.errors import InvalidInput
+from tailrace.errors import InvalidInput, RequestError
 from tailrace_schemas.catalogue import AgentSpec
 from tailrace_schemas.conversation import JsonSchema
 from tailrace_schemas.errors import ErrorCode
 from tailrace_schemas.task import MAX_TASK_BYTES
+
+_DURATION = re.compile(r"([1-9][0-9]{0,8})([smhd])")
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
 def read_text(argument: str) -> str:
@@ -43,6 +47,12 @@ def parse_json(text: str, expected: str) -> Any:
         return msgspec.json.decode(text)
     except (ValueError, RecursionError) as error:
         raise InvalidInput(f"{expected} ({error}).") from None
+
+
+def seconds_in(duration: str, option: str) -> int:
+    if not (parts := _DURATION.fullmatch(duration)):
+        raise RequestError(f"{option} is a number and s, m, h or d, like 90d; not {duration!r}.")
+    return int(parts[1]) * _SECONDS[parts[2]]
 
 
 def input_for(agent: AgentSpec, text: str) -> Any:

@@ -1,6 +1,5 @@
 """`tailrace key` and `tailrace token`."""
 
-import re
 from datetime import UTC, datetime
 from typing import Annotated
 
@@ -9,6 +8,7 @@ from rich.console import RenderableType
 
 from tailrace.client import Client
 from tailrace.errors import RequestError
+from tailrace_cli.commands.arguments import seconds_in
 from tailrace_cli.commands.shared import DEFAULTS, Common, Flag, print_json
 from tailrace_cli.commands.terminal import err, one_line, out, table
 from tailrace_schemas.identity import KEY_ID, CreatedKey, Key, KeyList
@@ -18,8 +18,6 @@ keys = App(name="key", help="API keys: hashed, revocable, and limited by roles a
 Several = Annotated[tuple[str, ...], Parameter(negative="", show_default=False)]
 
 _PATH = "/v1/keys"
-_DURATION = re.compile(r"([1-9][0-9]{0,8})([smhd])")
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
 @keys.command(sort_key=1)
@@ -112,11 +110,7 @@ def _hand_over(common: Common, made: object, secret: str, note: str) -> None:
 
 
 def _seconds(duration: str | None) -> int | None:
-    if duration is None:
-        return None
-    if not (parts := _DURATION.fullmatch(duration)):
-        raise RequestError(f"--expires is a number and s, m, h or d, like 90d; not {duration!r}.")
-    return int(parts[1]) * _SECONDS[parts[2]]
+    return None if duration is None else seconds_in(duration, "--expires")
 
 
 async def _every_key(client: Client, revoked: bool) -> list[Key]:

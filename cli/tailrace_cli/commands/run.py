@@ -57,7 +57,7 @@ async def run(
     async with common.connect() as client:
         run_id = await client.submit(
             agent,
-            input_for(await _find(client, agent), text),
+            input_for(await find_agent(client, agent), text),
             id=id,
             source=SOURCE,
             user=user,
@@ -79,7 +79,7 @@ async def attend(client: Client, common: Common, run_id: str, *, no_wait: bool) 
         await follow(client, common, run_id)
 
 
-async def _find(client: Client, name: str) -> AgentSpec:
+async def find_agent(client: Client, name: str) -> AgentSpec:
     specs = {spec.name: spec for spec in await client.agents()}
     if name not in specs:
         raise NotFound(

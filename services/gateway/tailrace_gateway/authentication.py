@@ -103,7 +103,7 @@ class Identities:
         claims = unverified["payload"]
         try:
             if claims.get("iss") == minting.ISSUER:
-                standing = await self._standing(*minting.maker_in(claims))
+                standing = await self.standing(*minting.maker_in(claims))
                 return None if standing is None else self._mint.holder_of(token, standing)
             for issuer in self._issuers:
                 if issuer.is_named_in(claims):
@@ -112,7 +112,8 @@ class Identities:
             raise unauthenticated(f"The token is not valid: {str(error)[:200]}.") from None
         raise unauthenticated("No configured issuer has this token's issuer and audience.")
 
-    async def _standing(self, tenant: str, principal: str) -> Standing | None:
+    async def standing(self, tenant: str, principal: str) -> Standing | None:
+        """None if the principal is revoked, or its tenant is not active."""
         if tenant not in self._tenants:
             return None
         if KEY_ID.fullmatch(principal):
@@ -122,12 +123,12 @@ class Identities:
         return self._standings.get((None if principal == OPERATOR else tenant, principal))
 
     async def _required_standing(self, caller: Caller) -> Standing:
-        standing = await self._standing(caller.tenant, caller.principal)
+        standing = await self.standing(caller.tenant, caller.principal)
         if standing is None:
             raise unauthenticated(_REVOKED)
         return standing
 
     async def _rights(self, asked: RightsQuery) -> Rights:
         """Expiry plays no part: a run may last far longer than the token that began it."""
-        standing = await self._standing(asked.tenant, asked.principal)
+        standing = await self.standing(asked.tenant, asked.principal)
         return Rights(None if standing is None else standing.scopes)

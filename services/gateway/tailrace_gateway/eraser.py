@@ -27,6 +27,7 @@ from tailrace.tasks import Spawned, backoff
 from tailrace_gateway.audit_erasure import erase_from_audit
 from tailrace_gateway.erasures import ASKED, Bar, Erasure
 from tailrace_gateway.gateway import Gateway
+from tailrace_gateway.schedule_store import ScheduleStore
 from tailrace_schemas.remembering_calls import Erase
 
 log = logging.getLogger("tailrace.gateway")
@@ -128,7 +129,7 @@ class _Pass:
         """False if more has turned up meanwhile, which takes another pass."""
         erasure, bar, bars = self._erasure, Bar.of(self._erasure), self._gateway.erasures.bars
         await bars.change(lambda held: held if bar in held else [*held, bar])
-        await self._count(waiting_tasks=await self._shredder.waiting_tasks(erasure))
+        await self._remove_tasks_to_come()
         await self._cancel_runs()
         await self._remove_runs()
         await self._remove_embedding_calls()
@@ -144,7 +145,7 @@ class _Pass:
         await self._erase_memory()
         if await self._remove_embedding_calls():
             return False
-        await self._count(waiting_tasks=await self._shredder.waiting_tasks(erasure))
+        await self._remove_tasks_to_come()
         await self._index_catches_up()
         if await self._pool.fetchval(f"SELECT true {_THEIRS} LIMIT 1", *self._whose):
             return False
@@ -152,6 +153,10 @@ class _Pass:
         await self._pool.execute("ANALYZE (SKIP_LOCKED) runs, keys, audit, audit_outcomes")
         await bars.change(lambda held: [other for other in held if other != bar])
         return bool(await self._pool.fetchval(_FINISH, erasure.id, asked))
+
+    async def _remove_tasks_to_come(self) -> None:
+        await self._count(schedules=await ScheduleStore(self._pool).erase(*self._whose))
+        await self._count(waiting_tasks=await self._shredder.waiting_tasks(self._erasure))
 
     async def _cancel_runs(self) -> None:
         await self._index_catches_up()
