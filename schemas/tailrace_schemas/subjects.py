@@ -115,6 +115,10 @@ def pool_read(pool: str) -> str:
     return from_pool(pool, "read")
 
 
+def pool_renewal(pool: str) -> str:
+    return from_pool(pool, "renew")
+
+
 def pool_text(pool: str, seal: str) -> str:
     return from_pool(pool, f"text.{seal}")
 

@@ -33,7 +33,7 @@ TRANSIT_NAME = re.compile(r"[0-9a-f]{32}")
 
 _BY_REFERENCE = b"@"
 _TRANSFER_SECONDS = 30.0
-_NOT_ITS_RUN = "A runner may ask only for a run that it was woken for, and that run's tenant."
+_NOT_ITS_RUN = "A runner may ask only for a run that it was woken for, and what is that run's."
 _encode = msgspec.json.Encoder().encode
 
 
@@ -176,13 +176,17 @@ async def serve[Question, Answer](
     async def for_a_service(payload: bytes) -> Sequence[Answer | TailraceError]:
         return await answers_to(decode(payload))
 
-    async def for_a_pool(payload: bytes) -> Sequence[Answer | TailraceError]:
+    def refusal(permit: Permit, question: Question) -> TailraceError | None:
         assert method.for_pools is not None
+        is_covered = bus.sealer.has_issued(permit) and method.for_pools(permit, question)
+        return permit.lapse() if is_covered else AccessDenied(_NOT_ITS_RUN)
+
+    async def for_a_pool(payload: bytes) -> Sequence[Answer | TailraceError]:
         asked = decode_permitted(payload)
-        covered = [bus.sealer.honours(p) and method.for_pools(p, question) for p, question in asked]
-        allowed = [question for (_, question), ok in zip(asked, covered, strict=True) if ok]
+        refusals = [refusal(permit, question) for permit, question in asked]
+        allowed = [question for (_, question), no in zip(asked, refusals, strict=True) if not no]
         answers = iter(await answers_to(allowed) if allowed else ())
-        return [next(answers) if ok else AccessDenied(_NOT_ITS_RUN) for ok in covered]
+        return [refused or next(answers) for refused in refusals]
 
     async def answer(judge: _Judge[Answer], message: Msg) -> None:
         reply = b""  # Reads as no responder, so the caller need not wait out its timeout.

@@ -3,6 +3,7 @@
 import msgspec
 
 from tailrace.bus.connection import Bus
+from tailrace.bus.seals import Permit
 from tailrace.bus.streams import SECOND, declare_consumer, declare_stream
 from tailrace.tasks import until_available
 from tailrace_schemas import subjects
@@ -13,7 +14,7 @@ class Wake(msgspec.Struct, frozen=True, omit_defaults=True):
     run: str
     ordinal: int
     """The event that made the run runnable. A wake for any other is stale."""
-    seal: str
+    permit: Permit
     position: int = 0
     events: tuple[msgspec.Raw, ...] = ()
     """A new run's whole journal, up to `position`, which spares the runner a read."""

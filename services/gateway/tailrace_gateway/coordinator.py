@@ -29,6 +29,7 @@ from tailrace_gateway.extractions import begin_extraction
 from tailrace_gateway.gateway import Gateway
 from tailrace_gateway.index import Change
 from tailrace_gateway.outbound import Outbound
+from tailrace_gateway.permits import permit_for
 from tailrace_gateway.tenants import Consumers
 from tailrace_gateway.trees import Trees
 from tailrace_gateway.turns import Turns
@@ -144,7 +145,7 @@ class Coordinator:
         pool, ordinal = change.pool, change.wake_ordinal
         assert pool is not None and ordinal is not None
         self._seats.take(change.id, (change.tenant, pool), time.monotonic())
-        wake = Wake(change.tenant, change.id, ordinal, self._bus.seal(change.tenant, change.id))
+        wake = Wake(change.tenant, change.id, ordinal, permit_for(self._bus, change))
         if whole is not None and len(whole.encoded[0]) <= _CARRIED_BYTES:
             wake = msgspec.structs.replace(
                 wake, position=whole.position, events=tuple(whole.encoded)

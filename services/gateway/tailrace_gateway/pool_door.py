@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from functools import partial
 
 import msgspec
 from nats.aio.msg import Msg
@@ -20,7 +21,9 @@ from tailrace.bus.remote import SWAP_KEY, Swap, is_tenants_key
 from tailrace.bus.seals import Permit
 from tailrace.bus.work import declare_pool
 from tailrace.errors import Unavailable
+from tailrace.postgres import Pool
 from tailrace.tasks import Spawned
+from tailrace_gateway.permits import renewed
 from tailrace_schemas import names, subjects
 from tailrace_schemas.events import CONTENT_TYPE, TEXT_DELTA
 
@@ -32,7 +35,8 @@ _KEY = f"$KV.{subjects.KEYS_BUCKET}."
 
 
 class PoolDoor:
-    def __init__(self, bus: Bus) -> None:
+    def __init__(self, bus: Bus, db: Pool) -> None:
+        self._renew = partial(renewed, bus, db)
         self._bus = bus
         self._journal = JetStreamJournal(bus)
         self._keys = JetStreamKeyValue(bus, subjects.KEYS_BUCKET)
@@ -44,6 +48,7 @@ class PoolDoor:
             async with (
                 self._serving(subjects.pool_read("*"), Read, self._read),
                 self._serving(subjects.pool_registration("*"), Registration, self._register),
+                self._serving(subjects.pool_renewal("*"), Permit, self._renew),
                 serve(self._bus, SWAP_KEY, each(self._swap)),
             ):
                 yield

@@ -32,7 +32,7 @@ async def running(settings: Settings, bus: Bus) -> AsyncIterator[None]:
         gateway = Gateway(bus, await enter(open_schema(settings, _SCHEMA, "tailrace_gateway")))
         stack.push_async_callback(gateway.spawned.finish)
 
-        pools = PoolDoor(bus)
+        pools = PoolDoor(bus, gateway.pool)
 
         async def coordinate(db: Connection) -> None:
             async with (

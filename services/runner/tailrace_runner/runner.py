@@ -15,10 +15,9 @@ from nats.aio.msg import Msg
 from tailrace.bus.authority import RemoteAuthority
 from tailrace.bus.control import stop_switches, switch_stopping
 from tailrace.bus.journal import JetStreamJournal, decode_event
-from tailrace.bus.pool import PoolBus, permit_in_hand
+from tailrace.bus.pool import PoolBus
 from tailrace.bus.pull import Puller, delivery_of
 from tailrace.bus.remote import RemoteBudget, RemoteGuardrail, RemoteKeys
-from tailrace.bus.seals import Permit
 from tailrace.bus.work import Eviction, Wake
 from tailrace.driver import Host, Hosted
 from tailrace.driver.host import Gates
@@ -30,6 +29,7 @@ from tailrace.recorder import SYSTEM_CLOCK, Recorder
 from tailrace.tasks import Spawned, background, until_available
 from tailrace_runner.claims import Delivery, answer_wake
 from tailrace_runner.heartbeat import Heartbeat
+from tailrace_runner.permits import holding
 from tailrace_schemas import subjects
 from tailrace_schemas.events import Event, opened
 from tailrace_schemas.facts import RunReleased, TextDelta
@@ -51,6 +51,11 @@ class _Lease:
     reply: str
     task: asyncio.Task[None] | None = None
     evicted: bool = False
+
+    def evict(self) -> None:
+        assert self.task is not None
+        self.evicted = True
+        self.task.cancel()
 
 
 class Runner:
@@ -152,7 +157,6 @@ class Runner:
 
     async def _serve(self, lease: _Lease) -> None:
         wake = lease.wake
-        permit_in_hand.set(Permit(wake.tenant, wake.run, wake.seal))
         carried = wake.events if lease.delivery.count == 1 else ()
         absent = False
 
@@ -167,9 +171,10 @@ class Runner:
             return None if absent else Recorder.over(self._journal, entries)
 
         try:
-            spent = await answer_wake(
-                self._host, self._agents, self._name, lease.delivery, read_run
-            )
+            with holding(self._bus, wake.permit, on_ended=lease.evict):
+                spent = await answer_wake(
+                    self._host, self._agents, self._name, lease.delivery, read_run
+                )
         except asyncio.CancelledError:
             await self._bus.publish(lease.reply, b"+ACK" if lease.evicted else b"-NAK")
             raise
@@ -181,6 +186,4 @@ class Runner:
         eviction = msgspec.json.decode(message.data, type=Eviction)
         for lease in self._leases.values():
             if lease.wake.run == eviction.run and lease.wake.ordinal < eviction.ordinal:
-                lease.evicted = True
-                assert lease.task is not None
-                lease.task.cancel()
+                lease.evict()
