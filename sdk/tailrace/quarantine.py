@@ -3,15 +3,26 @@
 from collections.abc import Iterator
 from typing import Any
 
+from pydantic.json_schema import GenerateJsonSchema
+
 from tailrace.patterns import most_letters
+from tailrace.shapes import Shape
 from tailrace_schemas.conversation import JsonSchema
 
 _NARROW_FORMATS = {"date", "date-time", "time", "duration", "uuid", "uuid4", "ipv4", "ipv6"}
 _LONGEST_CODE = 64
 
 
-def free_text_in(schema: JsonSchema) -> str | None:
+class _DecimalsAsNumbers(GenerateJsonSchema):
+    """A Decimal may be written as a string, but only a number comes out of it."""
+
+    def decimal_schema(self, schema: object) -> JsonSchema:
+        return {"type": "number"}
+
+
+def free_text_in(shape: Shape[Any]) -> str | None:
     """The first place where a value of this type could hold a sentence."""
+    schema = shape.schema_by(_DecimalsAsNumbers) or {"type": "string"}
     parts = {"the value": schema, **schema.get("$defs", {})}
     return next((at for name, part in parts.items() for at in _free_text(part, name)), None)
 

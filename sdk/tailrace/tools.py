@@ -132,7 +132,7 @@ class Tool[**Params, Returns]:
 
     def _narrow(self, kind: type) -> Shape[Any]:
         shape: Shape[Any] = Shape(kind, f"What is extracted from {self.name}")
-        if place := free_text_in(shape.schema or {"type": "string"}):
+        if place := free_text_in(shape):
             raise ConfigError(
                 f"Tool {self.name!r}: in extract=, {place} is free text, which could carry an "
                 "instruction. Use a number, bool, date, UUID, Literal or Enum, or a string with "
