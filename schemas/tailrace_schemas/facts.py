@@ -181,6 +181,8 @@ class ModelReplied(Struct, frozen=True, omit_defaults=True):
     """Absent only in a past that was copied from another run."""
     aside: bool = False
     redacted: tuple[str, ...] = ()
+    shown: str | None = None
+    """Of a streamed reply that has placeholders: its text with the real values, guarded again."""
 
 
 class ModelFailed(Struct, frozen=True, omit_defaults=True):
