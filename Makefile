@@ -28,7 +28,7 @@ test-slow: setup ## Run the tests that need a large download or many minutes
 chaos: setup ## Kill and freeze real processes at full size, and print each audit
 	for suite in trixie sid; do \
 		server=$$(scripts/debian-nats $$suite) && \
-		TAILRACE_NATS_SERVER=$$server $(BIN)/pytest -q tests/bus || exit; \
+		TAILRACE_NATS_SERVER=$$server $(BIN)/pytest -q -m "" tests/bus tests/erasure/test_cluster.py || exit; \
 	done
 	$(BIN)/pytest -q -s -m "" -k "not short" tests/chaos
 
