@@ -13,6 +13,7 @@ CONTENT_TYPE = "application/cloudevents+json"
 
 RUN_ACCEPTED = "tailrace.run.accepted.v1"
 RUN_CLAIMED = "tailrace.run.claimed.v1"
+RUN_ISOLATED = "tailrace.run.isolated.v1"
 RUN_STARTED = "tailrace.run.started.v1"
 RUN_RELEASED = "tailrace.run.released.v1"
 RUN_MOVED = "tailrace.run.moved.v1"
@@ -32,6 +33,7 @@ SESSION_JOINED = "tailrace.session.joined.v1"
 GUARD_RULED = "tailrace.guard.ruled.v1"
 MEMORY_RECALLED = "tailrace.memory.recalled.v1"
 MEMORY_FORGOTTEN = "tailrace.memory.forgotten.v1"
+EMBEDDING_COUNTED = "tailrace.embedding.counted.v1"
 RESULTS_STORED = "tailrace.history.stored.v1"
 HISTORY_COMPACTED = "tailrace.history.compacted.v1"
 CHILDREN_REQUESTED = "tailrace.children.requested.v1"
@@ -45,6 +47,7 @@ RESULT_TYPES = {"completed": RUN_COMPLETED, "failed": RUN_FAILED, "cancelled": R
 FACT_TYPES: dict[str, type[Fact]] = {
     RUN_ACCEPTED: facts.RunAccepted,
     RUN_CLAIMED: facts.RunClaimed,
+    RUN_ISOLATED: facts.RunIsolated,
     RUN_STARTED: facts.RunStarted,
     MODEL_REQUESTED: facts.ModelRequested,
     MODEL_REPLIED: facts.ModelReplied,
@@ -59,6 +62,7 @@ FACT_TYPES: dict[str, type[Fact]] = {
     GUARD_RULED: facts.GuardRuled,
     MEMORY_RECALLED: facts.MemoryRecalled,
     MEMORY_FORGOTTEN: facts.MemoryForgotten,
+    EMBEDDING_COUNTED: facts.EmbeddingCounted,
     RESULTS_STORED: facts.ResultsStored,
     HISTORY_COMPACTED: facts.HistoryCompacted,
     CHILDREN_REQUESTED: facts.ChildrenRequested,

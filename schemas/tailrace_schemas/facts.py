@@ -89,6 +89,12 @@ class MemoryForgotten(Struct, frozen=True):
     """The run is removing memories, and so will leave none of its own."""
 
 
+class EmbeddingCounted(Struct, frozen=True):
+    """The most that the run's next call to memory costs. The memory service pays the provider."""
+
+    usd: Usd
+
+
 class SessionJoined(Struct, frozen=True, omit_defaults=True):
     """The run's turn has come. It holds the conversation so far, so it needs no other journal."""
 
@@ -123,6 +129,12 @@ class RunClaimed(Struct, frozen=True):
     agent_version: str
     step_seconds: float
     """The longest that one step of this agent may take; silence beyond it is a stall."""
+
+
+class RunIsolated(Struct, frozen=True):
+    """While `alone`, no other run's code runs in the process, so a crash is this run's fault."""
+
+    alone: bool
 
 
 class Limits(Struct, frozen=True):
@@ -378,6 +390,8 @@ type Fact = (
     | GuardRuled
     | MemoryRecalled
     | MemoryForgotten
+    | EmbeddingCounted
+    | RunIsolated
     | ModelSwitched
     | ResultsStored
     | HistoryCompacted
