@@ -15,6 +15,7 @@ COMMANDS = {
     "run": ("commands.run:run", "Run an agent, and show its trace, output and cost."),
     "runs": ("commands.runs:app", "List, inspect and steer runs."),
     "sessions": ("commands.sessions:app", "List sessions, and read what was said in one."),
+    "schedule": ("commands.schedule:app", "Run agents at set times."),
     "agents": ("commands.run:agents", "List the agents that a tenant can use."),
     "consumer": ("commands.consumer:app", "Add, list and remove durable consumers of results."),
     "collection": ("commands.collection:app", "Ingest documents, and search them."),

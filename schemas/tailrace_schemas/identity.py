@@ -25,9 +25,10 @@ _OBSERVER = (
     "budgets:read",
     "consumers:read",
     "policy:read",
+    "schedules:read",
 )
 BUILT_IN_ROLES: Mapping[str, tuple[str, ...]] = {
-    "user": (*_USER, "memory:read", "memory:write"),
+    "user": (*_USER, "memory:read", "memory:write", "schedules:read"),
     "observer": _OBSERVER,
     "approver": (*_OBSERVER, "runs:resolve"),
     "product": (
@@ -38,6 +39,7 @@ BUILT_IN_ROLES: Mapping[str, tuple[str, ...]] = {
         "collections:*",
         "memory:*",
         "vocabulary:*",
+        "schedules:*",
         "users:erase",
         "guard:scan",
         "tokens:mint",

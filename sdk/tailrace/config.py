@@ -158,6 +158,8 @@ class TenantConfig(Section):
     max_running: Count = 256
     """The tenant's share of each pool."""
     max_queued: Count = 100_000
+    max_schedules: Count = 10_000
+    max_user_schedules: Count = 100
     rate: Rate | None = None
     secrets: dict[SecretName, SecretReference] = {}
     egress: EgressLists = Field(default_factory=EgressLists)

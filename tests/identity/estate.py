@@ -28,6 +28,8 @@ AGENT = Agent("echo", model=ScriptedModel(lambda _: CONTENT, price=Price(input="
 SAMPLES = {
     "Resolution": {"outcome": "fail"},
     "Step": {"step": 1},
+    "NewSchedule": {"task": {"agent": "echo", "input": "Replaced.", "user": USER}, "delay": 1e6},
+    "ScheduleOwner": {"user": USER},
     "MessageFilter": {"user": USER},
     "Switch": {"tenant": "acme"},
     "SwitchScope": {"tenant": "acme", "agent": "echo"},
@@ -63,6 +65,8 @@ async def furnish(stack, acme, operator):
     await operator.ok("POST", "/v1/switches", {"tenant": "acme", "agent": "echo"})
     waiting = await acme.submit("echo", CONTENT, user=USER)
     await acme.ok("PUT", "/v1/consumers/acme-shop")
+    later = {"task": {"agent": "echo", "input": CONTENT, "user": USER}, "delay": 1e7}
+    await acme.ok("PUT", "/v1/schedules/acme-digest", later)
     await acme.ok("PUT", "/v1/budgets", {"scope": "user", "name": USER, "usd": "77"})
     for autonomy in ("ask", "default"):
         await acme.ok("PUT", "/v1/guard/policy", {"agent_autonomy": {CONTENT: autonomy}})
@@ -83,6 +87,7 @@ async def furnish(stack, acme, operator):
         "/v1/runs/{id}": [ended, waiting],
         "/v1/sessions/{session}": ["acme-chat"],
         "/v1/consumers/{name}": ["acme-shop"],
+        "/v1/schedules/{name}": ["acme-digest"],
         "/v1/keys/{id}": [key.made["id"]],
         "/v1/collections/{name}": ["acme-notes"],
         "/v1/collections/{name}/documents/{id}": ["acme-memo"],

@@ -15,6 +15,7 @@ from tailrace.client.address import locate
 from tailrace.client.answers import decode, output_parser
 from tailrace.client.erasing import erase_tenant, erase_user
 from tailrace.client.following import events_at
+from tailrace.client.schedules import Schedules
 from tailrace.client.task import Amount, TaskOptions, encode, encode_task, run_budget
 from tailrace.client.tokens import mint_token
 from tailrace.client.transport import LONGEST_WAIT, Patience, Query, Transport
@@ -285,6 +286,10 @@ class Client:
     ) -> ScopedMemory:
         """The memory of one user, agent or project. A user's own credential need name none."""
         return ScopedMemory(self, {"user": user, "agent": agent, "project": project})
+
+    @property
+    def schedules(self) -> Schedules:
+        return Schedules(self, self._transport)
 
     @property
     def vocabulary(self) -> Vocabulary:

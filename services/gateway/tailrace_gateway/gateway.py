@@ -18,6 +18,7 @@ from tailrace_gateway.keyring import Keyring
 from tailrace_gateway.keys import Keys
 from tailrace_gateway.provisioning import Provisioning
 from tailrace_gateway.roster import Roster
+from tailrace_gateway.schedules import Schedules
 from tailrace_gateway.shredder import Shredder
 from tailrace_gateway.tenants import Consumers
 from tailrace_gateway.watching import Watcher, no_such_run
@@ -43,6 +44,9 @@ class Gateway:
         guardrail, capacity = RemoteGuardrail(bus), Capacity(bus, self.roster, pool, self.spawned)
         self.intake = Intake(
             JetStreamJournal(bus), self.catalogue, guardrail, capacity, self.erasures
+        )
+        self.schedules = Schedules(
+            pool, self.roster, self.identities, self.catalogue, guardrail, self.erasures
         )
         self.control = RunControl(bus, guardrail, self.catalogue, capacity)
 

@@ -38,7 +38,7 @@ async def impatiently() -> AsyncIterator[None]:
         raise Unavailable("The journal is not taking writes. Sending this again is safe.") from None
 
 
-def _permitted(caller: Caller, task: Task) -> Task:
+def permitted(caller: Caller, task: Task) -> Task:
     caller.require("runs:submit")
     caller.require_agent(task.agent)
     if caller.user is None:
@@ -65,7 +65,7 @@ class Intake:
 
     async def accept(self, caller: Caller, event: Incoming, size: int) -> str:
         """The id of the task's run, once that is durable. A repeated task gets its first run."""
-        tenant, task = caller.tenant, _permitted(caller, task_in(event))
+        tenant, task = caller.tenant, permitted(caller, task_in(event))
         run = names.run_id(tenant, event.source, event.id)
         await self._erasures.require_none(tenant, task.user or "")
         # The fence finds a repeat for nothing, but only after it has used up allowance or storage.

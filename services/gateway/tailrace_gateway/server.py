@@ -16,6 +16,7 @@ from tailrace_gateway.gateway import Gateway
 from tailrace_gateway.nats_door import nats_doors
 from tailrace_gateway.pool_door import PoolDoor
 from tailrace_gateway.reaper import Reaper
+from tailrace_gateway.scheduler import Scheduler
 from tailrace_gateway.stream_lookups import answering_lookups
 from tailrace_gateway.tenants import declare_tenant
 from tailrace_gateway.web import application, serving
@@ -37,6 +38,7 @@ async def running(settings: Settings, bus: Bus) -> AsyncIterator[None]:
         async def coordinate(db: Connection) -> None:
             async with (
                 pools.relaying_text(),
+                Scheduler(gateway).firing(db),
                 background(
                     Reaper(bus, gateway.pool).keep_reaping(), Eraser(gateway).keep_erasing()
                 ),

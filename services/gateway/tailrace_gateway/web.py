@@ -26,6 +26,7 @@ from tailrace_gateway import (
     routes_memory,
     routes_remembering,
     routes_runs,
+    routes_schedules,
     routes_sessions,
     routes_spend,
     routes_tenants,
@@ -38,6 +39,7 @@ from tailrace_schemas.errors import ErrorCode, ErrorInfo
 ROUTES = [
     *routes_runs.ROUTES,
     *routes_sessions.ROUTES,
+    *routes_schedules.ROUTES,
     *routes_admin.ROUTES,
     *routes_identity.ROUTES,
     *routes_tenants.ROUTES,
