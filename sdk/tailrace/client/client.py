@@ -14,6 +14,7 @@ from tailrace.agent import Agent
 from tailrace.client.address import locate
 from tailrace.client.answers import decode, output_parser
 from tailrace.client.erasing import erase_tenant, erase_user
+from tailrace.client.exporting import export
 from tailrace.client.following import events_at
 from tailrace.client.schedules import Schedules
 from tailrace.client.task import Amount, TaskOptions, encode, encode_task, run_budget
@@ -298,6 +299,7 @@ class Client:
     async def collections(self) -> list[CollectionSummary]:
         return (await self.request("GET", "/v1/collections", CollectionList)).collections
 
+    export = export
     mint_token = mint_token
     erase_user = erase_user
     erase_tenant = erase_tenant

@@ -3,11 +3,13 @@
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from tailrace.agent import Agent
 from tailrace.config import Settings
+from tailrace.engine import decide as engine
 from tailrace.engine.state import RunState
 from tailrace.ports import Authority, BudgetPolicy, Guardrail, KeyValueStore, Model, Tracer
 from tailrace.tools import Tool
@@ -49,6 +51,8 @@ class Host:
     authority: Authority | None = None
     on_text: Callable[[Event[TextDelta]], None] = lambda _: None
     memory: "Memories | None" = None
+    decide: Callable[[RunState, datetime], engine.Command] = engine.decide
+    """A replay wraps it, to keep the run in step with its record."""
 
 
 @dataclass

@@ -16,7 +16,7 @@ from tailrace.driver.turn import ask_model
 from tailrace.engine import decide as engine
 from tailrace.engine.children import waiting
 from tailrace.engine.compatibility import incompatibility
-from tailrace.engine.state import CallState
+from tailrace.engine.state import CallState, RunState
 from tailrace.errors import ConfigError, InvalidInput, OutcomeUnknown, RunError
 from tailrace.ports import Fenced
 from tailrace.recorder import Recorder
@@ -40,7 +40,7 @@ async def drive(host: Host, hosted: Hosted | None, recorder: Recorder) -> Ending
     try:
         if hosted is None:
             _release_incompatible(recorder, "this runner has no agent of that name")
-        elif problem := _cannot_continue(hosted, recorder):
+        elif problem := cannot_continue(hosted, recorder.state):
             _release_incompatible(recorder, problem)
         else:
             ending.cause = await _advance_to_deadline(Shift(host, hosted, recorder, ending))
@@ -50,8 +50,8 @@ async def drive(host: Host, hosted: Hosted | None, recorder: Recorder) -> Ending
     return ending
 
 
-def _cannot_continue(hosted: Hosted, recorder: Recorder) -> str | None:
-    state, spec = recorder.state, hosted.agent.spec
+def cannot_continue(hosted: Hosted, state: RunState) -> str | None:
+    spec = hosted.agent.spec
     if state.needs_setup:
         return None
     try:
@@ -108,7 +108,7 @@ async def _advance_to_deadline(shift: Shift) -> Exception | None:
 async def _advance(shift: Shift) -> None:
     state = shift.state
     while state.claim is not None:
-        command = engine.decide(state, shift.now())
+        command = shift.host.decide(state, shift.now())
         if engine.is_suspect(state) and isinstance(command, engine.RUNS_AGENT_CODE):
             await _carry_out_alone(shift, command)
         else:

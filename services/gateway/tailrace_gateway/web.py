@@ -21,6 +21,7 @@ from tailrace.errors import ConfigError
 from tailrace_gateway import (
     routes_admin,
     routes_erasure,
+    routes_export,
     routes_guard,
     routes_identity,
     routes_memory,
@@ -38,6 +39,7 @@ from tailrace_schemas.errors import ErrorCode, ErrorInfo
 
 ROUTES = [
     *routes_runs.ROUTES,
+    *routes_export.ROUTES,
     *routes_sessions.ROUTES,
     *routes_schedules.ROUTES,
     *routes_admin.ROUTES,
