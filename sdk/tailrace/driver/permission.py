@@ -13,6 +13,8 @@ from tailrace.tools import Tool
 from tailrace_schemas import scopes
 from tailrace_schemas.checks import Verdict
 
+REVOKED = "The caller's rights have been revoked."
+
 
 class Denial(NamedTuple):
     told: str
@@ -83,7 +85,7 @@ async def revocation(shift: Shift, tool: Tool[..., Any]) -> Denial | None:
         lambda: authority.rights(state.tenant, state.accepted.principal), shift.recorder.rng
     )
     if rights is None or scopes.missing(rights, tool.scopes):
-        return Denial(shift.phrases.not_authorized, "The caller's rights have been revoked.")
+        return Denial(shift.phrases.not_authorized, REVOKED)
     return None
 
 
