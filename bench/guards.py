@@ -108,6 +108,7 @@ ADVERSARIAL: dict[str, Piece] = {
     ),
     "nothing but secrets": lambda rng: _key(rng) + "\n",
     "nothing but cards": lambda rng: _in_fours(_card(rng)) + "\n",
+    "nothing but labelled cards": lambda rng: f"card: {_card(rng)}\n",
     "nothing but e-mail addresses": lambda rng: _email(rng) + "\n",
 }
 

@@ -10,9 +10,8 @@ from hypothesis import strategies as st
 from stdnum import luhn
 
 from tailrace.guards import DefaultGuardrail, cards
-from tailrace.guards.rules import default_scanner
-from tailrace.guards.scanner import Scanner
-from tailrace.guards.sieve import luhn_sieve
+from tailrace.guards.rules import default_scanner, personal_scanner
+from tailrace.guards.scanner import SIEVED_BYTES, Scanner
 from tailrace_schemas.checks import Check, Verdict
 from tests.guards.samples import (
     INNOCENT,
@@ -118,19 +117,53 @@ NUMBERS = (
     | st.text("0123456789", min_size=15, max_size=15).map("4{}".format)
     | st.text("0123456789", min_size=15, max_size=15).map(lambda rest: card(f"4{rest}", 16))
 )
-JOINTS = st.sampled_from(["\n", ",", " ", "-", ".", "", " card ", "é"])
+JOINTS = st.sampled_from(
+    [
+        "\n",
+        ",",
+        " ",
+        "-",
+        ".",
+        "",
+        " card ",
+        "é",
+        "_",
+        "+",
+        "\\n",
+        " id: ",
+        " DE44 ",
+        '":  #  "  ',
+        "x ",
+    ]
+)
+TO_BE_SIEVED = b"\n" * SIEVED_BYTES
 
 
-@given(st.lists(st.tuples(NUMBERS | NUMBERS.map(grouped), JOINTS).map("".join), max_size=8))
+@given(st.lists(st.tuples(NUMBERS | NUMBERS.map(grouped), JOINTS, JOINTS).map("".join), max_size=8))
 def test_the_sieve_changes_no_finding(pieces):
-    text = "".join(pieces).encode()
+    numbers = "".join(pieces).encode()
+    text = numbers + TO_BE_SIEVED + numbers
     unsieved = Scanner([replace(rule, sieve=None) for rule in cards.RULES])
     assert default_scanner().find(text) == unsieved.find(text)
 
 
-def test_the_sieve_takes_out_only_numbers_that_fail():
+ADDRESSES = st.sampled_from(["git@x.io", "a@2x.png", "p@1.2.io", "a@self.b", "é@x.io", "f(a@x.io"])
+
+
+@given(st.lists(ADDRESSES | st.just("a.b@c-d.co.uk;" * 8), max_size=6), JOINTS)
+def test_a_mailing_list_has_the_findings_of_its_addresses(pieces, joint):
+    text = joint.join(pieces).encode() + TO_BE_SIEVED
+    unsieved = Scanner([replace(rule, sieve=None) for rule in personal_scanner().rules])
+    assert personal_scanner().find(text) == unsieved.find(text)
+
+
+@pytest.mark.parametrize("written", [str, grouped])
+def test_a_table_of_numbers_is_judged_without_a_call_for_each(written):
     wrong = VISA[:-1] + str((int(VISA[-1]) + 1) % 10)
-    assert luhn_sieve()(f"{wrong},{VISA},".encode()) == f"0{wrong[1:]},{VISA},".encode()
+    text = f"{written(wrong)},{written(VISA)}\n".encode() * 300
+    never_confirmed = Scanner([replace(rule, confirm=lambda *_: ()) for rule in cards.RULES])
+    found = [text[start:end].decode() for start, end, _ in never_confirmed.find(text)]
+    assert found == [written(VISA)] * 300
 
 
 @given(FRAGMENTS)

@@ -12,8 +12,8 @@ from struct import Struct
 from stdnum import luhn
 
 from tailrace.guards.labels import other_label
+from tailrace.guards.redaction import Finding
 from tailrace.guards.scanner import NEAR, Rule, Span, before, matches
-from tailrace.guards.sieve import luhn_sieve
 
 _COMMON = (
     rb"4\d{15}"  # Visa
@@ -68,6 +68,7 @@ _is_rare = matches(rb"^(?:%b)$" % _RARE)
 _has_cue = matches(_CUE)
 _goes_on = matches(rb"^(?:\.\d|-[[:xdigit:]]{4})")
 _ends_in_other_label = matches(other_label(rb"phone"))
+_has_other_label = matches(other_label(rb"phone", then=rb"\d{16}"))
 _ends_in_card_label = matches(
     _CUE_WORD + rb"[ _-]?(?i:id|ref\w*)\W*$",
     _CUE_WORD + rb"(?: [A-Za-z']+){1,6}[ :=#]*$",  # In the same clause: "card for my order:".
@@ -162,9 +163,26 @@ def _is_card(text: bytes, start: int, end: int) -> bool:
     )
 
 
+def _sieve(text: bytes, grouped: bool = False) -> tuple[bytes, list[Finding]]:
+    from tailrace.guards.sieve import sift  # Most processes never need NumPy.
+
+    return sift(text, grouped, _is_common, has_labels=not grouped and bool(_has_other_label(text)))
+
+
+def _unsettled(text: bytes) -> tuple[bytes, list[Finding]]:
+    """For a later rule, which could only find the same cards again."""
+    return _sieve(text)[0], []
+
+
 RULES = (
-    Rule("card", rb"%b(%b)\b" % (_ALONE, _COMMON), _unbroken, ahead=5, sieve=luhn_sieve()),
-    Rule("card", rb"%b(%b)\b" % (_ALONE, _GROUPED), _grouped, ahead=NEAR, sieve=luhn_sieve(b" -")),
+    Rule("card", rb"%b(%b)\b" % (_ALONE, _COMMON), _unbroken, ahead=5, sieve=_sieve),
+    Rule(
+        "card",
+        rb"%b(%b)\b" % (_ALONE, _GROUPED),
+        _grouped,
+        ahead=NEAR,
+        sieve=partial(_sieve, grouped=True),
+    ),
     Rule("card", rb"%b(%b)\b" % (_ALONE, _DOTTED), _grouped, ahead=NEAR),
     Rule(
         "card",
@@ -180,5 +198,6 @@ RULES = (
         _unbroken_if_cued,
         ahead=NEAR,
         needs=_CUE,
+        sieve=_unsettled,
     ),
 )

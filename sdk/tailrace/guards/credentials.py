@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from tailrace.guards.redaction import MARKER_START
-from tailrace.guards.scanner import WORD_START, Rule, Span, regex
+from tailrace.guards.scanner import WORD_START, Rule, Span, matches
 
 _QUOTE = rb"""\\*["'\x00]"""
 _ASSIGN = rb"(?:%b\]?)?[ \t]*(?:[:=]|:=|=>)[ \t]*" % _QUOTE
@@ -23,46 +23,46 @@ _SECRET = (
     rb"|(?:access|auth|refresh|api|session|bearer|bot)[_-]?token"
 )
 
-_TEMPLATE = regex(
+_is_template = matches(
     rb"(?i)^(?:\$[a-z_]+|\$\w*_\w*|\$\(.*|%\(\w+\)s|%s|%\w+%|<.*>|\[.*\]|[*x._-]+)$"
     rb"|\{[\w{].*\}|\$\{|\*\*\*|\.\.\.|^(?:your|my)[_-][a-z_-]+$"
 )
-_REFERENCE = regex(
+_is_reference = matches(
     rb"^(?:[A-Z][A-Z0-9]*(?:_[A-Z]+\d*)+$|~?\.{0,2}/[\w.-]+/|[a-z]+://|arn:|\d{4}-\d\d-\d\d(?:T|$))"
 )
-_NAMES_ITSELF = regex(
+_names_itself = matches(
     rb"(?i)(?:^|[_.:/-])(?:pass(?:word|wd|phrase)?|secret|key|token)(?:$|[_.:/-])"
 )
-_CODE = regex(
+_is_code = matches(
     rb"[(\[{<]$|^[*@$!-]*[A-Za-z_]\w*(?:(?:\??\.|::|->)[A-Za-z_]\w*)+[:)!?]?$"
     rb"|^_*[a-z]+\d*(?:_[a-z]+\d*)+$|^(?:bytes|u?int|float|base|sha|utf|argon)-?\d+[a-z]*$"
     rb"|^(?i:\w*(?:pass(?:word|wd)?|secret|key|token|str|bytes)[a-z_]*\d?)$"
 )
-_WORD = regex(rb"^[A-Z]?[a-z_-]+\.?$|^[A-Z_]+$")
-_PORT_THEN_FIELD = regex(rb"^\d+[,;|&]")
-_DIGIT = regex(rb"\d")
-_LETTER = regex(rb"[A-Za-z]")
+_is_word = matches(rb"^[A-Z]?[a-z_-]+\.?$|^[A-Z_]+$")
+_is_port_then_field = matches(rb"^\d+[,;|&]")
+_has_digit = matches(rb"\d")
+_has_letter = matches(rb"[A-Za-z]")
 
 
 def _is_stand_in(value: bytes) -> bool:
-    return MARKER_START in value or _TEMPLATE.search(value) is not None
+    return MARKER_START in value or _is_template(value) is not None
 
 
 def _in_url(text: bytes, start: int, end: int) -> Iterator[Span]:
     value = text[start:end]
     spelt_out = value.lower() in (b"pass", b"passwd", b"password", b"pwd")
-    if not (spelt_out or _is_stand_in(value) or _PORT_THEN_FIELD.search(value)):
+    if not (spelt_out or _is_stand_in(value) or _is_port_then_field(value)):
         yield start, end
 
 
 def _in_header(text: bytes, start: int, end: int) -> Iterator[Span]:
     value = text[start:end]
-    if not (_is_stand_in(value) or _WORD.search(value) or _REFERENCE.search(value)):
+    if not (_is_stand_in(value) or _is_word(value) or _is_reference(value)):
         yield start, end
 
 
 def _after_bearer(text: bytes, start: int, end: int) -> Iterator[Span]:
-    if _DIGIT.search(text[start:end]):
+    if _has_digit(text[start:end]):
         yield from _in_header(text, start, end)
 
 
@@ -75,16 +75,16 @@ def _assigned(text: bytes, start: int, end: int, *, may_be_words: bool) -> Itera
     else:
         end = start + len(given.rstrip(b".:"))  # The sentence's, not the secret's.
     value = text[start:end]
-    if len(value) < 6 or _is_stand_in(value) or _REFERENCE.search(value):
+    if len(value) < 6 or _is_stand_in(value) or _is_reference(value):
         return
     if not quoted:
-        secret = _DIGIT.search(value) and _LETTER.search(value) and not _CODE.search(value)
-    elif _DIGIT.search(value):
-        secret = value.isascii() or _LETTER.search(value)  # Some scripts put no spaces in prose.
+        secret = _has_digit(value) and _has_letter(value) and not _is_code(value)
+    elif _has_digit(value):
+        secret = value.isascii() or _has_letter(value)  # Some scripts put no spaces in prose.
     else:
         # Without a digit, a short value is more often a label, and a long one may be a name.
         long = len(value) >= (12 if may_be_words else 24)
-        secret = long and value.isascii() and not _NAMES_ITSELF.search(value)
+        secret = long and value.isascii() and not _names_itself(value)
     if secret:
         yield start, end
 

@@ -11,7 +11,8 @@ from stdnum.iso7064 import mod_97_10
 from stdnum.us import ssn
 
 from tailrace.guards.labels import other_label
-from tailrace.guards.scanner import WORD_START, Rule, Span, before, matches
+from tailrace.guards.redaction import Finding
+from tailrace.guards.scanner import WORD_START, Rule, Span, before, matches, regex
 
 _ALONE = rb"(?:^|[^\w.+-]|\D[.-]|\\[nrt])"
 
@@ -22,11 +23,16 @@ _EMAIL = (
     rb"((?:%(letter)b|_)(?:%(letter)b|[_.%%+-]|'%(letter)b)*(?:@|%%40)"
     rb"(?:%(letter)b(?:%(letter)b|-)*\.)+(?:xn--[[:alnum:]]+|(?:[A-Za-z]|[\xd0\xd1][\x80-\xbf]){2,}))"
 ) % {b"letter": _LETTER}
+_GAP = rb'[\x00\t\r\n ,;<>"]'
 _is_no_mailbox = matches(
-    rb"^git@|@(?:self|this|cls|np|torch)\.",  # A remote, or a product of matrices.
+    rb"(?:^|%b)git@|@(?:self|this|cls|np|torch)\." % _GAP,  # A remote, or a product of matrices.
     rb"@v?\d+\.(?:\d+|x)\.",  # A package's version.
-    rb"\.(?:png|jpe?g|gif|svg|webp|js|mjs|ts|css|json|ya?ml|txt|html?|service|socket|timer)$",
+    rb"\.(?:png|jpe?g|gif|svg|webp|js|mjs|ts|css|json|ya?ml|txt|html?|service|socket|timer)"
+    rb"(?:$|%b)" % _GAP,
 )
+_PLAIN_EMAIL = rb"\w[\w.+-]*@(?:[[:alnum:]][[:alnum:]-]*\.)+[A-Za-z]{2,}"
+_lists_in = regex(rb"(?:^|%b)(?:%b%b+){8,}" % (_GAP, _PLAIN_EMAIL, _GAP)).finditer
+_listed = re.compile(rb"[\w.+@-]++").finditer
 
 
 def _email(text: bytes, start: int, end: int) -> Iterator[Span]:
@@ -34,6 +40,18 @@ def _email(text: bytes, start: int, end: int) -> Iterator[Span]:
     is_a_call = text.startswith(b"(", end) and not address.endswith((b".com", b".org", b".net"))
     if not (is_a_call or text.endswith(b"://", 0, start) or _is_no_mailbox(address)):
         yield start, end
+
+
+def _mailing_lists(text: bytes) -> tuple[bytes, list[Finding]]:
+    """A sieve for runs of plain addresses, each run judged as a whole."""
+    rest = bytearray(text)
+    findings: list[Finding] = []
+    for run in _lists_in(text):
+        start, end = run.span()
+        if not _is_no_mailbox(text[start:end]):
+            findings += [(it.start(), it.end(), "email") for it in _listed(text, start, end)]
+            rest[start:end] = b" " * (end - start)
+    return bytes(rest), findings
 
 
 def _iban_shapes() -> bytes:
@@ -114,7 +132,7 @@ def _ipv6(text: bytes, start: int, end: int) -> Iterator[Span]:
 
 
 RULES = (
-    Rule("email", _EMAIL, _email),
+    Rule("email", _EMAIL, _email, sieve=_mailing_lists),
     Rule("iban", rb"%b((?i:%b))\b" % (WORD_START, _iban_shapes()), _iban),
     Rule("ssn", rb"%b(\d{3}-\d\d-\d{4})\b" % _ALONE, _ssn, ahead=3),
     Rule("ssn", rb"%b[^\d\]]{0,32}(\d{3}[ .]?\d\d[ .]?\d{4})\b" % _SSN_CUE, _ssn, ahead=3),

@@ -4,11 +4,13 @@ _OF_THINGS = (
     rb"order|invoice|tracking|shipment|parcel|ticket|booking|transaction|serial|reference|ref|sku"
     rb"|imei|ean|gtin|barcode|timestamp|id"
 )
+AFTER_LABEL = b" \t\0\"':=#/-"
+"""What may stand between a label and its number."""
 
 
-def other_label(more: bytes) -> bytes:
-    """A pattern for text that ends in the label of a thing's number, or in one of `more`."""
-    return (
-        rb"(?:(?i:(?:\b|_)(?:%b|%b)s?)|[a-z]I[dD])" % (_OF_THINGS, more)
-        + rb"""(?i:[ _-]?(?:number|num|no\.?|id|code))?(?: is)?[ \t\x00"':=#/-]*$"""
-    )
+def other_label(more: bytes, then: bytes = b"$") -> bytes:
+    """A pattern for the label of a thing's number, or one of `more`, and what follows it."""
+    return rb"(?:(?i:(?:\b|_)(?:%b|%b)s?)|[a-z]I[dD])" % (
+        _OF_THINGS,
+        more,
+    ) + rb"(?i:[ _-]?(?:number|num|no\.?|id|code))?(?: is)?[%b]*%b" % (AFTER_LABEL, then)

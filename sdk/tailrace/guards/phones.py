@@ -131,8 +131,9 @@ def _national(text: bytes, start: int, end: int, lengths: range) -> Iterator[Spa
 
 
 def _uncued(text: bytes, start: int, end: int) -> Iterator[Span]:
-    if not _is_a_padded_row(text[start:end]):
-        yield from _national(text, start, end, range(9, 13))
+    for span in _national(text, start, end, range(9, 13)):
+        if not _is_a_padded_row(text[start:end]):
+            yield span
 
 
 def _cued(text: bytes, start: int, end: int) -> Iterator[Span]:

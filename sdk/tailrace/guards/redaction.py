@@ -179,9 +179,10 @@ def _in_pieces(view: bytes, findings: Iterable[Finding]) -> Iterator[tuple[int, 
 
 def _splice(text: bytes, findings: Iterable[Finding], mark: Mark) -> bytes:
     parts: list[bytes] = []
-    done = 0
+    done, is_plain = 0, mark is marker  # Then what was found need not even be cut out.
     for start, end, kind in findings:
-        parts += text[done:start], mark(text[start:end], kind)
+        parts.append(text[done:start])
+        parts.append(_marker(kind) if is_plain else mark(text[start:end], kind))
         done = end
     parts.append(text[done:])
     return b"".join(parts)

@@ -19,6 +19,9 @@ WORD_START = rb"(?:\b|\\[nrt])"
 NEAR = 64
 """How many bytes around a candidate count as its surroundings."""
 
+SIEVED_BYTES = 8 << 10
+"""In less text, a sieve can cost more than it saves."""
+
 _ANYWHERE = re2._Anchor.UNANCHORED
 _OPTIONS = re2.Options()
 _OPTIONS.encoding = re2.Options.Encoding.LATIN1  # One byte, one character: the smallest automata.
@@ -54,8 +57,8 @@ class Rule:
     """How many bytes past the candidate `confirm` reads, if more than one."""
     needs: bytes | None = None
     """A pattern without which, somewhere in the text, no candidate could be confirmed."""
-    sieve: Callable[[bytes], bytes] | None = None
-    """Makes a copy for the pattern to search, in which candidates bound to fail do not match."""
+    sieve: Callable[[bytes], tuple[bytes, list[Finding]]] | None = None
+    """Settles candidates in bulk: gives a copy in which they do not match, and their findings."""
 
 
 class Scanner:
@@ -86,7 +89,10 @@ class Scanner:
             if needed not in matched:
                 continue
             kind, confirm, size, reached = rule.kind, rule.confirm, len(text), 0
-            searched = rule.sieve(text) if rule.sieve else text
+            searched = text
+            if rule.sieve and size >= SIEVED_BYTES:
+                searched, settled = rule.sieve(text)
+                findings += settled
             while True:
                 (_, reached), (first, last) = match(_ANYWHERE, searched, reached, size)
                 if reached < 0:

@@ -1,51 +1,107 @@
-"""The Luhn check on every 16-digit number of a text at once.
+"""Judging all of a large text's plain 16-digit numbers at once.
 
-In a table of such numbers nine in ten fail it, and refusing them one by one in Python would set
-the pace. Here the text is one big integer with a digit in each byte, so a shift and an addition
-sum neighbouring digits everywhere. No sum passes 144, so none carries into the next byte.
+In a table of such numbers, Python would take microseconds over each. Arrays settle those whose
+surroundings raise no question, and leave the others to the rules, which alone define a card.
 """
 
+import string
 from collections.abc import Callable
+from functools import cache
 
-_DIGITS = b"0123456789"
-_DENSE = 100
-"""Bytes of text for each number. In sparser text, a sieve costs more than it saves."""
+import numpy as np
+from numpy.typing import NDArray
+
+from tailrace.guards.labels import AFTER_LABEL
+from tailrace.guards.redaction import Finding
+
+type _Bytes = NDArray[np.uint8]
+type _Flags = NDArray[np.bool_]
+type _Places = NDArray[np.intp]
+
+_MARGIN = 8
+"""Line ends around the text, so that looking to either side of a number never leaves it."""
+_ZERO = np.uint8(ord("0"))
+_DOUBLED = np.array([0, 2, 4, 6, 8, 1, 3, 5, 7, 9], np.uint8)
 
 
-def _table(mapping: dict[int, int], others: int = 0) -> bytes:
-    return bytes(mapping.get(byte, others) for byte in range(256))
+def _any_of(characters: str) -> _Flags:
+    return np.isin(np.arange(256), list(characters.encode()))
 
 
-_PLAIN = _table(dict(zip(_DIGITS, range(10), strict=True)))
-_DOUBLED = _table(dict(zip(_DIGITS, (0, 2, 4, 6, 8, 1, 3, 5, 7, 9), strict=True)))
-_IF_FAILING = _table({total: 0x0F for total in range(256) if total % 10})
+_DIGIT = _any_of(string.digits)
+_WORD = _any_of(string.ascii_letters + string.digits + "_")
+_JOINS = _WORD | _any_of(".+-")
+_OF_IBAN = _any_of(string.ascii_uppercase + string.digits)
+_ENDS_LABEL = _any_of(string.ascii_letters + ".")
+_AFTER_LABEL = _any_of(AFTER_LABEL.decode())
 
 
-def _integer(text: bytes) -> int:
-    return int.from_bytes(text, "little")
+def sift(
+    text: bytes, grouped: bool, is_card: Callable[[bytes], object], has_labels: bool
+) -> tuple[bytes, list[Finding]]:
+    """The cards that are certain, and a copy of the text in which no settled number can match.
 
-
-def luhn_sieve(separators: bytes = b"") -> Callable[[bytes], bytes]:
-    """A function that gives each failing number a first digit of 0, which no issuer has.
-
-    With `separators`, the numbers are those in four groups of four.
+    `is_card` judges sixteen digits by their first four. With `grouped`, they are in fours.
+    `has_labels` says that some number in the text is labelled as another thing's.
     """
-    # Classes whose low four bits are clear: a digit, a separator, and anything else.
-    classes = _table(dict.fromkeys(_DIGITS, 0x10) | dict.fromkeys(separators, 0x20))
-    shape = (b"\x20" if separators else b"").join([b"\x10" * 4] * 4) + b"\0"
-    first_digit = b"\x0f".ljust(len(shape), b"\0")
-    group = 8 * (5 if separators else 4)
+    data = np.frombuffer(bytearray(text.center(len(text) + 2 * _MARGIN, b"\n")), np.uint8)
+    columns = [at + at // 4 * grouped for at in range(16)]
+    width = columns[-1] + 1
+    starts = _whole_numbers(data, grouped, width)
+    digits = [data[column:].take(starts) - _ZERO for column in columns]
+    passes = sum(digits[1::2], sum(map(_DOUBLED.take, digits[::2]))) % 10 == 0
+    prefixes = sum(digits[at].astype(np.intp) * 10 ** (3 - at) for at in range(4))
+    cards = starts[passes & _issued(is_card).take(prefixes)]
+    in_doubt = (
+        _may_follow_iban(data, cards) if grouped else _may_follow_label(data, cards, has_labels)
+    )
+    cards = cards[_stands_alone(data, cards, width) & ~in_doubt]
+    data[starts[~passes]] = data[cards] = _ZERO  # No issuer's numbers begin with it.
+    found = [(start, start + width, "card") for start in (cards - _MARGIN).tolist()]
+    return data[_MARGIN:-_MARGIN].tobytes(), found
 
-    def sieve(text: bytes) -> bytes:
-        shapes = text.translate(classes)
-        if shapes.count(b"\0" + shape) * _DENSE < len(text):
-            return text
-        sums = _integer(text.translate(_DOUBLED)) + (_integer(text.translate(_PLAIN)) >> 8)
-        for shift in (16, group, 2 * group):
-            sums += sums >> shift
-        failing = _integer(sums.to_bytes(len(text), "little").translate(_IF_FAILING))
-        whole = _integer(text)
-        cleared = whole & failing & _integer(shapes.replace(shape, first_digit))
-        return (whole ^ cleared).to_bytes(len(text), "little")
 
-    return sieve
+@cache
+def _issued(is_card: Callable[[bytes], object]) -> _Flags:
+    return np.array([bool(is_card(b"%04d%012d" % (prefix, 0))) for prefix in range(10_000)])
+
+
+def _whole_numbers(data: _Bytes, grouped: bool, width: int) -> _Places:
+    """Where sixteen digits begin that are no part of a longer number."""
+    is_digit = data - _ZERO < 10
+    in_number = is_digit
+    shape = _again(_again(is_digit, 1), 2)
+    if grouped:
+        is_gap = (data == ord(" ")) | (data == ord("-"))
+        in_number = is_digit.copy()
+        in_number[1:-1] |= is_digit[:-2] & is_gap[1:-1] & is_digit[2:]
+        shape = _again(_again(shape, 5), 10)
+        for gap in (4, 9, 14):
+            shape &= is_gap[gap:][: len(shape)]
+    else:
+        shape = _again(_again(shape, 4), 8)
+    return np.flatnonzero(shape[1:-1] & ~in_number[: -width - 1] & ~in_number[width + 1 :]) + 1
+
+
+def _again(flags: _Flags, later: int) -> _Flags:
+    return flags[:-later] & flags[later:]
+
+
+def _stands_alone(data: _Bytes, starts: _Places, width: int) -> _Flags:
+    after, then = data[width:].take(starts), data[width + 1 :].take(starts)
+    goes_on = _WORD.take(after) | (after == ord("-")) | (after == ord(".")) & _DIGIT.take(then)
+    alone: _Flags = ~(_JOINS.take(data.take(starts - 1)) | goes_on)
+    return alone
+
+
+def _may_follow_iban(data: _Bytes, starts: _Places) -> _Flags:
+    follows: _Flags = (data.take(starts - 1) == ord(" ")) & _OF_IBAN.take(data.take(starts - 2))
+    return follows
+
+
+def _may_follow_label(data: _Bytes, starts: _Places, has_labels: bool) -> _Flags:
+    places = starts - 1
+    for _ in range(_MARGIN - 1):
+        places -= _AFTER_LABEL.take(data.take(places))
+    doubtful = _AFTER_LABEL | _ENDS_LABEL if has_labels else _AFTER_LABEL
+    return doubtful.take(data.take(places))
