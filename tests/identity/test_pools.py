@@ -47,14 +47,14 @@ async def scene(stack):
     await stack.up(CLERK, echo(), gate.agent())
     await stack.register(echo("invoice"), pool="billing")
     victim = await stack.submit("held")
-    own = await stack.submit("invoice", who="globex")
+    await stack.submit("invoice", who="globex")
     async with connect_pool(await stack.settings_of(runner_of("billing")), "billing") as pool:
         async with Puller(pool, subjects.work_stream("billing"), "billing").listening() as puller:
             while not (messages := await puller.fetch(1)):
                 pass
         wake = msgspec.json.decode(messages[0].data, type=Wake)
         await gate.reached()
-        permit = Permit("globex", own, wake.seal)
+        permit = wake.permit
         accepted = msgspec.json.decode(wake.events[0])
         yield SimpleNamespace(pool=pool, permit=permit, victim=victim, gate=gate, accepted=accepted)
 
@@ -62,7 +62,12 @@ async def scene(stack):
 def permits_for_the_victim(scene):
     seal = scene.permit.seal
     odd = [("acme", scene.victim), ("*", "*"), ("acme", ">"), ("globex.acme", "a b")]
-    return [scene.permit, Permit(), *(Permit(*who, each) for who in odd for each in (seal, "*"))]
+    altered = (
+        msgspec.structs.replace(scene.permit, tenant=tenant, run=run, seal=each)
+        for tenant, run in odd
+        for each in (seal, "*")
+    )
+    return [scene.permit, Permit(), *altered]
 
 
 async def test_a_pool_reads_only_its_own_run(stack, bus, scene):
@@ -89,9 +94,9 @@ async def test_a_pool_asks_only_for_its_own_run_and_tenant(stack, scene):
         return {
             CHECK: Check(tenant, "invoice", "input", "Hi."),
             RESERVE: Hold(f"{run}.w.1", tenant, "", "invoice", run, 1, 0, 9, "w", 1),
-            RIGHTS: RightsQuery(tenant, f"tenant:{tenant}"),
-            SWAP_KEY: Swap(f"{tenant}.key", b"done", 0),
-            memory_remote.PROFILE: Scope(tenant, "ann"),
+            RIGHTS: RightsQuery(tenant, scene.permit.bounds.principal),
+            SWAP_KEY: Swap(f"{tenant}.key", b'{"state": "done"}', 0),
+            memory_remote.PROFILE: Scope(tenant, agent="invoice"),
         }.items()
 
     for permit in permits_for_the_victim(scene):

@@ -1,12 +1,14 @@
 """What a runner does with each kind of message in its queue."""
 
 import asyncio
+import time
 
 import msgspec
 import pytest
 
 from tailrace import Agent, tool
 from tailrace.bus.journal import JetStreamJournal
+from tailrace.bus.seals import Bounds, Permit
 from tailrace.bus.work import Wake
 from tailrace.models.scripted import ScriptedModel, call
 from tailrace_schemas import subjects
@@ -70,11 +72,15 @@ async def test_a_runner_takes_no_more_runs_than_it_has_slots(stack, bus, waiter)
     await queue_shrinks_to(bus, 0)
 
 
+def permit(bus, run):
+    return bus.sealer.permit("acme", run, Bounds(agent="waiter"), time.time() + 900)
+
+
 async def test_a_second_wake_for_a_held_run_evicts_nobody(stack, bus, waiter):
     await stack.up(waiter.agent)
     run = await stack.submit("waiter")
     await eventually(lambda: waiter.inside)
-    await enqueue(bus, Wake("acme", run, 1, bus.seal("acme", run)))
+    await enqueue(bus, Wake("acme", run, 1, permit(bus, run)))
     await queue_shrinks_to(bus, 1)
     waiter.go.set()
     assert (await stack.result(run))["output"] == "Done."
@@ -83,7 +89,7 @@ async def test_a_second_wake_for_a_held_run_evicts_nobody(stack, bus, waiter):
 
 @pytest.mark.settings(runner={"ack_wait": 0.3})
 @pytest.mark.parametrize(
-    "message", [b"not a wake", Wake("acme", "run_" + "0" * 32, 1, "0")], ids=str
+    "message", [b"not a wake", Wake("acme", "run_" + "0" * 32, 1, Permit())], ids=["junk", "absent"]
 )
 async def test_a_message_that_leads_to_no_run_is_dropped_in_the_end(stack, bus, waiter, message):
     waiter.go.set()

@@ -1,10 +1,16 @@
 """What a run's caller may do now, as a port that asks the gateway."""
 
-from tailrace.bus.calls import Caller, Method, own_tenant
+from tailrace.bus.calls import Caller, Method
 from tailrace.bus.connection import Bus
+from tailrace.bus.seals import Permit
 from tailrace_schemas.identity import Rights, RightsQuery
 
-RIGHTS = Method("gateway", "rights", RightsQuery, Rights, for_pools=own_tenant())
+
+def _is_own_caller(permit: Permit, query: RightsQuery) -> bool:
+    return query == RightsQuery(permit.tenant, permit.bounds.principal)
+
+
+RIGHTS = Method("gateway", "rights", RightsQuery, Rights, for_pools=_is_own_caller)
 
 
 class RemoteAuthority:

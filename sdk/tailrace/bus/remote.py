@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import msgspec
 
-from tailrace.bus.calls import Caller, Method, own_tenant
+from tailrace.bus.calls import Caller, Method
 from tailrace.bus.connection import Bus
 from tailrace.bus.keyvalue import JetStreamKeyValue
 from tailrace.bus.seals import Permit
@@ -25,16 +25,25 @@ def is_tenants_key(permit: Permit, key: str) -> bool:
     return tenant == permit.tenant and bool(_KEY_NAME.fullmatch(name))
 
 
+def _is_own_check(permit: Permit, check: Check) -> bool:
+    return (check.tenant, check.agent) == (permit.tenant, permit.bounds.agent)
+
+
 def _is_own_hold(permit: Permit, hold: Hold) -> bool:
-    own = hold.tenant == permit.tenant and hold.run == permit.run
-    return own and hold.id.startswith(permit.run)
+    own = permit.bounds
+    return (
+        (hold.tenant, hold.user, hold.agent) == (permit.tenant, own.user, own.agent)
+        and hold.run == permit.run
+        and hold.id.startswith(permit.run)
+        and tuple(share.id for share in hold.shares) == own.shares
+    )
 
 
 _KEY_NAME = re.compile(r"[A-Za-z0-9_-]{1,128}")
 
 SWAP_KEY = Method("gateway", "swap_key", Swap, int, for_pools=lambda p, s: is_tenants_key(p, s.key))
 """Answers with the new revision, or 0 if the key has changed meanwhile."""
-CHECK = Method("guardrail", "check", Check, Verdict, for_pools=own_tenant())
+CHECK = Method("guardrail", "check", Check, Verdict, for_pools=_is_own_check)
 RESERVE = Method("ledger", "reserve", Hold, Grant, for_pools=_is_own_hold)
 SETTLED = Method("ledger", "settled", int, dict[int, int])
 """How far the ledger has settled each journal partition. The question is ignored."""

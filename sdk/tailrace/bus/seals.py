@@ -60,9 +60,6 @@ class Sealer:
     def is_seal(self, seal: str, tenant: str, run: str) -> bool:
         return bool(names.RUN.fullmatch(run)) and _same(seal, self.seal(tenant, run))
 
-    def honours(self, permit: Permit) -> bool:
-        return self.is_seal(permit.seal, permit.tenant, permit.run)
-
     def permit(self, tenant: str, run: str, bounds: Bounds, until: float) -> Permit:
         permit = Permit(tenant, run, self.seal(tenant, run), bounds, int(until * 1000))
         permit.signature = self._signature_of(permit)

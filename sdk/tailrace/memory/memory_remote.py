@@ -3,6 +3,7 @@
 from typing import Any
 
 from tailrace.bus.calls import Method, own_tenant
+from tailrace.memory import reach
 from tailrace.memory.remote import RemoteRetrieval
 from tailrace_schemas.memory_calls import Scope
 from tailrace_schemas.remembering import Forgotten, Graph, Recollections, Remembered, Terms, Values
@@ -22,32 +23,21 @@ from tailrace_schemas.remembering_calls import (
 )
 
 REMEMBER = Method(
-    "memory",
-    "remember",
-    Remember,
-    Remembered,
-    timeout=30,
-    for_pools=own_tenant("write.scope.tenant"),
+    "memory", "remember", Remember, Remembered, timeout=30, for_pools=reach.is_own_write
 )
 RECALL = Method(
-    "memory", "recall", Question, Recollections, timeout=30, for_pools=own_tenant("scope.tenant")
+    "memory", "recall", Question, Recollections, timeout=30, for_pools=reach.is_own_question
 )
-BROWSE = Method("memory", "browse", Browse, Recollections, for_pools=own_tenant("scope.tenant"))
-WALK = Method("memory", "walk", Explore, Graph, for_pools=own_tenant("scope.tenant"))
-FORGET = Method(
-    "memory", "forget", Forget, Forgotten, timeout=30, for_pools=own_tenant("write.scope.tenant")
-)
-PROFILE = Method("memory", "profile", Scope, Values, for_pools=own_tenant())
-SET_PROFILE = Method(
-    "memory", "set_profile", SetProfile, Values, for_pools=own_tenant("write.scope.tenant")
-)
-WORKING = Method("memory", "working", Scope, Values, for_pools=own_tenant())
-SET_WORKING = Method(
-    "memory", "set_working", SetWorking, Values, for_pools=own_tenant("write.scope.tenant")
-)
+BROWSE = Method("memory", "browse", Browse, Recollections)
+WALK = Method("memory", "walk", Explore, Graph)
+FORGET = Method("memory", "forget", Forget, Forgotten, timeout=30, for_pools=reach.forgets_its_own)
+PROFILE = Method("memory", "profile", Scope, Values, for_pools=reach.is_own_scope)
+SET_PROFILE = Method("memory", "set_profile", SetProfile, Values, for_pools=reach.is_own_write)
+WORKING = Method("memory", "working", Scope, Values, for_pools=reach.is_own_scope)
+SET_WORKING = Method("memory", "set_working", SetWorking, Values, for_pools=reach.is_own_write)
 DEFINE = Method("memory", "define", Define, Forgotten, timeout=30)
 LOOK_UP = Method("memory", "look_up", FindTerms, Terms, for_pools=own_tenant())
-VOCABULARY = Method("memory", "vocabulary", ListTerms, Terms, for_pools=own_tenant())
+VOCABULARY = Method("memory", "vocabulary", ListTerms, Terms)
 ERASE = Method("memory", "erase", Erase, Erased, timeout=120)
 END_CALLS = Method("memory", "end_calls", Erase, list[str], timeout=30)
 FORGET_CALLS = Method("memory", "forget_calls", list[str], int, timeout=30)

@@ -3,9 +3,10 @@
 import asyncio
 from collections.abc import Iterable
 
-from tailrace.bus.calls import Caller, Method, own_tenant
+from tailrace.bus.calls import Caller, Method
 from tailrace.bus.connection import Bus
 from tailrace.errors import Unavailable
+from tailrace.memory import reach
 from tailrace.memory.ports import Retrieval
 from tailrace.tasks import backoff
 from tailrace_schemas.memory import (
@@ -29,37 +30,13 @@ from tailrace_schemas.memory_calls import (
     Store,
 )
 
-STORE = Method(
-    "memory", "store", Store, Stored, timeout=30, for_pools=own_tenant("key.scope.tenant")
-)
-AWAIT_VECTORS = Method(
-    "memory",
-    "await_vectors",
-    Await,
-    Unembedded,
-    timeout=4,
-    for_pools=own_tenant("key.scope.tenant"),
-)
-SEARCH = Method(
-    "memory", "search", Find, Hits, timeout=30, for_pools=own_tenant("key.scope.tenant")
-)
-COLLECTIONS = Method(
-    "memory", "collections", Scope, CollectionList, timeout=30, for_pools=own_tenant()
-)
-DOCUMENTS = Method(
-    "memory",
-    "documents",
-    ListDocuments,
-    DocumentList,
-    timeout=30,
-    for_pools=own_tenant("key.scope.tenant"),
-)
-FETCH = Method(
-    "memory", "fetch", Fetch, Document, timeout=30, for_pools=own_tenant("key.scope.tenant")
-)
-REMOVE = Method(
-    "memory", "remove", Remove, Removed, timeout=30, for_pools=own_tenant("key.scope.tenant")
-)
+STORE = Method("memory", "store", Store, Stored, timeout=30)
+AWAIT_VECTORS = Method("memory", "await_vectors", Await, Unembedded, timeout=4)
+SEARCH = Method("memory", "search", Find, Hits, timeout=30, for_pools=reach.searches_its_tenants)
+COLLECTIONS = Method("memory", "collections", Scope, CollectionList, timeout=30)
+DOCUMENTS = Method("memory", "documents", ListDocuments, DocumentList, timeout=30)
+FETCH = Method("memory", "fetch", Fetch, Document, timeout=30)
+REMOVE = Method("memory", "remove", Remove, Removed, timeout=30)
 DROP = Method("memory", "drop", CollectionKey, Removed, timeout=30)
 
 

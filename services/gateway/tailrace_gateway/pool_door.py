@@ -14,15 +14,15 @@ from tailrace.bus.calls import TRANSIT_NAME, each, serve
 from tailrace.bus.connection import REQUEST_SECONDS, StoredMessage
 from tailrace.bus.control import SWITCHES, agents_of
 from tailrace.bus.journal import JetStreamJournal, decode_event
-from tailrace.bus.keyvalue import JetStreamKeyValue
 from tailrace.bus.objects import CHUNK_BYTES, Objects
 from tailrace.bus.pool import Read, Registration
-from tailrace.bus.remote import SWAP_KEY, Swap, is_tenants_key
+from tailrace.bus.remote import SWAP_KEY, is_tenants_key
 from tailrace.bus.seals import Permit
 from tailrace.bus.work import declare_pool
 from tailrace.errors import Unavailable
 from tailrace.postgres import Pool
 from tailrace.tasks import Spawned
+from tailrace_gateway import pool_keys
 from tailrace_gateway.permits import renewed
 from tailrace_schemas import names, subjects
 from tailrace_schemas.events import CONTENT_TYPE, TEXT_DELTA
@@ -31,7 +31,6 @@ log = logging.getLogger("tailrace.gateway")
 
 _STRUCTURED = {"Content-Type": CONTENT_TYPE}
 _CHUNK = re.compile(r"chunk\.([A-Z]+)\.([a-z0-9_/-]+)\.[0-9]+")
-_KEY = f"$KV.{subjects.KEYS_BUCKET}."
 
 
 class PoolDoor:
@@ -39,7 +38,7 @@ class PoolDoor:
         self._renew = partial(renewed, bus, db)
         self._bus = bus
         self._journal = JetStreamJournal(bus)
-        self._keys = JetStreamKeyValue(bus, subjects.KEYS_BUCKET)
+        self._keys = pool_keys.PoolKeys(bus)
         self._answering = Spawned()
 
     @asynccontextmanager
@@ -49,7 +48,7 @@ class PoolDoor:
                 self._serving(subjects.pool_read("*"), Read, self._read),
                 self._serving(subjects.pool_registration("*"), Registration, self._register),
                 self._serving(subjects.pool_renewal("*"), Permit, self._renew),
-                serve(self._bus, SWAP_KEY, each(self._swap)),
+                serve(self._bus, SWAP_KEY, each(self._keys.swap)),
             ):
                 yield
         finally:
@@ -86,16 +85,18 @@ class PoolDoor:
             return await self._take_in_transit(chunk[2], subject)
         if subject == f"$KV.{subjects.CONTROL_BUCKET}.{SWITCHES}":
             return await self._bus.stored(f"KV_{subjects.CONTROL_BUCKET}", last_by_subj=subject)
-        if not self._bus.sealer.honours(permit):
+        if not self._bus.sealer.has_issued(permit):
             return None
+        if lapse := permit.lapse():
+            raise lapse
+        if (key := subject.removeprefix(pool_keys.SUBJECT)) != subject:
+            return await self._keys.read(permit, key) if is_tenants_key(permit, key) else None
         stream, own = self._journal.locate(permit.tenant, permit.run)
         if read.seq > 0:
             found = await self._bus.stored(stream, seq=read.seq)
             return found if found is not None and found.subject == own else None
         if chunk and chunk[2].startswith(self._journal.payload_prefix(permit.tenant, permit.run)):
             stream = f"OBJ_{subjects.PAYLOADS_BUCKET}"
-        elif subject.startswith(_KEY) and is_tenants_key(permit, subject.removeprefix(_KEY)):
-            stream = f"KV_{subjects.KEYS_BUCKET}"
         elif subject != own:
             return None
         return await self._bus.stored(stream, last_by_subj=subject)
@@ -107,9 +108,6 @@ class PoolDoor:
             with suppress(Unavailable):  # It expires anyway.
                 await Objects(self._bus, subjects.TRANSIT_BUCKET).delete(name)
         return found
-
-    async def _swap(self, swap: Swap) -> int:
-        return await self._keys.swap(swap.key, swap.value, swap.revision) or 0
 
     async def _register(self, pool: str, wanted: Registration) -> str:
         """What is wrong, or nothing."""
@@ -138,8 +136,8 @@ class PoolDoor:
             event = decode_event(message.data)
         except (ValueError, RecursionError):
             return
-        permit = Permit(event.tenant, event.run, message.subject.rpartition(".")[2])
-        if event.type == TEXT_DELTA and self._bus.sealer.honours(permit):
+        seal = message.subject.rpartition(".")[2]
+        if event.type == TEXT_DELTA and self._bus.sealer.is_seal(seal, event.tenant, event.run):
             await self._bus.publish(
                 subjects.text(event.tenant, event.run), message.data, _STRUCTURED
             )
