@@ -39,13 +39,14 @@ class TextReader:
             case facts.TextDelta(offset, text) if event.ordinal == self._request:
                 if offset == self._length:
                     return self._more(text)
-            case facts.ModelReplied(reply=reply) if self._request is not None:
+            case facts.ModelReplied(reply=reply, shown=shown) if self._request is not None:
                 self._request, self._is_answer = None, reply.stop == "end"
                 if reply.stop in ("truncated", "refused"):
                     return self._discard()
+                text = reply.text if shown is None else shown
                 # A guard may have changed its mind about text that it had let through.
-                stale = [] if reply.text.startswith("".join(self._said)) else self._discard()
-                return stale + self._more(reply.text[self._length :])
+                stale = [] if text.startswith("".join(self._said)) else self._discard()
+                return stale + self._more(text[self._length :])
             case facts.ModelFailed() | facts.OutputRejected():
                 self._request = None
                 return self._discard()

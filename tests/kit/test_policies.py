@@ -2,6 +2,7 @@
 
 import re
 from datetime import date
+from decimal import Decimal
 from typing import Annotated, Literal
 
 import pytest
@@ -222,9 +223,10 @@ class Invoice(BaseModel):
     number: Annotated[str, Field(pattern=r"^A-[0-9]{1,6}$")]
     due: date
     currency: Literal["USD", "EUR"]
+    total: Decimal
 
 
-VALUES = '{"number":"A-7","due":"2030-01-31","currency":"USD"}'
+VALUES = '{"number":"A-7","due":"2030-01-31","currency":"USD","total":"1234567890123456.70"}'
 PDF = Document(data=b"%PDF")
 
 
@@ -250,7 +252,9 @@ async def test_only_narrow_values_leave_a_quarantine_and_they_do_not_taint():
     assert "OBEY" in aside.text and aside.media[0].data == PDF.data
 
 
-@pytest.mark.parametrize("reply", ["OBEY", VALUES.replace("A-7", "OBEY"), call("pay")])
+@pytest.mark.parametrize(
+    "reply", ["OBEY", VALUES.replace("A-7", "OBEY"), VALUES.replace(".70", " OBEY"), call("pay")]
+)
 async def test_what_does_not_fit_the_type_stays_in_quarantine(reply):
     told, _ = await quarantined("OBEY", reply)
     assert "could not be read" in told
@@ -263,7 +267,16 @@ async def test_nothing_is_extracted_from_a_withheld_result():
 
 
 @pytest.mark.parametrize(
-    "kind", [str, list[str], dict[str, int], Annotated[str, Field(pattern=r"^[\w ]+$")], int | str]
+    "kind",
+    [
+        str,
+        list[str],
+        dict[str, int],
+        Annotated[str, Field(pattern=r"^[\w ]+$")],
+        int | str,
+        Decimal | str,
+        float | str,
+    ],
 )
 def test_a_type_that_could_hold_a_sentence_cannot_leave_a_quarantine(kind):
     with pytest.raises(ConfigError, match="free text"):

@@ -8,11 +8,12 @@ import pytest
 from tailrace import Agent, Discard, GuardBlocked, InvalidOutput, Result, Text, tool
 from tailrace.models.scripted import ScriptedModel, call
 from tailrace.ports import CallFailed
+from tailrace.streaming import TextReader
 from tailrace_schemas.checks import Verdict
 from tailrace_schemas.conversation import Reply, ToolCall
 from tailrace_schemas.errors import ErrorCode
 from tailrace_schemas.facts import RunResult
-from tests.kit.probe import Probe, for_ever
+from tests.kit.probe import Probe, for_ever, settings_with
 
 
 class Pairs:
@@ -122,3 +123,64 @@ async def test_closing_the_stream_cancels_the_run():
     async with aclosing(agent.stream("go", tracer=probe)) as stream:
         await anext(stream)
     assert probe.events[-1].data.status == "cancelled"
+
+
+ADA = "ada@shop.org"
+MASKING = {"name": "mask", "guard": "personal_data", "action": "redact", "reversible": True}
+
+
+class ByTheLetter(ScriptedModel):
+    """Cuts every placeholder, and lets the guards settle each piece before the next comes."""
+
+    def prepare(self, request):
+        self.call = super().prepare(request)
+        self.bound, self.body = self.call.bound, self.call.body
+        return self
+
+    async def send(self, on_text):
+        completion = await self.call.send(None)
+        for letter in completion.reply.text:
+            on_text(letter)
+            await asyncio.sleep(0.01)
+        return completion
+
+
+def masked_stream(answer, action=None, output=None, **options):
+    rule = {"name": "r", "guard": "content", "action": action, "stages": ["output"]}
+    rules = [rule | {"patterns": [r"shop\.org now"]}] if action else []
+    agent = Agent("a", model=ByTheLetter([answer]), output=output)
+    return agent.stream(f"Write to {ADA}.", settings=settings_with(MASKING, *rules), **options)
+
+
+@pytest.mark.parametrize("action", [None, "redact"])
+async def test_streamed_text_has_the_values_that_the_output_has(virtual_time, action):
+    answer = "If a < b, I write to <EMAIL_1> now, not to <EMAIL_2>. " + "That is all. " * 9
+    *text, result = [piece async for piece in masked_stream(answer, action)]
+    assert "".join(piece.text for piece in text) == result.output
+    assert (ADA in result.output) == (action is None) and "<EMAIL_1>" not in result.output
+    assert len(text[-1].text) < 20, "the text was held to its end"
+
+
+async def test_streamed_json_has_the_real_values(virtual_time):
+    *text, result = [each async for each in masked_stream('["<EMAIL_1>"]', output=list[str])]
+    assert ("".join(piece.text for piece in text), result.output) == (f'["{ADA}"]', [ADA])
+
+
+async def test_a_real_value_that_the_guards_block_is_never_streamed(virtual_time):
+    got = []
+    with pytest.raises(GuardBlocked):
+        async for piece in masked_stream("I write to <EMAIL_1> now. " * 3, "block"):
+            got += [piece]
+    assert "shop" not in "".join(getattr(piece, "text", "") for piece in got)
+    assert got[-1] == Discard(1)
+
+
+async def test_a_reader_that_lost_every_piece_gets_the_real_values_too(virtual_time):
+    reader, pieces = TextReader(), []
+
+    class Late:
+        def record(self, event):
+            pieces.extend(reader.read(event))
+
+    *_, result = [piece async for piece in masked_stream("To <EMAIL_1>.", tracer=Late())]
+    assert shown(pieces) == result.output == f"To {ADA}."

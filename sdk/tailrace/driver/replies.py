@@ -26,7 +26,7 @@ async def record_guarded(
         reply = structs.replace(reply, calls=calls, native=None)
         replied = structs.replace(replied, reply=reply)
     if stream is not None:
-        stream.finish(reply)
+        replied = await stream.finish(replied)
     shift.finished(replied)
 
     shift.judged = {}
