@@ -1,0 +1,154 @@
+"""A copy of an agent whose tools, and whose children's tools, change nothing."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from contextvars import ContextVar
+from copy import copy
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+
+from tailrace.agent import Agent
+from tailrace.context import ToolContext
+from tailrace.errors import ConfigError, ToolFailed
+from tailrace.evals.cases import Call, Case, as_json, brief
+from tailrace.ports import ToolRegistry
+from tailrace.signatures import UserFunction
+from tailrace.tools import Tool
+from tailrace_schemas.conversation import ToolSpec
+
+MEMORY = "memory"
+"""In `live`, it lets runs write to memory."""
+
+_ONLY_DECIDE = "body", "key", "authorizer"
+"""Any other function of a tool, such as its undo, acts on what the real tool did."""
+
+
+@dataclass(slots=True)
+class Scene:
+    """One trial's case, and which of its recorded results have been given."""
+
+    case: Case
+    used: set[int] = field(default_factory=set)
+
+
+SCENE: ContextVar[Scene] = ContextVar("scene")
+
+
+class Stage:
+    def __init__(
+        self, agent: Agent[Any, Any], returns: Mapping[str, Any], live: Collection[str]
+    ) -> None:
+        self.live = live
+        self.returns = {
+            name: UserFunction(value) if callable(value) else value
+            for name, value in returns.items()
+        }
+        self.unanswered: Counter[str] = Counter()
+        """Calls that returned null, because nothing said what they return."""
+        self.tools: dict[str, None] = {}
+        self.agents: dict[Agent[Any, Any], Agent[Any, Any]] = {}
+        self.agent = self._staged(agent)
+        for name in [*returns, *(name for name in live if name != MEMORY)]:
+            if name not in self.tools:
+                known = ", ".join(self.tools) or "none"
+                raise ConfigError(f"{agent.name} has no tool {name!r}. Its tools are: {known}.")
+
+    def _staged(self, agent: Agent[Any, Any]) -> Agent[Any, Any]:
+        if agent not in self.agents:
+            staged = self.agents[agent] = copy(agent)
+            staged.tools = _StagedTools(agent.tools, self)
+            for spec in agent.tools.specs():
+                staged.tools.get(spec.name)
+        return self.agents[agent]
+
+    def staged_tool(self, tool: Tool[..., Any]) -> Tool[..., Any]:
+        self.tools[tool.name] = None
+        staged = copy(tool)
+        # Memory's own tools reach only the port, which is shielded instead.
+        is_live = tool.name in self.live or (tool.handle or "").startswith(f"{MEMORY}.")
+        for attribute, value in vars(tool).items():
+            if isinstance(value, Agent):
+                setattr(staged, attribute, self._staged(value))
+            elif isinstance(value, UserFunction) and not (is_live or attribute in _ONLY_DECIDE):
+                setattr(staged, attribute, _Inert(value))
+        if tool.name not in self.live:
+            is_harmless = is_live or (tool.effect == "read" and not tool.sends)
+            staged.body = _StandIn(tool, self, is_harmless=is_harmless)
+        return staged
+
+
+class _StagedTools:
+    def __init__(self, real: ToolRegistry, stage: Stage) -> None:
+        self._real = real
+        self._stage = stage
+        self._staged: dict[Tool[..., Any], Tool[..., Any]] = {}
+
+    def specs(self) -> Sequence[ToolSpec]:
+        return self._real.specs()
+
+    def get(self, name: str) -> Tool[..., Any] | None:
+        if (tool := self._real.get(name)) is None:
+            return None
+        if tool not in self._staged:
+            self._staged[tool] = self._stage.staged_tool(tool)
+        return self._staged[tool]
+
+
+class _Inert(UserFunction):
+    """It has a function's signature, and does nothing."""
+
+    def __init__(self, real: UserFunction) -> None:
+        vars(self).update(vars(real), function=lambda *_, **__: None)
+        self.is_async = True
+
+    async def call(self, *_: Any, **__: Any) -> Any:
+        return None
+
+
+class _StandIn(_Inert):
+    def __init__(self, tool: Tool[..., Any], stage: Stage, *, is_harmless: bool) -> None:
+        super().__init__(tool.body)
+        self._tool = tool
+        self._stage = stage
+        self._is_harmless = is_harmless
+
+    async def call(
+        self, context: ToolContext[Any], arguments: Mapping[str, Any], *hooks: Any, **named: Any
+    ) -> Any:
+        scene, name = SCENE.get(), self._tool.name
+        if recorded := self._recorded(scene, arguments):
+            if recorded.failed:
+                is_text = isinstance(recorded.result, str)
+                raise ToolFailed(recorded.result if is_text else brief(recorded.result, 10_000))
+            return recorded.result
+        for returns in (scene.case.returns, self._stage.returns):
+            if name in returns:
+                said = returns[name]
+                return (
+                    await said.call(context, arguments) if isinstance(said, UserFunction) else said
+                )
+        if self._is_harmless:
+            return await self._tool.body.call(context, arguments, *hooks, **named)
+        self._stage.unanswered[name] += 1
+        return None
+
+    def _recorded(self, scene: Scene, arguments: Mapping[str, Any]) -> Call | None:
+        """Calls with the same arguments get their results in order, and then the last again."""
+        calls = scene.case.recorded
+        same = [at for at, call in enumerate(calls) if self._is_same(call, arguments)]
+        if not same:
+            return None
+        chosen = next((at for at in same if at not in scene.used), same[-1])
+        scene.used.add(chosen)
+        return calls[chosen]
+
+    def _is_same(self, call: Call, arguments: Mapping[str, Any]) -> bool:
+        if call.tool != self._tool.name:
+            return False
+        try:
+            text = msgspec.json.encode(as_json(call.arguments)).decode()
+            return self._tool.parse_arguments(text) == arguments
+        except ValueError:
+            return False
