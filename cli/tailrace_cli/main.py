@@ -17,6 +17,7 @@ COMMANDS = {
     "sessions": ("commands.sessions:app", "List sessions, and read what was said in one."),
     "schedule": ("commands.schedule:app", "Run agents at set times."),
     "agents": ("commands.run:agents", "List the agents that a tenant can use."),
+    "eval": ("commands.evals:app", "Score an agent on a dataset, and compare it with a baseline."),
     "consumer": ("commands.consumer:app", "Add, list and remove durable consumers of results."),
     "collection": ("commands.collection:app", "Ingest documents, and search them."),
     "memory": ("commands.memory:app", "Read, write and clear what agents remember."),
