@@ -1,0 +1,10 @@
+"""What Tailrace puts in MCP's `_meta`."""
+
+TENANT = "tailrace/tenant"
+USER = "tailrace/user"
+RUN = "tailrace/run"
+IDEMPOTENCY_KEY = "tailrace/idempotency-key"
+DEADLINE = "tailrace/deadline"
+TASK = "tailrace/task"
+ERROR = "tailrace/error"
+CONTRACT = "tailrace/contract"
