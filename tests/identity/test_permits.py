@@ -34,10 +34,14 @@ from tests.support.waiting import eventually
 pytestmark = pytest.mark.settings(pools={"default": {"app": "a"}, "billing": {"app": "b"}})
 
 ANNS = seals.Permit("acme", "run_1", bounds=seals.Bounds("ann", "clerk", "p", "key:1", ("s",)))
-OWN = [Scope("acme", user="ann"), Scope("acme", agent="clerk"), Scope("acme", project="p")]
+OWN = [
+    *(Scope("acme", user="ann"), Scope("acme", agent="clerk"), Scope("acme", project="p")),
+    *(Scope("acme", "ann", agent="clerk"), Scope("acme", "ann", project="p")),
+]
 OTHERS = [
     *(Scope("acme", user="bob"), Scope("acme", agent="hr"), Scope("acme", project="q")),
     *(Scope("acme"), Scope("globex", user="ann"), Scope("acme", user="bob", agent="clerk")),
+    Scope("acme", "ann", agent="hr"),
 ]
 
 

@@ -6,11 +6,14 @@ from tailrace_schemas.remembering_calls import Forget, Question, Remember, SetPr
 
 
 def is_own_scope(permit: Permit, scope: Scope) -> bool:
-    tenant, own = permit.tenant, permit.bounds
-    return scope != Scope(tenant) and scope in (
-        Scope(tenant, user=own.user),
-        Scope(tenant, project=own.project),
-        Scope(tenant, agent=own.agent),
+    """It names the run's user, agent or project, and nobody else's."""
+    own = permit.bounds
+    return (
+        scope.tenant == permit.tenant
+        and scope != Scope(permit.tenant)
+        and scope.user in ("", own.user)
+        and scope.agent in ("", own.agent)
+        and scope.project in ("", own.project)
     )
 
 
