@@ -1,5 +1,17 @@
-"""Recorded runs: reading one, and running it again offline against today's code."""
+"""Recorded runs: reading one, replaying it against today's code, and the deploy gate."""
 
+from tailrace.replay.divergence import Divergence
+from tailrace.replay.gate import Blocker, GateReport, check
+from tailrace.replay.playing import Replay, replay, replay_sync
 from tailrace.replay.recording import Recording
 
-__all__ = ["Recording"]
+__all__ = [
+    "Blocker",
+    "Divergence",
+    "GateReport",
+    "Recording",
+    "Replay",
+    "check",
+    "replay",
+    "replay_sync",
+]
