@@ -1,7 +1,7 @@
 """What the audit log may keep of a request. The log is for ever, so this errs towards less."""
 
 import re
-from typing import Any
+from typing import Annotated, Any, get_args, get_origin
 from urllib.parse import quote
 
 import msgspec
@@ -28,9 +28,13 @@ def details_of(*parts: Struct | None) -> dict[str, Any]:
             made = field.default_factory
             if value in (None, field.default if made is msgspec.NODEFAULT else made()):
                 continue
-            is_kept = field.type is not Any and _is_harmless(field.name, value)
+            is_kept = _is_typed(field.type) and _is_harmless(field.name, value)
             details[field.encode_name] = msgspec.to_builtins(value) if is_kept else WITHHELD
     return details
+
+
+def _is_typed(kind: object) -> bool:
+    return (get_args(kind)[0] if get_origin(kind) is Annotated else kind) is not Any
 
 
 def _is_harmless(name: str, value: object) -> bool:
