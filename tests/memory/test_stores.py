@@ -164,6 +164,14 @@ async def test_pgvector_builds_an_hnsw_index(pgvector_url):
         assert await pool.fetchval("SELECT count(*) FROM pg_indexes WHERE indexdef ~ 'USING hnsw'")
 
 
+async def test_pgvector_leaves_no_vector_in_the_planners_statistics(pgvector_url):
+    async with schema_in(pgvector_url) as pool:
+        await PgVector(pool).put(HERE, {1: X, 2: Y, 3: Z})
+        await pool.execute("ANALYZE vectors_1")
+        sampled = "SELECT array_agg(attname::text) FROM pg_stats WHERE tablename = 'vectors_1'"
+        assert set(await pool.fetchval(sampled)) == {"id", "tenant", "collection", "owner"}
+
+
 async def test_a_wrong_key_and_an_absent_qdrant_server_are_typed_errors():
     async with AsyncExitStack() as stack:
         async with qdrant_stand_in("key") as url:

@@ -18,12 +18,14 @@ _SESSION = """
         set_config('plan_cache_mode', 'force_custom_plan', true)
     FROM pg_extension WHERE extname = 'vector'
 """
-# Half precision, since that lets HNSW take 4,000 dimensions instead of 2,000.
+# Half precision, since that lets HNSW take 4,000 dimensions instead of 2,000. No statistics,
+# since they would keep vectors that have been erased.
 _CREATE = """
     CREATE TABLE IF NOT EXISTS {table} (
         id bigint PRIMARY KEY, tenant text NOT NULL, collection bigint NOT NULL,
         owner text NOT NULL, embedding halfvec({dimension}) NOT NULL
     );
+    ALTER TABLE {table} ALTER embedding SET STATISTICS 0;
     CREATE INDEX IF NOT EXISTS {table}_place ON {table} (tenant, collection);
     CREATE INDEX IF NOT EXISTS {table}_hnsw ON {table} USING hnsw (embedding halfvec_cosine_ops)
 """
