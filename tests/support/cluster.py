@@ -1,11 +1,13 @@
 """Three nats-server nodes, as one cluster."""
 
+import subprocess
 from contextlib import ExitStack, contextmanager
 
 from tailrace.config import Settings
 from tailrace.errors import Unavailable
 from tailrace_cli.dev.nats_config import Cluster
 from tailrace_cli.dev.ports import LOOPBACK, free_port
+from tests.support.deployment import REPOSITORY
 from tests.support.servers import new_nats_server
 
 FIRST_FENCING_CLUSTER = (2, 10, 23)
@@ -15,6 +17,11 @@ _JOINED = "metadata leader"
 def can_cluster(folder):
     """Whether the installed server is new enough for replicated streams."""
     return new_nats_server(folder / "unused").version >= FIRST_FENCING_CLUSTER
+
+
+def use_debian_nats(monkeypatch, suite):
+    fetch = [REPOSITORY / "scripts/debian-nats", suite]
+    monkeypatch.setenv("TAILRACE_NATS_SERVER", subprocess.check_output(fetch, text=True).strip())
 
 
 @contextmanager

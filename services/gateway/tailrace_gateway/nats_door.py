@@ -4,7 +4,8 @@ import asyncio
 import logging
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import NoReturn
 
 from nats.aio.msg import Msg
@@ -13,7 +14,7 @@ from tailrace.bus import Bus
 from tailrace.bus.pull import Puller, delivery_of
 from tailrace.bus.streams import SECOND
 from tailrace.errors import TailraceError, Unavailable
-from tailrace.tasks import Spawned, background
+from tailrace.tasks import Spawned, background, until_available
 from tailrace_gateway.capacity import OverRate
 from tailrace_gateway.erasures import Erased
 from tailrace_gateway.identity import Caller
@@ -21,6 +22,8 @@ from tailrace_gateway.intake import Intake
 from tailrace_gateway.intake_order import IntakeOrder, session_of
 from tailrace_gateway.roster import Roster
 from tailrace_gateway.shredder import Shredder, refused_run
+from tailrace_gateway.skipping import PassedTasks, intake_retention
+from tailrace_gateway.stored import Stored, discard
 from tailrace_gateway.tenants import TASKS_IN_HAND
 from tailrace_schemas import subjects
 from tailrace_schemas.cloudevent import from_nats, salvage
@@ -29,6 +32,7 @@ from tailrace_schemas.errors import ErrorCode, ErrorInfo, Invalid
 log = logging.getLogger("tailrace.gateway")
 
 _ACK = b"+ACK"
+_LOOK_BACK_SECONDS = 5.0
 _LONGEST_DELAY = 30
 """So that a raised rate soon reaches the tasks that are waiting."""
 
@@ -71,43 +75,64 @@ class _Door:
         self._in_hand: dict[int, asyncio.Task[bool]] = {}
         self._order = IntakeOrder(bus, tenant, self._in_hand)
         self._last_turn = 0.0
+        self._stream = subjects.intake_stream(tenant)
+        self._is_work_queue = True
 
     async def keep_taking(self) -> NoReturn:
+        retention = await until_available(partial(intake_retention, self._bus, self._tenant))
+        self._is_work_queue = retention == "workqueue"
+        async with background(*[] if self._is_work_queue else [self._keep_looking_back()]):
+            await self._keep_pulling()
+        raise AssertionError
+
+    async def _keep_looking_back(self) -> NoReturn:
+        """A task that is only slow, or with another gateway, comes to no harm by a second try."""
+        passed = PassedTasks(self._bus, self._tenant)
+        while True:
+            await asyncio.sleep(_LOOK_BACK_SECONDS)
+            with suppress(Unavailable):
+                async for task in passed.since_last_look(2 * TASKS_IN_HAND):
+                    self._take(task.seq, task)
+
+    async def _keep_pulling(self) -> NoReturn:
         # Pulled, since a pushed backlog of large tasks makes the server drop the whole connection.
-        puller = Puller(self._bus, subjects.intake_stream(self._tenant), subjects.INTAKE_CONSUMER)
+        puller = Puller(self._bus, self._stream, subjects.INTAKE_CONSUMER)
         async with puller.listening():
             while True:
                 try:
                     for message in await puller.fetch(TASKS_IN_HAND):
-                        self._take(message)
+                        self._take(delivery_of(message)[1], message)
                 except Unavailable as error:
                     log.debug("%s", error)
                     await asyncio.sleep(0.2)
 
-    def _take(self, message: Msg) -> None:
-        _, sequence, _ = delivery_of(message)
+    def _take(self, sequence: int, message: Msg | Stored) -> None:
         if sequence not in self._in_hand:  # A slow one is delivered again meanwhile.
             self._in_hand[sequence] = self._handling.start(self._handle(sequence, message))
 
-    async def _handle(self, sequence: int, message: Msg) -> bool:
+    async def _handle(self, sequence: int, message: Msg | Stored) -> bool:
         answer = _ACK
         try:
             try:
                 if error := await self._accept(sequence, message):
-                    run = refused_run(self._tenant, sequence, message.metadata.timestamp)
+                    sent = message.metadata.timestamp if isinstance(message, Msg) else message.time
+                    run = refused_run(self._tenant, sequence, sent)
                     task = salvage(message.headers, message.data)
                     await self._intake.refuse(self._tenant, run, task, error)
             except Erased:
                 await self._shredder.task_at(self._tenant, sequence)
+            if not self._is_work_queue:
+                await discard(self._bus, self._stream, sequence)
             self._order.done(sequence)
         except Unavailable as away:
             answer = b'-NAK {"delay": %d}' % int(self._delay_after(away) * SECOND)
         finally:
             del self._in_hand[sequence]
-        await self._bus.publish(message.reply, answer)
+        if isinstance(message, Msg):
+            await self._bus.publish(message.reply, answer)
         return answer == _ACK
 
-    async def _accept(self, sequence: int, message: Msg) -> ErrorInfo | None:
+    async def _accept(self, sequence: int, message: Msg | Stored) -> ErrorInfo | None:
         try:
             event = from_nats(message.headers, message.data)
             self._order.note(sequence, session := session_of(event))

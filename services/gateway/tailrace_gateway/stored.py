@@ -1,4 +1,4 @@
-"""Reading a stream's messages whole, with no consumer."""
+"""Reading and deleting a stream's messages, with no consumer."""
 
 from datetime import datetime
 
@@ -33,3 +33,12 @@ async def next_stored(bus: Bus, stream: str, subject: str, start: int) -> Stored
             return None
         raise
     return msgspec.convert(found["message"], Stored)
+
+
+async def discard(bus: Bus, stream: str, sequence: int) -> None:
+    """Delete a message, if it is still there, without overwriting its bytes."""
+    try:
+        await bus.api(f"STREAM.MSG.DELETE.{stream}", {"seq": sequence, "no_erase": True}, timeout=3)
+    except Refused:
+        if await bus.stored(stream, seq=sequence):
+            raise

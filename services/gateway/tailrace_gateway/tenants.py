@@ -7,6 +7,7 @@ from tailrace.bus.connection import Refused
 from tailrace.bus.streams import SECOND, declare_consumer, declare_stream
 from tailrace.errors import Conflict, NotFound, RequestError
 from tailrace.tasks import until_available
+from tailrace_gateway import skipping
 from tailrace_schemas import names, subjects
 from tailrace_schemas.api import Consumer, NewConsumer
 
@@ -26,7 +27,7 @@ async def declare_tenant(bus: Bus, tenant: str) -> None:
         bus,
         subjects.intake_stream(tenant),
         [subjects.intake(tenant)],
-        retention="workqueue",
+        retention=await until_available(lambda: skipping.intake_retention(bus, tenant)),
         max_bytes=storage.intake_bytes,
     )
     await until_available(
@@ -64,14 +65,20 @@ class Consumers:
         if wanted.topic == "alerts":
             subject = subjects.outbox_alerts(tenant)
         existing = {info["name"]: info for info in await self._infos(tenant)}
+        replicas = self._bus.settings.storage.replicas
+        if skipping.consumers_can_skip(self._bus):
+            replicas = 1
         if name in existing:
-            if existing[name]["config"]["filter_subject"] != subject:
+            config = existing[name]["config"]
+            if config["filter_subject"] != subject:
                 raise Conflict(f"The consumer {name} exists with another topic or agent.")
-            return _described(existing[name])
-        if len(existing) >= MAX_CONSUMERS:
+            if config["num_replicas"] >= replicas:  # Otherwise its cluster has been upgraded.
+                return _described(existing[name])
+        elif len(existing) >= MAX_CONSUMERS:
             raise Conflict(f"A tenant has at most {MAX_CONSUMERS} consumers; remove one first.")
         stream = subjects.results_stream(tenant)
-        return _described(await declare_consumer(self._bus, stream, name, filter_subject=subject))
+        config = {"filter_subject": subject, "num_replicas": replicas}
+        return _described(await declare_consumer(self._bus, stream, name, **config))
 
     async def all(self, tenant: str) -> list[Consumer]:
         return [_described(info) for info in await self._infos(tenant)]
