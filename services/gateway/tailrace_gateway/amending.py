@@ -6,10 +6,10 @@ from datetime import datetime
 import msgspec
 
 from tailrace.bus import Bus
-from tailrace.bus.journal import JetStreamJournal
 from tailrace.bus.work import Eviction
 from tailrace.ports import Fenced
 from tailrace.recorder import Recorder
+from tailrace_gateway.ballast import InsistentJournal
 from tailrace_gateway.intake import impatiently
 from tailrace_gateway.watching import read_run
 from tailrace_schemas import subjects
@@ -22,7 +22,7 @@ type Act = Callable[[Recorder, datetime], Awaitable[None]]
 
 async def amend(bus: Bus, tenant: str, run: str, act: Act) -> Event[Fact]:
     """Return the run's last event."""
-    journal = JetStreamJournal(bus)
+    journal = InsistentJournal(bus)
     async with impatiently():
         entries = await read_run(journal, tenant, run)
         while True:
