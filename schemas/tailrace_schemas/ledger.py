@@ -72,6 +72,8 @@ class UsageQuery(Struct, frozen=True):
     by: tuple[Dimension, ...] = ()
     first_day: date | None = None
     last_day: date | None = None
+    user: str | None = None
+    """Only this user's share."""
 
 
 class Spend(Struct, frozen=True):

@@ -11,8 +11,14 @@ from decimal import Decimal
 import pytest
 
 from tailrace import Agent
+from tailrace.bus import ledger_calls
+from tailrace.bus.calls import Caller
+from tailrace.bus.remote import RESERVE
 from tailrace.models.scripted import ScriptedModel
 from tailrace_gateway import routes_spend
+from tailrace_schemas import names
+from tailrace_schemas.ledger import UsageQuery
+from tailrace_schemas.spending import Hold
 from tests.support.deployment import TAILRACE
 from tests.support.servers import OPERATOR_TOKEN
 from tests.support.waiting import eventually
@@ -92,6 +98,23 @@ async def test_a_long_verification_keeps_its_connection_open(stack, monkeypatch)
     answer = await stack.http("POST", "/v1/ledger/verify", who="operator")
     assert answer.body.startswith(b" ")
     assert answer.json["ok"]
+
+
+async def test_a_verification_that_meets_an_outage_is_no_failure_of_the_gateway(stack, caplog):
+    await stack.stop("ledger")
+    answer = await stack.http("POST", "/v1/ledger/verify", who="operator")
+    assert answer.problem == (503, "unavailable")
+    assert "background task failed" not in caplog.text
+
+
+async def test_a_users_report_has_their_own_spending_and_holds_alone(stack, bus):
+    costs = {user: (await echo(stack, user=user))["cost_usd"] for user in ("ann", "bob")}
+    for user, nanos in (("ann", 10**9), ("bob", 2 * 10**9)):
+        hold = Hold(user, "acme", user, "echo", names.run_id(user), nanos, 0, nanos, "writer", 1)
+        await Caller(bus, RESERVE)(hold)
+    report = await Caller(bus, ledger_calls.USAGE)(UsageQuery("acme", ("user",), user="ann"))
+    assert (report.spent_usd, report.held_usd) == (costs["ann"], "1.00")
+    assert [row.user for row in report.rows] == ["ann"]
 
 
 async def test_csv_holds_no_formula(stack, cli):

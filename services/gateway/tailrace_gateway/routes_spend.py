@@ -11,8 +11,7 @@ from starlette.responses import Response, StreamingResponse
 
 from tailrace.bus import ledger_calls
 from tailrace.bus.calls import Caller, Method
-from tailrace.errors import AccessDenied, RequestError
-from tailrace_gateway.own_usage import usage_seen_by
+from tailrace.errors import AccessDenied, RequestError, TailraceError
 from tailrace_gateway.routing import Call, Route
 from tailrace_schemas.ledger import (
     BudgetChange,
@@ -55,8 +54,10 @@ async def usage(call: Call) -> UsageReport:
             f"Usage cannot be grouped by {unknown[0][:64]!r}, only by {', '.join(_DIMENSIONS)}."
         )
     by = tuple(_DIMENSIONS[name] for name in asked)
-    query = UsageQuery(call.caller.acts_for, by, call.query.first, call.query.last)
-    return await usage_seen_by(call.caller, call.gateway.bus, query)
+    query = UsageQuery(
+        call.caller.acts_for, by, call.query.first, call.query.last, call.caller.user
+    )
+    return await _ask(call, ledger_calls.USAGE, query)
 
 
 async def budgets(call: Call) -> BudgetList:
@@ -85,7 +86,19 @@ async def verify_ledger(call: Call) -> Verification | Response:
 
     A long check sends spaces ahead of its answer, to keep the connection open.
     """
-    verifying = call.gateway.spawned.start(_ask(call, ledger_calls.VERIFY, VerifyQuery()))
+
+    async def verify() -> Verification | TailraceError:
+        try:
+            return await _ask(call, ledger_calls.VERIFY, VerifyQuery())
+        except TailraceError as error:  # It is the caller's answer, not this task's failure.
+            return error
+
+    verifying = call.gateway.spawned.start(verify())
+
+    def outcome() -> Verification:
+        if isinstance(found := verifying.result(), TailraceError):
+            raise found
+        return found
 
     async def is_done() -> bool:
         await asyncio.wait([verifying], timeout=_SILENCE_SECONDS)
@@ -94,10 +107,10 @@ async def verify_ledger(call: Call) -> Verification | Response:
     async def padded() -> AsyncIterator[bytes]:
         while not await is_done():
             yield b" "
-        yield msgspec.json.encode(verifying.result())
+        yield msgspec.json.encode(outcome())
 
     if await is_done():
-        return verifying.result()
+        return outcome()
     return StreamingResponse(padded(), media_type="application/json")
 
 

@@ -24,6 +24,7 @@ _SUMS = ", ".join(f"coalesce(sum({c}), 0) AS {c}" for c in ("cost", "estimated",
 _SELECTED = """
     (tenant = $1 OR $1 IS NULL)
     AND day BETWEEN coalesce($2::date, '-infinity') AND coalesce($3::date, 'infinity')
+    AND (user_id = $4 OR $4 IS NULL)
 """
 
 
@@ -32,7 +33,7 @@ async def report_usage(pool: Pool, query: UsageQuery) -> UsageReport:
         raise RequestError(f"The range starts on {query.first_day}, after its end.")
     by = list(dict.fromkeys(query.by))
     columns = ", ".join(_COLUMNS[dimension] for dimension in by)
-    selection = (query.tenant, query.first_day, query.last_day)
+    selection = (query.tenant, query.first_day, query.last_day, query.user)
     rows = []
     with reachable():
         # One snapshot, so that money on its way from held to spent is counted once.
