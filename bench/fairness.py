@@ -23,6 +23,7 @@ from tailrace.config import TenantConfig
 _AGENT = "reference"
 _STEPS = 4
 _PUBLISHERS = 64
+_MOST_SLOWDOWN = 2
 _CENSUS = """
 SELECT count(*), count(*) FILTER (WHERE stage = 'ready') FROM gateway.runs WHERE tenant = 'noisy'
 """
@@ -113,18 +114,25 @@ async def measure(stack: Stack, args: argparse.Namespace) -> dict[str, tuple[lis
 
 
 def report(phases: dict[str, tuple[list[float], int]]) -> None:
+    """Print the figures, and exit with 1 if any is above twice the calm one."""
+
     def figures(timed: list[float]) -> tuple[float, float]:
         return statistics.median(timed), statistics.quantiles(timed, n=20, method="inclusive")[-1]
 
     calm_p50, calm_p95 = figures(phases["no backlog"][0])
     print("| Phase | Other tenant's waiting tasks at its end | Runs | Median ms | p95 ms |")
     print("|---|---|---|---|---|")
+    unfair = []
     for name, (timed, waiting) in phases.items():
         p50, p95 = figures(timed)
+        if max(p50 / calm_p50, p95 / calm_p95) > _MOST_SLOWDOWN:
+            unfair.append(name)
         print(
             f"| {name} | {waiting} | {len(timed)} | {p50:.0f} ({p50 / calm_p50:.2f}x) "
             f"| {p95:.0f} ({p95 / calm_p95:.2f}x) |"
         )
+    if unfair:
+        raise SystemExit(f"More than {_MOST_SLOWDOWN}x the calm latency: {', '.join(unfair)}.")
 
 
 def main() -> None:
