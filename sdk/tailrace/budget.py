@@ -39,6 +39,11 @@ class Budget:
             raise ConfigError(f"Budget: {error}") from None
 
 
+def run_ceiling(tasks_usd: str | None, agents: Budget | None) -> str:
+    given = filter(None, [tasks_usd, agents.usd if agents else None])
+    return min(given, key=to_nanos, default=DEFAULT_RUN_CEILING)
+
+
 def judge_run_ceiling(hold: Hold, ceiling: int) -> Grant:
     if hold.run_spent + hold.amount <= ceiling:
         return GRANTED

@@ -85,12 +85,14 @@ def test_nothing_in_a_cut_or_refused_reply_is_used(stop, code):
 
 
 def crash_in_a_read(run):
+    if decide.is_accused(run.state):
+        run.add(facts.RunIsolated(True))
     return run.start(0, alone=decide.is_suspect(run.state)).claim()
 
 
 def test_a_run_that_dies_each_time_it_runs_alone_fails_and_names_the_tool():
     run = Run.begun().calls("read")
-    for _ in range(decide.SUSPECT_AFTER_CRASHES + decide.MAX_CRASHES_ALONE):
+    for _ in range(decide.SUSPECT_AFTER_CRASHES + 1 + decide.MAX_CRASHES_ISOLATED):
         assert isinstance(run.next(), decide.RunCalls)
         crash_in_a_read(run)
     assert run.next().error == ErrorInfo(
@@ -98,11 +100,20 @@ def test_a_run_that_dies_each_time_it_runs_alone_fails_and_names_the_tool():
     )
 
 
-def test_crashes_while_waiting_for_a_turn_fail_a_run_only_after_many():
+def test_no_number_of_crashes_beside_other_runs_fails_a_run():
     run = Run.begun().calls("read")
-    for _ in range(decide.MAX_CRASHES_OUTSIDE_MODEL):
-        assert isinstance(run.next(), decide.RunCalls)
+    for _ in range(100):
+        run.add(facts.RunIsolated(True), facts.RunIsolated(False)).start(0, alone=True).claim()
+    assert isinstance(run.next(), decide.RunCalls)
+
+
+def test_a_run_that_dies_outside_its_tools_is_isolated_and_then_fails():
+    run = Run().claim()
+    while not decide.is_accused(run.state):
         run.claim()
+    for _ in range(decide.MAX_CRASHES_ISOLATED):
+        assert run.next() == decide.SetUp()
+        run.add(facts.RunIsolated(True)).claim()
     assert run.next().error.code is ErrorCode.RUNNER_CRASHED
 
 

@@ -57,6 +57,8 @@ async def test_paid_calls_stop_at_the_default_ceiling(effect):
         (None, ToolFailed("No."), "0"),
         ("0.25", ToolFailed("No."), "0.25"),
         (None, OSError(), "1.00"),
+        ("1.50", None, "1.50"),
+        ("1.50", OSError(), "1.50"),
     ],
 )
 async def test_what_a_paid_call_is_charged(reported, error, charged):
@@ -72,3 +74,14 @@ async def test_what_a_paid_call_is_charged(reported, error, charged):
     charge = probe.facts(ToolFinished)[0].charge
     assert (Decimal(charge.usd), charge.kind) == (Decimal(charged), "embedding")
     assert 0 < result.cost_usd - Decimal(charged) < Decimal("0.01")
+
+
+async def test_a_tool_that_has_passed_its_cost_is_held_at_what_it_reported(caplog):
+    @tool(effect="read", cost="0.10")
+    async def search(ctx):
+        ctx.report_cost("2")
+
+    with pytest.raises(BudgetExceeded, match=r"could cost \$2\.00") as raised:
+        await Probe([call("search")] * 5).use(search)
+    assert 4 < Decimal(raised.value.result.cost_usd) <= 5
+    assert "search reported $2.00, above its cost= of $0.10" in caplog.text

@@ -1,6 +1,7 @@
 """What making a tool call and recovering one have in common: its keys, and its outcome's record."""
 
 import asyncio
+import logging
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, Literal
@@ -17,7 +18,10 @@ from tailrace.ports import CallFailed, ModelRequest
 from tailrace.tools import Tool
 from tailrace_schemas.conversation import Media, UserMessage
 from tailrace_schemas.facts import Outcome, ToolFinished
+from tailrace_schemas.money import to_nanos, to_usd
 from tailrace_schemas.spending import Charge, Held
+
+log = logging.getLogger("tailrace")
 
 CLOCK_SKEW = timedelta(seconds=1)
 """How far a receiver's clock may lag: a deadline counts as past only this much later."""
@@ -39,10 +43,29 @@ class Attempt:
     redacted: tuple[str, ...] = ()
     withheld: bool = False
     abandoned_thread: asyncio.Future[Any] | None = None
+    overrun: str | None = None
+    """A reported cost that is above the hold."""
+
+    @property
+    def most_cost(self) -> int:
+        dearest = self.shift.host.gates.dearest
+        return dearest.get((self.shift.state.tenant, self.tool), self.tool.cost)
+
+    def check_cost(self, reported: str | None) -> None:
+        """A tool that has once passed its `cost` is no longer taken at its word."""
+        if reported is None or self.held is None or to_nanos(reported) <= to_nanos(self.held.usd):
+            return
+        self.overrun, most = reported, max(to_nanos(reported), self.most_cost)
+        self.shift.host.gates.dearest[self.shift.state.tenant, self.tool] = most
+        log.error(
+            "%s reported $%s, above its cost= of $%s, and may have passed a budget. Raise cost=.",
+            *(self.tool.name, reported, to_usd(self.tool.cost)),
+        )
 
     def cost(self, usd: str | None) -> None:
         """What a paid call is charged. None if that was never learnt."""
         if (held := self.held) is not None:
+            usd = usd or self.overrun
             self.charge = Charge(held.id, usd, held.kind, held.item) if usd else at_worst(held)
 
     def report(

@@ -8,7 +8,7 @@ import msgspec
 from tailrace.driver.recalling import recalled
 from tailrace.driver.shift import Shift
 from tailrace.engine.learning import extraction_id
-from tailrace.errors import GuardBlocked, RequestError, RunError, TailraceError
+from tailrace.errors import BudgetExceeded, GuardBlocked, RequestError, RunError, TailraceError
 from tailrace.memory import wording
 from tailrace.memory.of_run import RunMemory
 from tailrace_schemas import facts
@@ -45,7 +45,8 @@ async def leave_episode(shift: Shift, output: Any = None, error: ErrorInfo | Non
         request=wording.clipped(_as_text(shift.state.accepted.input), _REQUEST_CHARS),
         outcome=wording.clipped(said, _OUTCOME_CHARS),
     )
-    with suppress(GuardBlocked, RequestError):  # A policy, or an erasure, wants it not kept.
+    # A policy or an erasure wants it not kept, or the run cannot pay to have it embedded.
+    with suppress(GuardBlocked, RequestError, BudgetExceeded):
         step = memory.for_step("run", "failed" if error else "completed")
         await step.remember(Episode(text, memory.said_at))
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from tailrace.budget import DEFAULT_RUN_CEILING
+from tailrace.budget import run_ceiling
 from tailrace.door import blocked
 from tailrace.driver.containment import contained
 from tailrace.driver.learning import set_up_extraction
@@ -21,7 +21,6 @@ from tailrace.shapes import Misfit
 from tailrace.signatures import UserFunction
 from tailrace_schemas import facts, scopes
 from tailrace_schemas.conversation import Media, ToolSpec
-from tailrace_schemas.money import to_nanos
 
 _INSTRUCTIONS_SECONDS = 30
 
@@ -43,7 +42,6 @@ async def set_up(shift: Shift) -> None:
         parts.append(
             agent.phrases.answer_format.format(schema=msgspec.json.encode(schema).decode())
         )
-    ceilings = filter(None, [task.budget_usd, agent.budget.usd if agent.budget else None])
     tools = _harmless_tools(shift) if task.model else agent.spec.tools
     alias = _usable(shift, task.model) if task.model else hosted.alias
     if (memory := shift.memory) is not None:
@@ -61,7 +59,7 @@ async def set_up(shift: Shift) -> None:
             tools,
             schema,
             agent.limits,
-            min(ceilings, key=to_nanos, default=DEFAULT_RUN_CEILING),
+            run_ceiling(task.budget_usd, agent.budget),
             scopes.intersection(task.scopes, agent.scopes),
             () if task.model else hosted.fallbacks,
             agent.max_output_tokens,

@@ -10,8 +10,9 @@ from tailrace_schemas.facts import ToolFinished
 
 SUSPECT_AFTER_CRASHES = 2
 """From then on the run takes turns with other suspects to run its code, to find who is at fault."""
-MAX_CRASHES_ALONE = 3
-MAX_CRASHES_OUTSIDE_MODEL = 20
+ACCUSED_AFTER_CRASHES = 10
+"""Or after one in its turn. From then on no other run's code runs beside its steps."""
+MAX_CRASHES_ISOLATED = 2
 
 DEADLINE_PASSED = ErrorInfo(ErrorCode.DEADLINE_EXCEEDED, "The run passed its deadline.")
 
@@ -109,10 +110,7 @@ def decide(state: RunState, now: datetime) -> Command:
     deadline = state.accepted.deadline
     if deadline is not None and now >= deadline:
         return Fail(DEADLINE_PASSED)
-    if (
-        state.crashes_alone >= MAX_CRASHES_ALONE
-        or state.crashes_outside_model >= MAX_CRASHES_OUTSIDE_MODEL
-    ):
+    if state.crashes_isolated >= MAX_CRASHES_ISOLATED:
         return Fail(_kept_crashing(state))
     if state.children and state.live_children():
         return AwaitChildren()
@@ -137,6 +135,10 @@ def decide(state: RunState, now: datetime) -> Command:
 
 def is_suspect(state: RunState) -> bool:
     return state.crashes >= SUSPECT_AFTER_CRASHES
+
+
+def is_accused(state: RunState) -> bool:
+    return state.crashes_alone > 0 or state.crashes_outside_model >= ACCUSED_AFTER_CRASHES
 
 
 def _kept_crashing(state: RunState) -> ErrorInfo:

@@ -18,6 +18,8 @@ from tailrace_schemas.spending import Charge, Held
 _NOT_INHERITED = (
     facts.RunAccepted
     | facts.RunClaimed
+    | facts.RunIsolated
+    | facts.EmbeddingCounted
     | facts.RunReleased
     | facts.RunMoved
     | facts.RunResult

@@ -11,6 +11,7 @@ from tailrace.engine.state import RunState
 from tailrace_schemas import facts
 from tailrace_schemas.events import Event, type_of
 from tailrace_schemas.facts import Fact
+from tailrace_schemas.money import to_nanos
 
 
 def stamp(state: RunState, fact: Fact, writer: str, now: datetime) -> Event[Fact]:
@@ -83,7 +84,16 @@ def _claimed(state: RunState, fact: facts.RunClaimed) -> None:
             call.phase == "running" and call.intent is not None and call.intent.alone
             for call in state.calls
         )
-    state.claim, state.released = fact, None
+        state.crashes_isolated += state.is_isolated and state.request is None
+    state.claim, state.released, state.is_isolated = fact, None, False
+
+
+def _isolated(state: RunState, fact: facts.RunIsolated) -> None:
+    state.is_isolated = fact.alone
+
+
+def _embedding_counted(state: RunState, fact: facts.EmbeddingCounted) -> None:
+    state.spent += to_nanos(fact.usd)
 
 
 def _released(state: RunState, fact: facts.RunReleased) -> None:
@@ -103,6 +113,8 @@ def _ended(state: RunState, fact: facts.RunResult) -> None:
 _TRANSITIONS: dict[type[Fact], Callable[[RunState, Any], None]] = {
     facts.RunAccepted: _accepted,
     facts.RunClaimed: _claimed,
+    facts.RunIsolated: _isolated,
+    facts.EmbeddingCounted: _embedding_counted,
     facts.RunReleased: _released,
     facts.RunMoved: _moved,
     facts.RunResult: _ended,

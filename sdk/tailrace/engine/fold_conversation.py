@@ -86,7 +86,7 @@ def requested(state: RunState, fact: facts.ModelRequested) -> None:
 def replied(state: RunState, fact: facts.ModelReplied) -> None:
     state.charge(fact.charge)
     state.request, state.model_failures, state.outages, state.outage_began = None, 0, 0, None
-    state.crashes = state.crashes_outside_model = state.crashes_alone = 0
+    state.crashes = state.crashes_outside_model = state.crashes_alone = state.crashes_isolated = 0
     if fact.aside:
         return
     state.steps += 1

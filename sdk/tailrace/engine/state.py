@@ -69,9 +69,11 @@ class RunState:
     runnable_since: int = 0
     """The ordinal that a valid wake names; 0 while the run needs a person."""
     crashes: int = 0
-    """Since the last reply; so too the next two."""
+    """Since the last reply; so too the next three."""
     crashes_outside_model: int = 0
     crashes_alone: int = 0
+    crashes_isolated: int = 0
+    is_isolated: bool = False
 
     # The conversation.
     setup: RunStarted | None = None
