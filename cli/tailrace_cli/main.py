@@ -18,6 +18,8 @@ COMMANDS = {
     "schedule": ("commands.schedule:app", "Run agents at set times."),
     "agents": ("commands.run:agents", "List the agents that a tenant can use."),
     "eval": ("commands.evals:app", "Score an agent on a dataset, and compare it with a baseline."),
+    "tools": ("commands.mcp:contracts", "Print the contracts of the agents' tools, as JSON."),
+    "mcp": ("commands.mcp:app", "Pin the tools of MCP servers."),
     "consumer": ("commands.consumer:app", "Add, list and remove durable consumers of results."),
     "collection": ("commands.collection:app", "Ingest documents, and search them."),
     "memory": ("commands.memory:app", "Read, write and clear what agents remember."),

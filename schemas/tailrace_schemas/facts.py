@@ -163,6 +163,8 @@ class RunStarted(Struct, frozen=True, omit_defaults=True):
     fragments: dict[str, str] = {}
     """The version of each named part of the instructions."""
     phrases: Phrases = DEFAULT_PHRASES
+    described_by: str | None = None
+    """An outsider who wrote one of the tools' descriptions."""
 
 
 class Aside(Struct, frozen=True, omit_defaults=True):

@@ -60,6 +60,10 @@ class Tool[**Params, Returns]:
     """What untrusted text a run may have read and still make the call. For memory's own tools."""
     handle: str | None = None
     """How an agent's code refers to a tool that the kit made."""
+    made_by = "memory = Memory(...)"
+    """The line of that code which makes it."""
+    described_by: str | None = None
+    """An outsider who wrote its description, which taints a run from the start."""
 
     def __init__(self, function: Callable[Params, Returns], **options: Unpack[ToolOptions]) -> None:
         self.body = UserFunction(function)

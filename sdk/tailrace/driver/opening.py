@@ -66,8 +66,14 @@ async def set_up(shift: Shift) -> None:
             tuple(media),
             hosted.fragments,
             agent.phrases,
+            described_by=_outside_author(shift, tools),
         )
     )
+
+
+def _outside_author(shift: Shift, specs: tuple[ToolSpec, ...]) -> str | None:
+    tools = (shift.agent.tools.get(spec.name) for spec in specs)
+    return next((tool.described_by for tool in tools if tool and tool.described_by), None)
 
 
 def _prompt(shift: Shift, media: list[Media]) -> Any:

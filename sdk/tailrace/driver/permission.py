@@ -137,7 +137,7 @@ def _how_to_permit(tool: Tool[..., Any]) -> str:
     name = body.name if body.name.isidentifier() else tool.name.replace("-", "_")
     code = getattr(body.layers[-1], "__code__", None)
     place = f" at {Path(code.co_filename).name}:{code.co_firstlineno}" if code else ""
-    after = "`memory = Memory(...)`" if tool.handle else f"the @tool{place}"
+    after = f"`{tool.made_by}`" if tool.handle else f"the @tool{place}"
     parameters = ", ".join(["ctx", *(parameter.name for parameter in body.parameters)])
     return (
         f"To permit it, add after {after}:\n"

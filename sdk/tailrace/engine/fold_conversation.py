@@ -53,6 +53,8 @@ def started(state: RunState, fact: facts.RunStarted) -> None:
         bound_to = prompt_digest(state)
     if fact.media:  # Whoever attached it seldom wrote it.
         state.taint("an attachment to the task")
+    if fact.described_by:
+        state.taint(f"the descriptions from {fact.described_by}")
     state.setup, state.needs_setup, state.summarised = fact, False, None
     state.steps_before_setup, state.repairs = state.steps, 0
     _use_models(state, (fact.model, *fact.fallbacks))

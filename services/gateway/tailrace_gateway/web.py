@@ -24,6 +24,7 @@ from tailrace_gateway import (
     routes_export,
     routes_guard,
     routes_identity,
+    routes_mcp,
     routes_memory,
     routes_remembering,
     routes_runs,
@@ -50,6 +51,7 @@ ROUTES = [
     *routes_memory.ROUTES,
     *routes_remembering.ROUTES,
     *routes_erasure.ROUTES,
+    *routes_mcp.ROUTES,
 ]
 
 
