@@ -1,6 +1,7 @@
 """The streams that all services share, and connecting to them. The gateway declares them."""
 
 import asyncio
+import logging
 import re
 import secrets
 from collections.abc import AsyncIterator
@@ -15,6 +16,8 @@ from tailrace.config import Settings
 from tailrace.errors import ConfigError, Unavailable
 from tailrace.tasks import until_available
 from tailrace_schemas import subjects
+
+log = logging.getLogger("tailrace.bus")
 
 SECOND = 10**9
 """JetStream counts time in nanoseconds."""
@@ -165,9 +168,16 @@ async def declare_stream(bus: Bus, name: str, captured: list[str], **config: obj
 
     async def attempt() -> None:
         try:
-            existing = (await bus.api(f"STREAM.INFO.{name}", timeout=3))["config"]
+            info = await bus.api(f"STREAM.INFO.{name}", timeout=3)
         except Refused:
             existing = None
+        else:
+            existing, limit = info["config"], wanted.get("max_bytes")
+            # The server would drop the oldest messages to fit, and writers go on meanwhile.
+            is_tight = isinstance(limit, int) and info["state"]["bytes"] > limit // 2
+            if is_tight and limit < existing["max_bytes"]:
+                log.warning("%s keeps its limit until it holds under half of the new one.", name)
+                del wanted["max_bytes"]
         try:
             if existing is None:
                 await bus.api(f"STREAM.CREATE.{name}", wanted)

@@ -21,13 +21,17 @@ from tailrace.bus.journal import JetStreamJournal
 from tailrace.bus.work import Wake
 from tailrace.postgres import Connection, load_cursors
 from tailrace.recorder import SYSTEM_CLOCK
+from tailrace.tasks import background
 from tailrace_gateway import index
 from tailrace_gateway.acceptances import Acceptances
 from tailrace_gateway.admission import Seats
+from tailrace_gateway.ballast import keep_ballast
 from tailrace_gateway.chores import Chore, Chores, Subject
 from tailrace_gateway.extractions import begin_extraction
 from tailrace_gateway.gateway import Gateway
 from tailrace_gateway.index import Change
+from tailrace_gateway.lost_wakes import LostWakes
+from tailrace_gateway.observer import Observer
 from tailrace_gateway.outbound import Outbound
 from tailrace_gateway.permits import permit_for
 from tailrace_gateway.tenants import Consumers
@@ -57,6 +61,8 @@ class Coordinator:
         self._turns = Turns(bus, gateway.pool)
         self._trees = Trees(bus, gateway.catalogue)
         self._chores = Chores()
+        self._lost_wakes = LostWakes(bus, gateway.pool)
+        self._observer = Observer(bus, gateway.pool)
         self._changes: dict[str, Change] = {}
         self._saved: dict[int, int] = {}
 
@@ -68,7 +74,11 @@ class Coordinator:
         try:
             self._chores.inherit(map(self._next_turn, await index.waiting_sessions(self._db)))
             self._chores.inherit(starmap(self._reconciling, await index.waiting_parents(self._db)))
-            async with feed.following():
+            async with (
+                feed.following(),
+                self._observer.observing(),
+                background(self._lost_wakes.keep_looking(), keep_ballast(self._bus)),
+            ):
                 while True:
                     await self._absorb(await feed.take(max(0.0, next_tick - time.monotonic())))
                     is_tick = time.monotonic() >= next_tick
@@ -100,6 +110,7 @@ class Coordinator:
         ):
             self._change_of(event).apply(event, fact, appended.position, wall)
             latest[event.run] = appended, event, encoded
+            self._observer.count(event, fact)
 
         for run in latest:
             if self._changes[run].stage != "admitted":
@@ -119,6 +130,7 @@ class Coordinator:
             for event, encoded in zip(appended.events, appended.encoded, strict=True):
                 await self._outbound.progress(event, encoded)
         await sent
+        self._observer.narrate(batch)
 
     def _change_of(self, event: Event[Raw]) -> Change:
         if event.run not in self._changes:
@@ -207,6 +219,7 @@ class Coordinator:
         self._seats.agree_with(await index.save(self._db, ready, {}), time.monotonic())
 
     async def _tick(self) -> None:
+        self._seats.agree_with(await self._lost_wakes.readmit(self._db), time.monotonic())
         undelivered: defaultdict[str, list[str]] = defaultdict(list)
         for why, run, (tenant, pool) in await index.due(self._db, SYSTEM_CLOCK.now()):
             if why == "timer":
