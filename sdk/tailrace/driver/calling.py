@@ -15,6 +15,7 @@ from tailrace.driver.shift import Shift, encodable
 from tailrace.engine.decide import is_suspect
 from tailrace.engine.state import CallState
 from tailrace.shapes import Misfit
+from tailrace.telemetry.place import in_call
 from tailrace_schemas import names
 from tailrace_schemas.facts import Child, ToolStarted
 
@@ -22,9 +23,9 @@ from tailrace_schemas.facts import Child, ToolStarted
 async def run_calls(shift: Shift, calls: list[CallState]) -> None:
     children: list[Child] = []
     if len(calls) == 1:
-        await _make(shift, calls[0], children)
+        await _traced(shift, calls[0], children)
     else:
-        await _together([_make(shift, call, children) for call in calls])
+        await _together([_traced(shift, call, children) for call in calls])
     if children:
         await consult(shift, children)
 
@@ -38,6 +39,11 @@ async def _together(calls: list[Coroutine[Any, Any, None]]) -> None:
             task.cancel()
         await asyncio.wait(running)
         raise
+
+
+async def _traced(shift: Shift, call: CallState, children: list[Child]) -> None:
+    with in_call(shift.state.steps, call.index):
+        await _make(shift, call, children)
 
 
 async def _make(shift: Shift, call: CallState, children: list[Child]) -> None:
@@ -133,7 +139,7 @@ async def _start(attempt: Attempt) -> None:
     if tool.cost:
         # No await comes between this and the intent, so the next hold counts this one.
         async with shift.reserving:
-            attempt.held = await shift.reserve(tool.cost, tool.charge_as, tool.name)
+            attempt.held = await shift.reserve(attempt.most_cost, tool.charge_as, tool.name)
         if attempt.held is None:
             return
     context = shift.context(tool.timeout, attempt.idempotency_key)

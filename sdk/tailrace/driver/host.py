@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from tailrace.agent import Agent
 from tailrace.config import Settings
+from tailrace.driver.isolation import Floor
 from tailrace.engine import decide as engine
 from tailrace.engine.state import RunState
 from tailrace.ports import Authority, BudgetPolicy, Guardrail, KeyValueStore, Model, Tracer
@@ -26,6 +27,9 @@ class Gates:
 
     solitary: asyncio.Lock = field(default_factory=asyncio.Lock)
     """Held by the one run, of all those suspected of killing runners, whose code may run."""
+    floor: Floor = field(default_factory=Floor)
+    dearest: dict[tuple[str, Tool[..., Any]], int] = field(default_factory=dict)
+    """By tenant, the most that a tool has reported, where that was above its `cost`."""
     instant: set[Tool[..., Any]] = field(default_factory=set)
     """Tools whose latest call returned without waiting for anything."""
     providers: dict[str, asyncio.Semaphore] = field(default_factory=dict)

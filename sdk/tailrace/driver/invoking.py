@@ -16,6 +16,7 @@ async def invoke(attempt: Attempt, context: ToolContext[Any]) -> None:
     began, context.is_paid = shift.now(), attempt.held is not None
     ended = await contained(_body(attempt, context), (context.deadline - began).total_seconds())
     attempt.latency_ms = milliseconds(began, shift.now())
+    attempt.check_cost(context.reported_cost)
     if ended.error is None:
         attempt.cost(context.reported_cost or (attempt.held.usd if attempt.held else None))
         await attempt.succeeded(ended.value, context)

@@ -21,7 +21,8 @@ from tailrace.errors import ConfigError, InvalidInput, OutcomeUnknown, RunError
 from tailrace.ports import Fenced
 from tailrace.recorder import Recorder
 from tailrace.tasks import backoff
-from tailrace_schemas.facts import RunClaimed, RunReleased
+from tailrace.telemetry.place import in_call, in_run
+from tailrace_schemas.facts import RunClaimed, RunIsolated, RunReleased
 
 PARK_AFTER_SECONDS = 2.0
 """A longer wait gives up the runner's slot."""
@@ -36,6 +37,12 @@ def claim(recorder: Recorder, hosted: Hosted | None, runner: str, wake: int, del
 
 async def drive(host: Host, hosted: Hosted | None, recorder: Recorder) -> Ending:
     """Advance a claimed run until it has a result or is released, and commit; or raise Fenced."""
+    state = recorder.state
+    with in_run(state.tenant, state.run, state.traceparent):
+        return await _drive(host, hosted, recorder)
+
+
+async def _drive(host: Host, hosted: Hosted | None, recorder: Recorder) -> Ending:
     ending = Ending()
     try:
         if hosted is None:
@@ -109,17 +116,42 @@ async def _advance(shift: Shift) -> None:
     state = shift.state
     while state.claim is not None:
         command = shift.host.decide(state, shift.now())
-        if engine.is_suspect(state) and isinstance(command, engine.RUNS_AGENT_CODE):
+        if engine.is_accused(state) and not isinstance(command, engine.Wait | engine.Fail):
+            await _carry_out_isolated(shift, command)
+        # A library run may be inside another run's tool, which has the floor for both.
+        elif not (shift.host.can_park and isinstance(command, engine.RUNS_AGENT_CODE)):
+            await _carry_out(shift, command)
+        elif engine.is_suspect(state):
             await _carry_out_alone(shift, command)
         else:
-            await _carry_out(shift, command)
+            await _carry_out_among_others(shift, command)
+
+
+async def _carry_out_among_others(shift: Shift, command: engine.Command) -> None:
+    floor = shift.host.gates.floor
+    await floor.join()
+    try:
+        await _carry_out(shift, command)
+    finally:
+        floor.leave()
+
+
+async def _carry_out_isolated(shift: Shift, command: engine.Command) -> None:
+    recorder = shift.recorder
+    async with shift.host.gates.floor.alone():
+        recorder.record(RunIsolated(True))
+        await recorder.commit()
+        await _carry_out(shift, command)
+        if shift.state.claim is not None:
+            recorder.record(RunIsolated(False))
+        await recorder.commit()
 
 
 async def _carry_out_alone(shift: Shift, command: engine.Command) -> None:
     # Runs that died together come back together; the one at fault must not always go first.
     await shift.pause(shift.state.crashes)
     async with shift.host.gates.solitary:
-        await _carry_out(shift, command)
+        await _carry_out_among_others(shift, command)
         # Until its outcome is stored a call looks in flight, and the next crash would be its fault.
         await shift.recorder.commit()
 
@@ -148,11 +180,13 @@ async def _carry_out(shift: Shift, command: engine.Command) -> None:
         case engine.AskOpinions():
             await ask_opinions(shift)
         case engine.Collect(call):
-            await collect(shift, call)
+            with in_call(shift.state.steps, call.index):
+                await collect(shift, call)
         case engine.Wait(until):
             await _wait(shift, until, "Waiting to try again.")
         case engine.Recover(call):
-            await _recover_or_park(shift, call)
+            with in_call(shift.state.steps, call.index):
+                await _recover_or_park(shift, call)
 
 
 async def _recover_or_park(shift: Shift, call: CallState) -> None:

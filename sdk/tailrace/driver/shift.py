@@ -13,6 +13,7 @@ from typing import Any
 from tailrace.context import ToolContext
 from tailrace.door import ruling, verdict_on
 from tailrace.driver.host import Host, Hosted
+from tailrace.driver.paid_memory import PaidMemory
 from tailrace.errors import BudgetExceeded
 from tailrace.guards import combined, restore
 from tailrace.memory.of_run import RunMemory
@@ -63,6 +64,8 @@ class Shift:
         if (declared := self.agent.memory) is not None:
             assert host.memory is not None
             self.memory = RunMemory(declared, host.memory, recorder, self.agent.phrases)
+            if hosted.settings and (price := hosted.settings.memory.embeddings.price):
+                self.memory = PaidMemory(self, price)
         self._holds = count(1)
         recorder.on_commit = self._committed
 
@@ -159,7 +162,7 @@ class Shift:
         state, recorder = self.state, self.recorder
         name = f"{state.run}.{recorder.writer}.{next(self._holds)}"
         for rounds in count(1):
-            beside = self._held_by_tools()
+            beside = self.held_by_tools()
             hold = Hold(
                 name,
                 state.tenant,
@@ -185,7 +188,7 @@ class Shift:
                 return None
         return Held(name, to_usd(amount), kind, item)
 
-    def _held_by_tools(self) -> int:
+    def held_by_tools(self) -> int:
         running = (call.intent for call in self.state.calls if call.phase == "running")
         return sum(to_nanos(intent.held.usd) for intent in running if intent and intent.held)
 
