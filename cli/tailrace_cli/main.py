@@ -14,6 +14,8 @@ COMMANDS = {
     "dev": ("dev.command:dev", "Run the whole stack here, with a private NATS and Postgres."),
     "run": ("commands.run:run", "Run an agent, and show its trace, output and cost."),
     "runs": ("commands.runs:app", "List, inspect and steer runs."),
+    "replay": ("commands.replay:replay", "Run a recorded run offline against today's code."),
+    "check": ("commands.replay:check", "Say which runs this code could not continue."),
     "sessions": ("commands.sessions:app", "List sessions, and read what was said in one."),
     "schedule": ("commands.schedule:app", "Run agents at set times."),
     "agents": ("commands.run:agents", "List the agents that a tenant can use."),
