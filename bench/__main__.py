@@ -11,7 +11,7 @@ from pathlib import Path
 
 import uvloop
 
-from bench import doors, peers
+from bench import doors, peers, tracing
 from bench.measure import Figures, measure
 from bench.stack import ROOT, dev_stack
 from tailrace_cli.dev.nats_server import find_nats_server
@@ -29,6 +29,7 @@ def options() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=3, help="the median is reported")
     parser.add_argument("--only", nargs="+", default=[""], help="rows whose names hold these")
     parser.add_argument("--current-nats", help="a current nats-server; else Debian's newest")
+    parser.add_argument("--tracing", action="store_true", help="what tracing costs, off and on")
     return parser.parse_args()
 
 
@@ -46,7 +47,9 @@ def version_of(nats_server: str | Path) -> str:
     return subprocess.check_output([nats_server, "-v"], text=True).split()[-1].lstrip("v")
 
 
-def measure_tailrace(args, model_url: str, nats_server: str, door, agent: str) -> Figures:
+def measure_tailrace(
+    args, model_url: str, nats_server: str, door, agent: str, variables=()
+) -> Figures:
     async def through(stack) -> Figures:
         async with door(stack, agent) as run:
             return await measure(
@@ -57,7 +60,9 @@ def measure_tailrace(args, model_url: str, nats_server: str, door, agent: str) -
                 servers=[stack.pid],
             )
 
-    with dev_stack(model_url, f"steps-{args.steps}", nats_server) as stack:
+    with dev_stack(
+        model_url, f"steps-{args.steps}", nats_server, variables=dict(variables)
+    ) as stack:
         return uvloop.run(through(stack))
 
 
@@ -84,8 +89,20 @@ def contenders(args, model_url: str) -> dict[str, Callable[[], Figures]]:
     return {name: row for name, row in rows.items() if any(part in name for part in args.only)}
 
 
+def measure_tracing(args) -> None:
+    server = args.current_nats or str(find_nats_server())
+    with peers.model_server(args.scripts) as model_url, tracing.collector() as sink:
+        row = partial(measure_tailrace, args, model_url, server, doors.over_nats, "reference")
+        rounds = [(row(), row(sink.variables)) for _ in range(args.rounds)]
+    off, on = (median(list(each)) for each in zip(*rounds, strict=True))
+    tracing.report(off, on, args.steps, sink)
+
+
 def main() -> None:
     args = options()
+    if args.tracing:
+        measure_tracing(args)
+        return
     with peers.model_server(args.scripts) as model_url:
         rows = contenders(args, model_url)
         if rows.keys() & peers.DURABLE_PEERS:

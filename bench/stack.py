@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,13 +45,15 @@ def dev_stack(
     nats_server: str | None,
     tenants: Sequence[str] = ("acme",),
     app: str = "bench.workload",
+    variables: Mapping[str, str] = {},
 ) -> Iterator[Stack]:
     with TemporaryDirectory(prefix="tailrace-bench-") as scratch:
         folder = Path(scratch)
         config = _CONFIG.format(app=app, model=model, model_url=model_url)
         config += "".join(_TENANT.format(name=name) for name in tenants)
         (folder / "tailrace.toml").write_text(config)
-        env = os.environ | {"PYTHONPATH": str(ROOT)}
+        env = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_")}
+        env |= {"PYTHONPATH": str(ROOT), **variables}
         if nats_server:
             env["TAILRACE_NATS_SERVER"] = nats_server
         command = [Path(sys.executable).with_name("tailrace"), "dev"]

@@ -14,12 +14,15 @@ import msgspec
 import uvloop
 from cyclopts import Parameter
 
+from tailrace import telemetry
 from tailrace.bus import Bus, connect_pool, connect_service
 from tailrace.config import Settings, runner_of
 from tailrace.config_loader import load_settings, project_root
 from tailrace.errors import ConfigError
-from tailrace.logs import set_up_logging
+from tailrace.logs import LogFormat, announce, set_up_logging
 from tailrace.secret_store import hide_configured
+from tailrace.telemetry.health import Health, needing
+from tailrace.telemetry.operations import operations_port
 from tailrace_cli.services import READY, Service
 from tailrace_schemas.catalogue import AgentSpec
 
@@ -37,6 +40,9 @@ def serve(
     log_level: Annotated[
         Literal["debug", "info", "warning", "error"], Parameter(env_var="TAILRACE_LOG_LEVEL")
     ] = "info",
+    log_format: Annotated[LogFormat, Parameter(env_var="TAILRACE_LOG_FORMAT")] = "text",
+    ops_host: str = "127.0.0.1",
+    ops_port: int = 0,
 ) -> None:
     """Run one or more services in this process, until SIGTERM or Ctrl-C drains them.
 
@@ -44,11 +50,14 @@ def serve(
         services: The services to run.
         pool: The runner's pool; needed when there are several.
         log_level: The least severe messages to log.
+        log_format: With json, each line is an object that names its run, tenant and trace.
+        ops_host: The address for /metrics, /healthz and /readyz. Keep tenants away from it.
+        ops_port: Their port. With 0 a free one is chosen, and logged.
     """
     # Until all is ready, not through the event loop: importing the agents may be blocking it.
     for number in _STOP_SIGNALS:
         signal.signal(number, lambda *_: sys.exit())
-    set_up_logging(log_level)
+    set_up_logging(log_level, log_format)
     settings = load_settings()
     hide_configured(settings)
     if pool is not None and "runner" not in services:
@@ -60,7 +69,8 @@ def serve(
         if name in services
     }
     _allow_many_connections()
-    uvloop.run(_serve(settings, chosen, pool))
+    telemetry.start("runner" if "runner" in chosen else next(iter(chosen)))
+    uvloop.run(_serve(settings, chosen, pool, (ops_host, ops_port)))
 
 
 def register(
@@ -131,21 +141,28 @@ def _enter_pool(settings: Settings, name: str | None) -> str:
     return name
 
 
-async def _serve(settings: Settings, services: dict[str, Running], pool: str | None) -> None:
+async def _serve(
+    settings: Settings, services: dict[str, Running], pool: str | None, ops: tuple[str, int]
+) -> None:
     async with AsyncExitStack() as stack:
+        health = Health(settings.runner.frozen_after)
+        announce(f"Metrics and health: {stack.enter_context(operations_port(*ops, health))}")
         buses = {
             name: await stack.enter_async_context(_connected(settings, name, pool))
             # The gateway's first, since the others wait for its streams.
             for name in sorted(services, key=lambda name: name != "gateway")
         }
         for name, running in services.items():
+            stack.enter_context(needing("NATS", buses[name].flush))
             await stack.enter_async_context(running(buses[name].settings, buses[name]))
         stop = asyncio.Event()
         for number in _STOP_SIGNALS:
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         _quieten_collector()
-        print(f"{READY} {', '.join(services)}", file=sys.stderr, flush=True)
+        health.phase = "serving"
+        announce(f"{READY} {', '.join(services)}")
         await stop.wait()
+        health.phase = "draining"
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # Another Ctrl-C skips the drain.
 
 

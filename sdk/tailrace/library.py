@@ -12,6 +12,7 @@ import msgspec
 import pydantic_core
 from msgspec import structs
 
+from tailrace import telemetry
 from tailrace.agent import Agent, RunOptions, is_model
 from tailrace.budget import Budget, RunCeiling
 from tailrace.config import Settings
@@ -40,6 +41,7 @@ from tailrace.residents import residents_here
 from tailrace.shapes import Misfit
 from tailrace.streaming import Discard, Text, TextReader
 from tailrace.tasks import until_available
+from tailrace.telemetry.place import at_the_door
 from tailrace.tools import scope_list
 from tailrace_schemas import names
 from tailrace_schemas.errors import Invalid
@@ -74,7 +76,8 @@ async def run_here[Input, Output](
     if reader is not None:
         host.on_text = reader.read
     run = f"run_{uuid.uuid4().hex}"
-    state = RunState(tenant, task.user or "", run, agent.name, traceparent_for(run, None))
+    traceparent = _traced(host, settings, run)
+    state = RunState(tenant, task.user or "", run, agent.name, traceparent)
     state.agent_version = agent.spec_under(settings.pins).version
     journal = options.get("journal", MemoryJournal())
     recorder = Recorder(journal, state)
@@ -85,9 +88,10 @@ async def run_here[Input, Output](
     async with AsyncExitStack() as turn:
         try:
             async with asyncio.timeout((deadline - now).total_seconds() if deadline else None):
-                accepted = await until_available(
-                    lambda: acceptance(host.guardrail, tenant, task, spec, now=now, **origin)
-                )
+                with at_the_door(tenant, run, traceparent):
+                    accepted = await until_available(
+                        lambda: acceptance(host.guardrail, tenant, task, spec, now=now, **origin)
+                    )
                 hosted = await _host(agent, options, settings)
                 held = scope_list(options.get("scopes", (ANY,)), "run()")
                 recorder.record(structs.replace(accepted, scopes=held))
@@ -102,6 +106,18 @@ async def run_here[Input, Output](
     if state.result.error is not None:
         raise error_from(state.result.error, state.result) from ending.cause
     return Result.of(state.result, lambda _: ending.output)
+
+
+def _traced(host: Host, settings: Settings, run: str) -> str:
+    """The run's traceparent. If there is an exporter, the host is made to report to it."""
+    if (tracing := telemetry.start()) is None:
+        return traceparent_for(run, None)
+    from tailrace.telemetry.inprocess import instrument
+
+    traceparent = traceparent_for(run, tracing.surrounding())
+    if tracing.samples(traceparent):
+        instrument(host, settings, tracing.add)
+    return traceparent
 
 
 class _Reader:

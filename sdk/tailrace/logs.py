@@ -1,13 +1,19 @@
 """Keeping secrets and personal identifiers out of all that a service's process writes."""
 
 import io
+import json
 import logging
+import math
 import sys
 import threading
-from typing import Any, TextIO
+from datetime import UTC, datetime
+from typing import Any, Literal, TextIO
 
 from tailrace.guards import redact_for_telemetry
 from tailrace.scrubber import scrub
+from tailrace.telemetry.place import here
+
+LogFormat = Literal["text", "json"]
 
 _FORMAT = "%(asctime)s %(levelname)s %(name)s: %(message)s"
 _PLAIN_RECORD = frozenset(vars(logging.makeLogRecord({})))
@@ -23,14 +29,20 @@ def redacted(text: str) -> str:
     return redact_for_telemetry(scrub(text))
 
 
-def set_up_logging(level: str) -> None:
+def set_up_logging(level: str, style: LogFormat = "text") -> None:
     """Log to stderr, and redact every record, and all else that Python code prints."""
     redacted("")  # The scanners are built now, and not in the middle of a run.
     handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_Formatter(_FORMAT))
+    handler.setFormatter(_JsonFormatter() if style == "json" else _Formatter(_FORMAT))
     logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
     redact_records()
     sys.stdout, sys.stderr = RedactingStream(sys.stdout), RedactingStream(sys.stderr)
+
+
+def announce(message: str) -> None:
+    """Log a line that a supervisor waits for, whatever the level."""
+    root = logging.getLogger()
+    root.handle(root.makeRecord("tailrace", logging.INFO, "", 0, message, (), None))
 
 
 def redact_records() -> None:
@@ -68,6 +80,32 @@ def _shown(value: object) -> str:
 class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         return super().format(record).translate(_INERT)
+
+
+class _JsonFormatter(logging.Formatter):
+    """One object a line. It runs in the task that logs, and so knows that task's run."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+            "exception": record.exc_text,
+            "stack": record.stack_info,
+        }
+        if (place := here.get()) is not None:
+            line |= {"tenant": place.tenant, "run_id": place.run, "trace_id": place.trace_id}
+            line["span_id"] = place.span.hex()
+        given = {name: value for name, value in line.items() if value}
+        extra = sorted(vars(record).keys() - _PLAIN_RECORD - line.keys())
+        return json.dumps(given | {redacted(name): _plain(vars(record)[name]) for name in extra})
+
+
+def _plain(value: object) -> object:
+    """What was redacted is the value's text, so nothing else of it may be shown."""
+    is_number = isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))
+    return value if value is None or is_number else _shown(value)
 
 
 class RedactingStream(io.TextIOBase):

@@ -12,6 +12,7 @@ import asyncpg
 from tailrace.config import Settings
 from tailrace.errors import ConfigError, Unavailable
 from tailrace.tasks import until_available
+from tailrace.telemetry.health import needing
 
 if TYPE_CHECKING:
     Connection = asyncpg.Connection[asyncpg.Record]
@@ -93,7 +94,8 @@ async def open_schema(settings: Settings, schema: str, package: str) -> AsyncIte
             asyncpg.InvalidSchemaNameError,
         ) as e:
             raise ConfigError(f"Postgres refused postgres_url: {e}") from e
-        yield pool
+        with needing("Postgres", lambda: pool.execute("SELECT")):
+            yield pool
 
 
 async def _migrate(pool: Pool, schema: str, package: str) -> None:

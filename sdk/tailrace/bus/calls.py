@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import re
+import time
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -13,12 +14,14 @@ from operator import attrgetter
 import msgspec
 from nats.aio.msg import Msg
 
+from tailrace import telemetry
 from tailrace.bus.connection import INLINE_BYTES, REQUEST_SECONDS, Bus
 from tailrace.bus.objects import Objects
 from tailrace.bus.pool import PoolBus, permit_in_hand
 from tailrace.bus.seals import Permit
 from tailrace.errors import AccessDenied, TailraceError, Unavailable, error_from
 from tailrace.tasks import Spawned, until_available
+from tailrace.telemetry import served
 from tailrace_schemas import subjects
 from tailrace_schemas.errors import ErrorInfo
 
@@ -27,7 +30,8 @@ log = logging.getLogger("tailrace.bus")
 type Handler[Question, Answer] = Callable[
     [list[Question]], Awaitable[Sequence[Answer | TailraceError]]
 ]
-type _Judge[Answer] = Callable[[bytes], Awaitable[Sequence[Answer | TailraceError]]]
+type _Judged[Answer] = tuple[Sequence[object], Sequence[Answer | TailraceError]]
+type _Judge[Answer] = Callable[[bytes], Awaitable[_Judged[Answer]]]
 
 TRANSIT_NAME = re.compile(r"[0-9a-f]{32}")
 
@@ -100,6 +104,7 @@ class Caller[Question, Answer]:
         self._decode = msgspec.json.Decoder(list[_Outcome[method.answer]]).decode  # type: ignore[name-defined]
         self._batch: list[tuple[bytes, asyncio.Future[Answer]]] | None = None
         self._batch_bytes = 0
+        self._parents: list[str] = []
         self._sending = Spawned()
 
     async def __call__(self, question: Question) -> Answer:
@@ -107,17 +112,22 @@ class Caller[Question, Answer]:
         encoded = _encode((permit_in_hand.get(), question) if self._pool else question)
         self._batch_bytes += len(encoded) + 1
         if self._batch is None or self._batch_bytes > INLINE_BYTES:
-            self._batch, self._batch_bytes = [], len(encoded) + 2
-            self._sending.start(self._send(self._batch))
+            self._batch, self._parents, self._batch_bytes = [], [], len(encoded) + 2
+            self._sending.start(self._send(self._batch, self._parents))
+        if telemetry.tracing is not None:
+            self._parents.append(served.parent_here())
         answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
         self._batch.append((encoded, answer))
         return await answer
 
-    async def _send(self, batch: list[tuple[bytes, asyncio.Future[Answer]]]) -> None:
+    async def _send(
+        self, batch: list[tuple[bytes, asyncio.Future[Answer]]], parents: list[str]
+    ) -> None:
         if self._batch is batch:
             self._batch = None
         try:
-            outcomes = await self._exchange(b"[%b]" % b",".join([asked for asked, _ in batch]))
+            payload = b"[%b]" % b",".join([asked for asked, _ in batch])
+            outcomes = await self._exchange(payload, served.headers_for(parents))
         except (Unavailable, msgspec.DecodeError) as error:
             away = Unavailable(f"The {self._method.service} service is not answering. {error}")
             outcomes = [_Outcome(None, away.info)] * len(batch)
@@ -129,10 +139,12 @@ class Caller[Question, Answer]:
             else:
                 answer.set_exception(error_from(outcome.error))
 
-    async def _exchange(self, payload: bytes) -> list[_Outcome[Answer]]:
+    async def _exchange(
+        self, payload: bytes, headers: dict[str, str] | None
+    ) -> list[_Outcome[Answer]]:
         timeout = self._method.timeout + (_TRANSFER_SECONDS if len(payload) > INLINE_BYTES else 0)
         packed = await self._transit.pack(payload)
-        reply = await self._bus.request(self._subject, packed, timeout=timeout)
+        reply = await self._bus.request(self._subject, packed, headers, timeout=timeout)
         return self._decode(await self._transit.unpack(reply))
 
 
@@ -173,28 +185,31 @@ async def serve[Question, Answer](
         except TailraceError as error:
             return [error] * len(questions)
 
-    async def for_a_service(payload: bytes) -> Sequence[Answer | TailraceError]:
-        return await answers_to(decode(payload))
+    async def for_a_service(payload: bytes) -> _Judged[Answer]:
+        questions = decode(payload)
+        return questions, await answers_to(questions)
 
     def refusal(permit: Permit, question: Question) -> TailraceError | None:
         assert method.for_pools is not None
         is_covered = bus.sealer.has_issued(permit) and method.for_pools(permit, question)
         return permit.lapse() if is_covered else AccessDenied(_NOT_ITS_RUN)
 
-    async def for_a_pool(payload: bytes) -> Sequence[Answer | TailraceError]:
+    async def for_a_pool(payload: bytes) -> _Judged[Answer]:
         asked = decode_permitted(payload)
         refusals = [refusal(permit, question) for permit, question in asked]
         allowed = [question for (_, question), no in zip(asked, refusals, strict=True) if not no]
         answers = iter(await answers_to(allowed) if allowed else ())
-        return [refused or next(answers) for refused in refusals]
+        return [question for _, question in asked], [no or next(answers) for no in refusals]
 
     async def answer(judge: _Judge[Answer], message: Msg) -> None:
         reply = b""  # Reads as no responder, so the caller need not wait out its timeout.
         try:
             with suppress(Unavailable):
-                answers = await judge(await transit.unpack(message.data))
+                began = time.time_ns()
+                asked, answers = await judge(await transit.unpack(message.data))
                 said = [(None, a.info) if isinstance(a, TailraceError) else (a,) for a in answers]
                 reply = await transit.pack(_encode(said))
+                served.answered(method.service, method.name, message.headers, began, asked, answers)
         finally:
             await bus.reply(message, reply)
 

@@ -13,6 +13,7 @@ from tailrace.engine.state import RunState
 from tailrace.errors import Conflict, GuardBlocked, TailraceError, Unavailable
 from tailrace.ports import Fenced, Guardrail
 from tailrace.recorder import SYSTEM_CLOCK, Recorder
+from tailrace.telemetry.place import at_the_door
 from tailrace_gateway.capacity import Capacity
 from tailrace_gateway.catalogue import Catalogue
 from tailrace_gateway.erasures import Erased, Erasures
@@ -73,7 +74,8 @@ class Intake:
         if is_costly and await self._is_repeat(tenant, run, event, task):
             return run
         try:
-            await self._begin(caller, run, event, task, size)
+            with at_the_door(tenant, run, traceparent_for(run, event.traceparent)):
+                await self._begin(caller, run, event, task, size)
         except TailraceError as refusal:
             # What was accepted once stays accepted, even if it would be refused today.
             if await self._is_repeat(tenant, run, event, task):

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import time
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -11,6 +12,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response, StreamingResponse
 
 from tailrace.errors import AccessDenied, RequestError, TailraceError, Unavailable
+from tailrace.telemetry.metrics import Histogram
 from tailrace_gateway.audit import OK, outcome_of
 from tailrace_gateway.audit_details import act_of, details_of
 from tailrace_gateway.gateway import Gateway
@@ -24,6 +26,7 @@ from tailrace_schemas.task import MAX_TASK_BYTES
 log = logging.getLogger("tailrace.gateway")
 
 PROBLEM_TYPE = "application/problem+json"
+_REQUESTS = Histogram("tailrace_http_seconds", "Until headers.", "method", "route", "status")
 _ONE_RUN = "/v1/runs/{id}"
 _encode = msgspec.json.Encoder().encode
 
@@ -88,6 +91,13 @@ class Route:
     """The path names a person, so the audit log gets only its pattern."""
 
     async def answer(self, gateway: Gateway, request: Request) -> Response:
+        began = time.monotonic()
+        response = await self._response(gateway, request)
+        labels = self.method, self.path, str(response.status_code)
+        _REQUESTS.observe(labels, time.monotonic() - began)
+        return response
+
+    async def _response(self, gateway: Gateway, request: Request) -> Response:
         try:
             answer = await self._answer(gateway, request)
         except (TailraceError, Invalid) as error:

@@ -17,6 +17,7 @@ from tailrace.recorder import SYSTEM_CLOCK
 from tailrace.tasks import background, until_available
 from tailrace_ledger import budgets, erasing
 from tailrace_ledger.alerts import publish_alerts
+from tailrace_ledger.metrics import HELD, held_in
 from tailrace_ledger.reserving import Reservations
 from tailrace_ledger.settling import Settler, catch_up, durable_cursors, hurry
 from tailrace_ledger.shares import forget_shares
@@ -108,7 +109,8 @@ class Ledger:
     async def lead(self, db: Connection) -> None:
         """The work that one replica does for all."""
         async with background(_repeat(self.sweep), _repeat(self.publish_alerts)):
-            await Settler(self._bus, db).run()
+            with HELD.read_by(lambda: held_in(self._pool)):
+                await Settler(self._bus, db).run()
 
     def _today(self) -> date:
         return self._clock.now().date()

@@ -13,6 +13,7 @@ from tailrace.errors import Unavailable
 from tailrace.postgres import LEASE_SECONDS, Connection, Pool, load_cursors, reachable
 from tailrace.tasks import backoff
 from tailrace_ledger.charges import entries_in
+from tailrace_ledger.metrics import count_settled
 from tailrace_ledger.shares import name_parents
 from tailrace_schemas import subjects
 
@@ -105,6 +106,7 @@ class Settler:
             list(feed.cursors),
             list(feed.cursors.values()),
         )
+        count_settled(entries)
         self._since_vacuum += len(entries)
         if self._since_vacuum >= _VACUUM_EVERY:
             # Autovacuum comes once a minute at best, by when nearly every row here is dead.

@@ -27,9 +27,11 @@ from tailrace.memory.memory_remote import RemoteMemories
 from tailrace.ports import Entry
 from tailrace.recorder import SYSTEM_CLOCK, Recorder
 from tailrace.tasks import Spawned, background, until_available
+from tailrace.telemetry.metrics import Labels
 from tailrace_runner.claims import Delivery, answer_wake
 from tailrace_runner.heartbeat import Heartbeat
 from tailrace_runner.permits import holding
+from tailrace_runner.steps import SLOTS, StepMetrics
 from tailrace_schemas import subjects
 from tailrace_schemas.events import Event, opened
 from tailrace_schemas.facts import RunReleased, TextDelta
@@ -74,6 +76,7 @@ class Runner:
             can_park=True,
             authority=RemoteAuthority(bus),
             gates=gates,
+            tracer=StepMetrics(agents),
             interruption=self._interruption,
             on_text=self._publish_text,
             memory=RemoteMemories(bus, patience=0),
@@ -94,7 +97,8 @@ class Runner:
             try:
                 async with puller.listening():
                     async with background(self._pull(puller)):
-                        yield
+                        with SLOTS.read_by(self._slots):
+                            yield
                     await puller.run_out()
             finally:
                 self._draining = True
@@ -104,6 +108,10 @@ class Runner:
                     # own last pull request, and the run would wait out ack_wait.
                     self._take(message)
                 await self._runs.finish(grace=self._config.drain)
+
+    async def _slots(self) -> dict[Labels, float]:
+        used = len(self._leases)
+        return {(self._pool, "used"): used, (self._pool, "free"): self._config.slots - used}
 
     def _held(self) -> set[str]:
         return {lease.reply for lease in self._leases.copy().values()}  # Read from another thread.

@@ -1,0 +1,258 @@
+"""One run's events, told as spans. It keeps what is still open, and nothing that was said."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tailrace.config import ModelConfig
+from tailrace.telemetry import names, wire
+from tailrace.telemetry.place import call_span, event_span, run_span
+from tailrace.telemetry.wire import attribute, common
+from tailrace_schemas import facts
+from tailrace_schemas.conversation import Usage
+from tailrace_schemas.events import Event
+from tailrace_schemas.names import digest
+from tailrace_schemas.spending import Charge
+from tailrace_schemas.trace import callers_span
+
+type Emit = Callable[[str, bytes], None]
+"""Takes the name of a service, and a span of it."""
+
+_MOST_EVENTS = 128
+_IN_DOLLARS = common(names.CURRENCY, "USD")
+_A_TOOL = common(names.OPERATION, "execute_tool") + common(names.TOOL_TYPE, "function")
+_LOST = wire.failure("runner_lost", "The runner went away, and another took the run over.")
+
+
+@dataclass(slots=True)
+class _Open:
+    id: bytes
+    began: int
+    parts: bytes
+    service: str = "runner"
+
+
+@dataclass(slots=True)
+class _Call:
+    """All the tries of one call are one span, so what a try that crashed made has a parent."""
+
+    tool: str
+    parts: bytes
+    began: int = 0
+    ended: int = 0
+    outcome: str = "unfinished"
+    problem: str = ""
+    latency_ms: int = 0
+    cost: float = 0
+    tries: int = 0
+
+
+class Story:
+    def __init__(self, first: Event[Any], models: Mapping[str, ModelConfig], emit: Emit) -> None:
+        self.emit = emit
+        self._models = models
+        self._trace = bytes.fromhex(first.traceparent[3:35])
+        self._id = run_span(first.run)
+        self._run = _Open(self._id, 0, wire.name(f"invoke_agent {first.agent}"))
+        self._parent = bytes.fromhex(callers_span(first.traceparent))
+        self._whose = (
+            common(names.TENANT, first.tenant)
+            + common(names.AGENT, first.agent)
+            + attribute(names.RUN, first.run)
+            + attribute(names.USER, first.user)
+        )
+        self._version = self._prompt = self._alias = b""
+        self._effects: dict[str, str] = {}
+        self._stretch: _Open | None = None
+        """The claim or the wait that the run is in."""
+        self._is_claimed = False
+        self._request: _Open | None = None
+        self._calls: dict[int, _Call] = {}
+        self._steps = self._notes = self._free_since = 0
+
+    def hear(self, event: Event[Any]) -> None:
+        """Any fact that has no span of its own is an event of the run's, with no data."""
+        self._version = common(names.AGENT_VERSION, event.agentversion)
+        at = int(event.time.timestamp() * 1e6) * 1000
+        if (tell := _TELLERS.get(type(event.data))) is not None:
+            tell(self, event, event.data, at)
+        elif event.claim and self._notes < _MOST_EVENTS:
+            self._notes += 1
+            self._run.parts += wire.event(at, event.type, {})
+
+    def _close(self, span: _Open, at: int, *parts: bytes, kind: int = wire.INTERNAL) -> None:
+        parent = self._parent if span is self._run else self._id
+        said = span.parts, self._whose, self._version, *parts
+        self.emit(
+            span.service, wire.span(self._trace, span.id, parent, kind, span.began, at, *said)
+        )
+
+    def _enter(self, event: Event[Any], at: int, parts: bytes, *, claimed: bool) -> None:
+        if self._stretch is not None:
+            self._close(self._stretch, at, _LOST if claimed and self._is_claimed else b"")
+        service = "runner" if claimed else "gateway"
+        self._stretch = _Open(event_span(self._id, event.ordinal), at, parts, service)
+        self._is_claimed = claimed
+
+    def _accepted(self, event: Event[Any], fact: facts.RunAccepted, at: int) -> None:
+        self._whose += attribute(names.CONVERSATION, fact.session)
+        self._run.began = at
+        self._run.parts += attribute(names.TASK, fact.task_id) + common(names.POOL, fact.pool)
+        if fact.parent is not None:
+            self._parent = run_span(fact.parent)
+        if fact.origin is not None:
+            self._run.parts += wire.link(self._trace, run_span(fact.origin))
+        self._enter(event, at, wire.name("wait queue"), claimed=False)
+
+    def _claimed(self, event: Event[Any], fact: facts.RunClaimed, at: int) -> None:
+        title = wire.name("claim" if event.claim == 1 else "resume")
+        parts = title + common(names.RUNNER, fact.runner) + common(names.CLAIM, event.claim)
+        self._enter(event, at, parts, claimed=True)
+        self._free_since = self._free_since or at
+
+    def _released(self, event: Event[Any], fact: facts.RunReleased, at: int) -> None:
+        self._enter(event, at, wire.name(f"wait {fact.reason}"), claimed=False)
+
+    def _started(self, _: Event[Any], fact: facts.RunStarted, __: int) -> None:
+        fragments = tuple(f"{name}@{version}" for name, version in fact.fragments.items())
+        self._prompt = common(names.PROMPT_VERSION, digest(fact.instructions)[:12])
+        self._prompt += common(names.FRAGMENTS, fragments)
+        self._effects = {tool.name: tool.effect for tool in fact.tools}
+        self._use(fact.model)
+
+    def _switched(self, _: Event[Any], fact: facts.ModelSwitched, __: int) -> None:
+        self._use(fact.model)
+
+    def _use(self, alias: str) -> None:
+        model = self._models.get(alias)
+        provider = names.provider_of(model) if model else "custom"
+        self._alias = common(names.ALIAS, alias) + common(names.PROVIDER, provider)
+
+    def _requested(self, event: Event[Any], fact: facts.ModelRequested, at: int) -> None:
+        if fact.aside is None:
+            self._end_turn(at)
+        is_embedding = fact.held.kind == "embedding"
+        operation = "embeddings" if is_embedding else "chat"
+        parts = (
+            wire.name(f"{operation} {fact.held.item}"),
+            common(names.OPERATION, operation),
+            common(names.MODEL, fact.held.item),
+            common(names.STEP, fact.step),
+            common(names.PURPOSE, fact.aside.purpose) if fact.aside else self._prompt,
+            self._alias,
+        )
+        service = "memory" if is_embedding else "runner"
+        self._request = _Open(event_span(self._id, event.ordinal), at, b"".join(parts), service)
+
+    def _replied(self, _: Event[Any], fact: facts.ModelReplied, at: int) -> None:
+        reply = fact.reply
+        stop = common(names.FINISH_REASONS, (reply.stop,))
+        self._end_request(at, fact.charge, stop + common(names.LATENCY, fact.latency_ms))
+        if not fact.aside:
+            self._end_turn(at)
+            self._steps += 1
+            self._free_since = at
+            for index, call in enumerate(reply.calls if reply.stop == "tool_calls" else ()):
+                self._calls[index] = _Call(call.name, attribute(names.TOOL_CALL, call.id))
+
+    def _model_failed(self, _: Event[Any], fact: facts.ModelFailed, at: int) -> None:
+        problem = _LOST if fact.lost else wire.failure(fact.error.code, fact.error.message)
+        self._end_request(at, fact.charge, problem)
+
+    def _end_request(self, at: int, charge: Charge | None, parts: bytes) -> None:
+        if self._request is None or charge is None:
+            return  # A past that was copied from another run, whose spans tell it.
+        usage = _tokens(charge.usage) if charge.usage else b""
+        cost = _cost(float(charge.usd)) + common(names.ESTIMATED, charge.estimated)
+        self._close(self._request, at, parts, usage, cost, kind=wire.CLIENT)
+        self._request = None
+
+    def _call(self, index: int, tool: str) -> _Call:
+        call = self._calls.get(index) or self._calls.setdefault(index, _Call(tool, b""))
+        call.began = call.began or self._free_since
+        return call
+
+    def _tool_started(self, _: Event[Any], fact: facts.ToolStarted, __: int) -> None:
+        self._call(fact.call, fact.tool)
+
+    def _tool_finished(self, event: Event[Any], fact: facts.ToolFinished, at: int) -> None:
+        if not event.claim:
+            self._calls.pop(fact.call, None)
+            return
+        call = self._call(fact.call, fact.tool)
+        call.ended, call.outcome, call.problem = at, fact.outcome, fact.detail
+        call.latency_ms += fact.latency_ms
+        call.cost += float(fact.charge.usd) if fact.charge else 0
+        call.tries += 1
+        if (call.tries > 1 or fact.outcome != "ok") and call.tries <= _MOST_EVENTS:
+            told: dict[str, wire.Value] = {names.OUTCOME: fact.outcome, names.LEARNT_BY: fact.by}
+            title = "interrupted" if fact.lost else "attempt"
+            call.parts += wire.event(at, title, told | {"exception.message": fact.detail})
+        if self._effects.get(fact.tool, "read") != "read":  # The next call had to wait for it.
+            self._free_since = at
+
+    def _end_turn(self, at: int) -> None:
+        for index, call in self._calls.items():
+            span = _Open(
+                call_span(self._id, self._steps, index), call.began or self._free_since, call.parts
+            )
+            self._close(
+                span,
+                call.ended or at,
+                wire.name(f"execute_tool {call.tool}"),
+                _A_TOOL,
+                common(names.TOOL, call.tool),
+                common(names.EFFECT, self._effects.get(call.tool)),
+                common(names.OUTCOME, call.outcome),
+                common(names.STEP, self._steps),
+                common(names.LATENCY, call.latency_ms),
+                _cost(call.cost) if call.cost else b"",
+                b"" if call.outcome == "ok" else wire.failure(call.outcome, call.problem),
+            )
+        self._calls.clear()
+
+    def _ended(self, _: Event[Any], fact: facts.RunResult, at: int) -> None:
+        self._end_turn(at)
+        if self._stretch is not None:
+            self._close(self._stretch, at)
+        self._close(
+            self._run,
+            at,
+            common(names.OPERATION, "invoke_agent"),
+            common(names.STATUS, fact.status),
+            self._alias,
+            self._prompt,
+            _tokens(fact.usage),
+            _cost(float(fact.cost_usd)),
+            wire.failure(fact.error.code, fact.error.message) if fact.error else b"",
+        )
+
+
+def _cost(usd: float) -> bytes:
+    return attribute(names.COST, usd) + _IN_DOLLARS
+
+
+def _tokens(usage: Usage) -> bytes:
+    read, written = usage.cache_read_tokens, usage.cache_write_tokens
+    return (
+        common(names.INPUT_TOKENS, usage.input_tokens)
+        + common(names.OUTPUT_TOKENS, usage.output_tokens)
+        + common(names.CACHE_READ_TOKENS, read)
+        + common(names.CACHE_WRITE_TOKENS, written)
+        + common(names.CACHE, "hit" if read else "write" if written else "miss")
+    )
+
+
+_TELLERS: dict[type, Callable[[Story, Event[Any], Any, int], None]] = {
+    facts.RunAccepted: Story._accepted,
+    facts.RunClaimed: Story._claimed,
+    facts.RunReleased: Story._released,
+    facts.RunStarted: Story._started,
+    facts.ModelSwitched: Story._switched,
+    facts.ModelRequested: Story._requested,
+    facts.ModelReplied: Story._replied,
+    facts.ModelFailed: Story._model_failed,
+    facts.ToolStarted: Story._tool_started,
+    facts.ToolFinished: Story._tool_finished,
+    facts.RunResult: Story._ended,
+}
