@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -30,12 +31,17 @@ class Job:
     stop_seconds: float = 30
     is_server: bool = False
     """A server's log is not shown, and an impatient user cannot cut its shutdown short."""
+    reloads: bool = False
+    """It holds the user's code, and two of it can run side by side."""
 
 
 class _Child:
     def __init__(self, job: Job) -> None:
         self.job = job
         self.pause = 0.0
+        self.successor: Process | None = None
+        self.leaving: dict[Process, float] = {}
+        """Those that were replaced and still drain, with when their time is up."""
         self.launch()
 
     def launch(self) -> None:
@@ -55,6 +61,50 @@ class _Child:
             for line in self.process.new_lines():
                 say(f"{self.job.name} | {line}")
 
+    def begin_reload(self) -> None:
+        """The process goes on working until its successor is ready, which may be never."""
+        self.dismiss_successor()
+        self.successor = self.job.launch()
+
+    def dismiss_successor(self) -> None:
+        if self.successor is not None:
+            self._dismiss(self.successor)
+            self.successor = None
+
+    def advance_reload(self) -> bool:
+        """Whether a process came or went."""
+        now = time.monotonic()
+        gone = [p for p, due in self.leaving.items() if p.exit_code is not None or due < now]
+        for process in gone:
+            process.kill()
+            del self.leaving[process]
+        if (new := self.successor) is None:
+            return bool(gone)
+        if new.exit_code is not None:
+            new.kill()
+            self.relay()  # They share a log.
+            kept = "the code from before goes on running"
+            outcome = kept if self.process.exit_code is None else "it is not running"
+            say(f"{self.job.name} could not reload; {outcome}.")
+        elif self.job.ready_line and self.job.ready_line in new.output():
+            new.new_lines()
+            self.relay()
+            self._dismiss(self.process)
+            self.process, self.launched_at, self.restart_at = new, now, None
+            say(f"{self.job.name} has reloaded.")
+        else:
+            return bool(gone)
+        self.successor = None
+        return True
+
+    def _dismiss(self, process: Process) -> None:
+        process.ask_to_stop()
+        self.leaving[process] = time.monotonic() + self.job.stop_seconds
+
+    def processes(self) -> dict[str, Process]:
+        others = filter(None, [self.successor, *self.leaving])
+        return {self.job.name: self.process} | {f"{p.name} {p.pid}": p for p in others}
+
     def plan_restart(self) -> None:
         """At once, unless it keeps dying."""
         code = self.process.kill()
@@ -72,6 +122,7 @@ class Supervisor:
         self._pids = pids
         self._stages: list[list[_Child]] = []
         self._signals = 0
+        self._edited = threading.Event()
 
     def __enter__(self) -> Self:
         signal.signal(signal.SIGINT, self._on_signal)
@@ -102,13 +153,27 @@ class Supervisor:
         stage[:] = [child for child in stage if child.job.ready_line is not None]
         self._record()
 
+    def reload(self) -> None:
+        """Have `watch` replace the jobs that reload. Any thread may call it."""
+        self._edited.set()
+
     def watch(self) -> None:
         """Keep everything running, until a signal raises Interrupted."""
         while True:
             self._sleep(0.1)
+            if self._edited.is_set():
+                self._edited.clear()
+                for child in self._children():
+                    if child.job.reloads:
+                        child.begin_reload()
+                self._record()
             for child in self._children():
+                if child.advance_reload():
+                    self._record()
                 ended = child.process.exit_code is not None
                 child.relay()
+                if child.successor is not None:
+                    continue  # It takes the place of one that has died, too.
                 if ended and child.restart_at is None:
                     child.plan_restart()
                 if child.restart_at is not None and child.restart_at <= time.monotonic():
@@ -118,14 +183,16 @@ class Supervisor:
     def _stop(self, stage: list[_Child]) -> None:
         began = time.monotonic()
         for child in stage:
+            child.dismiss_successor()
             child.process.ask_to_stop()
         for child in stage:
             deadline = began + child.job.stop_seconds
-            while child.process.exit_code is None and time.monotonic() < deadline:
-                if self._signals > 1 and not child.job.is_server:
-                    break
-                time.sleep(0.01)
-            child.process.kill()
+            for process in child.processes().values():
+                while process.exit_code is None and time.monotonic() < deadline:
+                    if self._signals > 1 and not child.job.is_server:
+                        break
+                    time.sleep(0.01)
+                process.kill()
             if self._signals:  # Otherwise a start has failed, and its error quotes the log.
                 child.relay()
 
@@ -133,7 +200,8 @@ class Supervisor:
         return [child for stage in self._stages for child in stage]
 
     def _record(self) -> None:
-        record_pids(self._pids, {child.job.name: child.process.pid for child in self._children()})
+        named = (each for child in self._children() for each in child.processes().items())
+        record_pids(self._pids, {name: process.pid for name, process in named})
 
     def _on_signal(self, *_: object) -> None:
         self._signals += 1
