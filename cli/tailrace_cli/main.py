@@ -11,6 +11,8 @@ if TYPE_CHECKING:
 # A command's module is imported only when it runs, which keeps `--help` quick.
 COMMANDS = {
     "init": ("commands.init:init", "Write a small working project."),
+    "new": ("commands.new:app", "Write an agent or a tool, with a passing test."),
+    "doctor": ("commands.doctor:doctor", "Check the project, its servers and its runners."),
     "dev": ("dev.command:dev", "Run the whole stack here, with a private NATS and Postgres."),
     "run": ("commands.run:run", "Run an agent, and show its trace, output and cost."),
     "runs": ("commands.runs:app", "List, inspect and steer runs."),
@@ -40,6 +42,7 @@ COMMANDS = {
     "switches": ("commands.switches:switches", "List what is stopped."),
     "serve": ("serve:serve", "Run one or more services in this process."),
     "register": ("serve:register", "Publish the agents' schemas without starting a runner."),
+    "completion": ("commands.completion:completion", "Print a shell completion script."),
     "setup": ("commands.setup:app", "Print the NATS configuration and SQL for a deployment."),
 }
 

@@ -6,7 +6,7 @@ import re
 import sys
 import threading
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Annotated, get_args
@@ -18,6 +18,7 @@ from tailrace.config import Settings, runner_of
 from tailrace.config_loader import FILE_NAME, configured_settings, find_config, load_settings
 from tailrace.errors import ConfigError
 from tailrace_cli.dev.account_keeper import Passwords, keeping_accounts, passwords_with
+from tailrace_cli.dev.edits import watching_edits
 from tailrace_cli.dev.nats_config import services_with
 from tailrace_cli.dev.nats_server import NatsServer
 from tailrace_cli.dev.pids import end_leftovers
@@ -38,7 +39,9 @@ _NOT_FOR_RUNNERS = re.compile(r"TAILRACE_(TOKEN|OPERATOR_TOKEN|TENANTS__.+__TOKE
 
 
 def dev(
-    *, without: Annotated[tuple[Service, ...], Parameter(negative="", show_default=False)] = ()
+    *,
+    without: Annotated[tuple[Service, ...], Parameter(negative="", show_default=False)] = (),
+    reload: bool = True,
 ) -> None:
     """Run the whole stack in this folder, with a private NATS and Postgres, until Ctrl-C.
 
@@ -46,6 +49,7 @@ def dev(
 
     Args:
         without: A service to leave out, so that you can run it with `tailrace serve`. Repeatable.
+        reload: Replace the runners when the project's code, prompts or configuration change.
     """
     config = find_config()
     if config is None:
@@ -60,7 +64,11 @@ def dev(
         identity = state.identity(configured.all_pools, configured.tenants)
         nats, postgres = _prepare_servers(state, identity, configured)
         settings = load_settings(config)
-        with Supervisor(state.pids) as supervisor:
+        reloads = reload and "runner" not in without
+        with (
+            Supervisor(state.pids) as supervisor,
+            watching_edits(config, supervisor.reload) if reloads else nullcontext(),
+        ):
             try:
                 supervisor.start(
                     [
@@ -154,7 +162,8 @@ def _service_stages(
             cwd=config.parent,
             env=env,
         )
-        return Job(name, launch, ready_line, stop_seconds=settings.runner.drain + _EXIT_SECONDS)
+        seconds = settings.runner.drain + _EXIT_SECONDS
+        return Job(name, launch, ready_line, seconds, reloads="runner" in arguments)
 
     apart = (*without, "runner", "memory")
     shared = [service for service in get_args(Service) if service not in apart]
