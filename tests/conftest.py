@@ -23,6 +23,6 @@ def _no_outside_deployment():
     """No test may find a real deployment through the developer's environment."""
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
-            if name.startswith("TAILRACE_") and name != "TAILRACE_NATS_SERVER":
+            if name.startswith(("TAILRACE_", "OTEL_")) and name != "TAILRACE_NATS_SERVER":
                 patch.delenv(name)
         yield
