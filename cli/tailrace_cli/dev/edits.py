@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from watchfiles import watch
@@ -82,7 +82,9 @@ def _sources(folder: Path, config: Path) -> Iterator[Path]:
 def _is_own_folder(path: Path) -> bool:
     if path.name.startswith(".") or path.name in _NOT_THE_PROJECTS:
         return False
-    return os.path.isdir(path) and not os.path.exists(path / "pyvenv.cfg")
+    with suppress(OSError):
+        return path.is_dir() and not (path / "pyvenv.cfg").exists()
+    return False
 
 
 def _report(edited: set[Path], config: Path) -> None:

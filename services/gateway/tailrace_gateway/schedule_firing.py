@@ -41,6 +41,7 @@ class DueTime:
         self._journal = JetStreamJournal(gateway.bus)
         self._row = row
         self._time = time
+        self._following = row.timetable.after(time)
         self._source = f"/schedules/{row.id}"
         self._task_id = f"{row.name}@{time.isoformat().replace('+00:00', 'Z')}"
         self._run = names.run_id(row.tenant, self._source, self._task_id)
@@ -49,34 +50,40 @@ class DueTime:
         """Move the schedule on, unless it must wait. Raises Unavailable if it is to try again."""
         row = self._row
         try:
-            return await self._decide()
+            outcome = await self._decide()
         except Lapsed as lapse:
             await self._store.record(row, self._refused(lapse))
             await self._store.explain(row, lapse.message, stop=True)
+            return None
         except (Unavailable, Fenced) as error:
             await self._store.explain(row, str(error))
             raise
         except (TailraceError, Invalid) as refusal:
-            await self._settle(self._refused(refusal))
+            outcome = self._refused(refusal)
+        if isinstance(outcome, Behind):
+            return outcome
+        await self._store.record(row, outcome)
+        await self._store.advance(row, self._following, SYSTEM_CLOCK.now())
         return None
 
-    async def _decide(self) -> Behind | None:
+    async def _decide(self) -> Firing | Behind:
         row, time, roster = self._row, self._time, self._gateway.roster
         started = Firing(time, "started", run_id=self._run)
         if await self._journal.last(row.tenant, self._run):  # By a leader that then died.
-            return await self._settle(started)
+            return started
         if row.tenant not in roster.known:
             raise Lapsed("Its tenant was removed.")
         kept = row.timetable.first_kept(time, SYSTEM_CLOCK.now(), row.missed, row.grace)
         if kept != time:
             # Stored before the kept time fires, so that after a crash the check above finds it.
-            return await self._move_on(self._missed(kept), kept)
+            missed, self._following = self._missed(kept), kept
+            return missed
         if row.tenant not in roster:
-            return await self._settle(Firing(time, "skipped", "The tenant was disabled."))
+            return Firing(time, "skipped", "The tenant was disabled.")
         caller = await self._gateway.schedules.makers.acting(row.tenant, row.user_id, row.made_by)
         if row.overlap != "allow" and (live := await self._live_run()):
             if row.overlap == "skip":
-                return await self._settle(Firing(time, "skipped", f"{live} had not ended."))
+                return Firing(time, "skipped", f"{live} had not ended.")
             if row.overlap == "wait":
                 await self._store.explain(row, f"Waiting for {live} to end.")
                 return Behind(live)
@@ -85,7 +92,7 @@ class DueTime:
             self._task_id, self._source, TASK_REQUESTED, msgspec.json.decode(row.task), None
         )
         await self._gateway.intake.accept(caller, task, len(row.task))
-        return await self._settle(started)
+        return started
 
     async def _live_run(self) -> str | None:
         run = self._row.last_run
@@ -99,20 +106,13 @@ class DueTime:
 
     def _missed(self, kept: datetime | None) -> Firing:
         row = self._row
-        others = kept is not None and row.timetable.after(self._time) != kept
+        others = kept is not None and self._following != kept
         which = f"This and every time before {kept:%F %T} UTC" if others else "It"
         reason = f"{which} could not start within {row.grace:g} s. {row.reason}"
         return Firing(self._time, "missed", reason.strip())
 
     def _refused(self, refusal: TailraceError | Invalid) -> Firing:
         error = refusal.info
-        # The driver cannot store a NUL, and a refusal may quote a key of the input.
+        # Postgres cannot store a NUL, and a refusal may quote a key of the input.
         reason = without_secrets(error.message).replace("\0", "\\0")
         return Firing(self._time, "refused", reason, error.code)
-
-    async def _settle(self, firing: Firing) -> None:
-        await self._move_on(firing, self._row.timetable.after(self._time))
-
-    async def _move_on(self, firing: Firing, next_at: datetime | None) -> None:
-        await self._store.record(self._row, firing)
-        await self._store.advance(self._row, next_at, SYSTEM_CLOCK.now())

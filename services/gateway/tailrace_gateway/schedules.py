@@ -213,9 +213,17 @@ class Schedules:
             state, reason = ("paused", "") if row.paused else ("active", row.reason)
         coming = row.timetable.starting(row.next_at if state == "active" else None)
         return ScheduleSummary(
-            *(row.id, row.name, row.user_id or None, row.agent),
-            *(row.cron, row.at, row.timezone),
-            *(state, reason, list(islice(coming, times)), firings),
+            id=row.id,
+            name=row.name,
+            user=row.user_id or None,
+            agent=row.agent,
+            cron=row.cron,
+            at=row.at,
+            timezone=row.timezone,
+            state=state,
+            reason=reason,
+            next_times=list(islice(coming, times)),
+            firings=firings,
         )
 
     async def _described(self, row: Row) -> Schedule:
@@ -258,9 +266,7 @@ def _key(caller: Caller, name: str, user: str | None) -> tuple[str, str, str]:
 
 def _found[Thing](thing: Thing | None, name: str) -> Thing:
     if thing is None:
-        raise NotFound(
-            f"There is no schedule {name[:64]!r}. If its task has a user, say which."
-        )
+        raise NotFound(f"There is no schedule {name[:64]!r}. If its task has a user, say which.")
     return thing
 
 
