@@ -104,7 +104,7 @@ class Shape[T]:
         try:
             return self._adapter.validate_python(value, by_name=True)
         except ValidationError as error:
-            raise Misfit(_problems(error)) from None
+            raise Misfit(problems_in(error)) from None
 
     def parse(self, value: object) -> T:
         """From a JSON value, by the rules for JSON: a date may be a string even in strict mode."""
@@ -118,7 +118,7 @@ class Shape[T]:
         try:
             return self._adapter.validate_json(text, by_name=by_name or self._needs_names or None)
         except ValidationError as error:
-            raise Misfit(_problems(error)) from None
+            raise Misfit(problems_in(error)) from None
 
     def dump(self, value: T) -> Any:
         """As JSON, with each field under the name that `schema` gives it."""
@@ -158,7 +158,7 @@ class Shape[T]:
             text = pydantic_core.to_json(dumped)
             return cast("T", self._restorer.validate_json(text, by_name=True))
         except ValidationError as error:
-            raise Misfit(_problems(error)) from None
+            raise Misfit(problems_in(error)) from None
 
     def _unchanged(self, read: Callable[[Any], T], dumped: Any) -> T:
         try:
@@ -201,7 +201,7 @@ def _dotted(place: Place) -> str:
     return ".".join(map(str, place))[:200] or "the value"
 
 
-def _problems(error: ValidationError) -> str:
+def problems_in(error: ValidationError) -> str:
     found = error.errors(include_url=False, include_input=False, include_context=False)
     lines = [
         f"{_dotted(problem['loc'])}: {problem['msg'][:300]}" for problem in found[:_PROBLEMS_SHOWN]

@@ -20,6 +20,7 @@ from tests.support.stack import STRUCTURED, Answer, task_event
 
 USER = "ann-of-acme"
 CONTENT = "the-private-words"
+MCP = {"Content-Type": "application/json", "Accept": "application/json"}
 PARAMETER = re.compile(r"{(\w+)[^}]*}")
 
 AGENT = Agent("echo", model=ScriptedModel(lambda _: CONTENT, price=Price(input="3", output="15")))
@@ -125,7 +126,7 @@ class Request:
             self.route.method,
             URL(stack.url + self.target, encoded=True),
             data=None if self.body is None else msgspec.json.encode(self.body),
-            headers=headers | STRUCTURED,
+            headers=headers | (MCP if self.route.path == "/mcp" else STRUCTURED),
             allow_redirects=False,
         ) as response:
             return Answer(response.status, response.headers, await response.read())
@@ -143,7 +144,17 @@ def requests_for(route, ids):
         query = {"follow": "false"}
     if path == "/v1/tasks":
         body = task_event("echo", user=USER)
+    if path == "/mcp":
+        return [Request(route, (), {"wait": 0}, each) for each in _mcp_calls(ids["/v1/runs/{id}"])]
     return [Request(route, values, query, body) for values in choices]
+
+
+def _mcp_calls(runs):
+    """Here the ids are in the body."""
+    for run in runs:
+        for name in ("_get_run", "_cancel_run"):
+            asked = {"name": name, "arguments": {"run_id": run}}
+            yield {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": asked}
 
 
 def _sample(shape):

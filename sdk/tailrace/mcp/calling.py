@@ -43,14 +43,9 @@ async def call(
     async with AsyncExitStack() as holding:
         try:
             async with asyncio.timeout(seconds * _SHARE_BEFORE_SENDING):
-                link = await holding.enter_async_context(links.borrowed(ctx.tenant, address))
-                # This also finds a connection that has died, while nothing has been sent.
-                current = await link.definition_of(pinned.name)
+                link, current = await _live_link(holding, links, ctx.tenant, address, pinned.name)
         except TimeoutError:
             raise ToolRetry("The tool's server was not ready in time.") from None
-        except McpError as fault:
-            log.warning("%s", fault.message)
-            raise _refusal(link) or ToolRetry("The tool's server cannot be reached.") from None
         answer = await _sent(link, pinned, arguments, about) if current == pinned else None
     if answer is None:
         log.warning("%r is not as it was pinned. Run `tailrace mcp pin`.", pinned.name)
@@ -60,6 +55,23 @@ async def call(
     if answer.is_error:
         raise _error_in(answer)
     return _value_of(answer)
+
+
+async def _live_link(
+    holding: AsyncExitStack, links: Links, tenant: str, address: Address, tool: str
+) -> tuple[Link, Definition | None]:
+    """Asking for the tool's definition also finds a dead connection, while nothing is sent."""
+    while True:
+        try:
+            async with AsyncExitStack() as trying:
+                link = await trying.enter_async_context(links.borrowed(tenant, address))
+                current = await link.definition_of(tool)
+                holding.push_async_exit(trying.pop_all())
+                return link, current
+        except McpError as fault:
+            if not link.was_idle:  # Else the server may only have restarted meanwhile.
+                log.warning("%s", fault.message)
+                raise _refusal(link) or ToolRetry("The tool's server cannot be reached.") from None
 
 
 async def _sent(

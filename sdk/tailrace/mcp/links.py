@@ -44,6 +44,10 @@ class Link:
     def is_open(self) -> bool:
         return not (self._closing.is_set() or self.wire.overflowed)
 
+    @property
+    def was_idle(self) -> bool:
+        return self.expiry is not None
+
     async def client(self) -> Client:
         await self._settled.wait()
         if self._client is None:
@@ -151,8 +155,11 @@ class Links:
                     link.close()
                 raise
             finally:
-                link.expiry = asyncio.get_running_loop().call_later(IDLE_SECONDS, link.close)
-                self._idle[tenant].append(link)
+                if link.is_open:
+                    link.expiry = asyncio.get_running_loop().call_later(IDLE_SECONDS, link.close)
+                    self._idle[tenant].append(link)
+                else:
+                    link.close()
 
     def _idle_link(self, tenant: str, address: Address) -> Link | None:
         """The one used last, so that calls made one by one all meet the same process."""

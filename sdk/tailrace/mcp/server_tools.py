@@ -1,6 +1,7 @@
 """`McpServer`: a server's pinned tools, as tools of the kit."""
 
 import asyncio
+import logging
 import re
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
@@ -21,6 +22,8 @@ from tailrace_schemas.conversation import Effect
 
 if TYPE_CHECKING:
     from tailrace.mcp.links import Links
+
+log = logging.getLogger("tailrace.mcp")
 
 _URL = re.compile(r"https?://\S+")
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
@@ -114,7 +117,8 @@ class McpServer:
                 address = self._endpoint.address_for(ctx)
             except Exception as error:  # Else a write that was never sent would be in doubt.
                 why = error.message if isinstance(error, ConfigError) else type(error).__name__
-                raise ToolFailed(f"The tool is not set up for this caller: {why}") from error
+                log.warning("MCP server %s cannot be called for %s: %s", self.name, ctx.tenant, why)
+                raise ToolFailed("The tool is not set up for this caller.") from error
             links = await residents_here().entered(self._links)
             from tailrace.mcp import calling
 

@@ -42,7 +42,7 @@ def survey(endpoint: Endpoint, allowed: Collection[str] | None, work: Pinning) -
             continue
         fit.append(definition)
         text = msgspec.json.encode(definition).replace(rb"\n", b" ")
-        if signs := sorted({finding.kind for finding in injection_scanner().find(text)}):
+        if signs := sorted({kind for *_, kind in injection_scanner().find(text)}):
             work.warnings.append(f"{which} has signs of a prompt injection: {', '.join(signs)}.")
     return fit
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, TypedDict
 
 import pydantic_core
 
@@ -15,7 +15,7 @@ from tailrace.config import Settings
 from tailrace.context import Ask, ToolContext
 from tailrace.driver.containment import contained
 from tailrace.driver.shift import encodable
-from tailrace.errors import ConfigError, ToolFailed, ToolRetry
+from tailrace.errors import ConfigError, OutcomeUnknown, ToolFailed, ToolRetry
 from tailrace.library import DEFAULT_TENANT, _settings_in
 from tailrace.logs import redacted
 from tailrace.media import ATTACH, Attachment
@@ -28,6 +28,14 @@ from tailrace_schemas import names, scopes
 from tailrace_schemas.phrases import DEFAULT_PHRASES as PHRASES
 
 log = logging.getLogger("tailrace.tools")
+
+
+class BorrowerOptions(TypedDict, total=False):
+    deps: Any
+    tenant: str
+    user: str | None
+    scopes: Sequence[str]
+    settings: Settings
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +65,9 @@ class Failure(Exception):
     def __init__(self, code: FailureCode, message: str, retry_after: float | None = None) -> None:
         super().__init__(message)
         self.code, self.message, self.retry_after = code, message, retry_after
+
+    def in_doubt(self, tool: Tool[..., Any]) -> OutcomeUnknown:
+        return OutcomeUnknown(f"{tool.name} may or may not have happened. {self.message}")
 
 
 def lendable(given: Callable[..., Any]) -> Tool[..., Any]:

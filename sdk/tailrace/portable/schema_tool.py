@@ -5,6 +5,7 @@ from inspect import Parameter
 from itertools import islice
 from keyword import iskeyword
 from typing import Any, Unpack
+from urllib.parse import unquote
 
 import jsonschema_rs
 import msgspec
@@ -21,6 +22,7 @@ from tailrace_schemas.errors import Invalid
 
 MAX_SCHEMA_BYTES = 64 << 10
 MAX_SCHEMA_DEPTH = 32
+MAX_UNFOLDED_PARTS = 100_000
 
 _PROBLEMS_SHOWN = 8
 _NOT_FOR_MODELS = {"$schema", "$id", "title"}
@@ -106,14 +108,48 @@ def validator_of(schema: JsonSchema) -> jsonschema_rs.Validator:
         raise Misfit(f"its schema is larger than {MAX_SCHEMA_BYTES >> 10} KiB")
     if deeper_than(encoded, MAX_SCHEMA_DEPTH):
         raise Misfit(f"its schema is nested more than {MAX_SCHEMA_DEPTH} deep")
+    _require_bounded(schema)
     try:
         validator = jsonschema_rs.validator_for(schema, offline=True, mask="the value")
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         reason = str(error).partition("\n")[0][:200]
-        raise Misfit(f"its schema is not valid, or refers to another document: {reason}") from None
+        raise Misfit(f"its schema is not valid: {reason}") from None
     if _resolved(schema, schema).get("type", "object") != "object":
         raise Misfit("its schema is not an object's")
     return validator
+
+
+def _require_bounded(schema: JsonSchema) -> None:
+    """Forty definitions that each name the next twice would stall a runner for hours."""
+    waiting: list[tuple[Any, tuple[str, ...]]] = [(schema, ())]
+    for _ in range(MAX_UNFOLDED_PARTS):
+        if not waiting:
+            return
+        part, within = waiting.pop()
+        if isinstance(part, dict):
+            if any(isinstance(part.get(key), str) for key in ("$dynamicRef", "$recursiveRef")):
+                raise Misfit("its schema has a dynamic reference")
+            if isinstance(reference := part.get("$ref"), str) and reference not in within:
+                if len(within) > MAX_SCHEMA_DEPTH:
+                    break
+                waiting.append((_target(reference, schema), (*within, reference)))
+            part = part.values()
+        waiting += ((each, within) for each in part if isinstance(each, dict | list))
+    raise Misfit("its schema is too large once its references are followed")
+
+
+def _target(reference: str, schema: JsonSchema) -> Any:
+    document, *steps = unquote(reference).split("/")
+    if document != "#":
+        raise Misfit("its schema refers to another document, or to an anchor")
+    found: Any = schema
+    try:
+        for step in steps:
+            name = step.replace("~1", "/").replace("~0", "~")
+            found = found[int(name) if isinstance(found, list) else name]
+    except (LookupError, TypeError, ValueError):
+        raise Misfit("its schema refers to a part that it does not have") from None
+    return found if isinstance(found, dict) else {}
 
 
 def for_models(schema: JsonSchema) -> JsonSchema:
@@ -122,12 +158,15 @@ def for_models(schema: JsonSchema) -> JsonSchema:
     That may be wider than the original, against which the arguments are still validated.
     """
     root = _resolved(schema, schema)
-    properties: dict[str, Any] = {}
+    forms: dict[str, dict[bytes, Any]] = {}
     for keyword in _BRANCHES:
         for branch in root.get(keyword, ()):
             for name, each in _properties(_resolved(branch, schema)).items():
-                known = properties.setdefault(name, each)
-                properties[name] = known if known == each else {"anyOf": [known, each]}
+                forms.setdefault(name, {})[msgspec.json.encode(each)] = each
+    properties = {
+        name: {"anyOf": [*some.values()]} if len(some) > 1 else some.popitem()[1]
+        for name, some in forms.items()
+    }
     dropped = _NOT_FOR_MODELS | {*_BRANCHES, "$ref", "not", "enum", "const"}
     kept = {key: value for key, value in root.items() if key not in dropped}
     return kept | {"type": "object", "properties": properties | _properties(root)}

@@ -3,6 +3,7 @@
 So it has no checks of its own to get wrong: identity, scopes, intake and audit are those routes'.
 """
 
+import logging
 import uuid
 from importlib.metadata import version
 from typing import Any
@@ -28,6 +29,8 @@ from tailrace_schemas.cloudevent_json import decode
 from tailrace_schemas.errors import ErrorCode, Invalid
 from tailrace_schemas.events import CONTENT_TYPE
 from tailrace_schemas.task import TASK_REQUESTED
+
+logging.getLogger("mcp.server").setLevel(logging.WARNING)  # Else each request logs three lines.
 
 SOURCE = "/mcp"
 
