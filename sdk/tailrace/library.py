@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import os
-import uuid
+import secrets
 from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack
 from typing import Any
@@ -75,7 +75,7 @@ async def run_here[Input, Output](
         host.memory = options["memory"]
     if reader is not None:
         host.on_text = reader.read
-    run = f"run_{uuid.uuid4().hex}"
+    run = f"run_{secrets.token_hex(16)}"  # A UUID's fixed bits would bias trace samplers.
     traceparent = _traced(host, settings, run)
     state = RunState(tenant, task.user or "", run, agent.name, traceparent)
     state.agent_version = agent.spec_under(settings.pins).version

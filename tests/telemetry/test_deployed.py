@@ -74,23 +74,18 @@ class World:
         return path.read_text()
 
 
-@pytest.fixture(scope="module")
-def place(tmp_path_factory):
-    with Collector() as collector, Deployment(tmp_path_factory.mktemp("traced")) as deployment:
-        yield World(deployment, collector)
-
-
 @pytest_asyncio.fixture(scope="module", loop_scope="module")
-async def world(place):
-    deployment = place.deployment
-    async with FakeOpenAI(script, api_key=MODEL_KEY) as provider:
-        models = [MODEL.format(alias=alias, url=provider.base_url) for alias in ("smart", "other")]
-        deployment.write(CONFIG + "".join(models))
-        (deployment.folder / "bank.txt").write_text(SECRET)
-        await asyncio.to_thread(deployment.dev, without=["runner", "memory"], env=place.env)
-        await place.serve("runner")
-        async with Client(deployment.gateway, deployment.token()) as place.client:
-            yield place
+async def world(tmp_path_factory):
+    with Collector() as collector, Deployment(tmp_path_factory.mktemp("traced")) as deployment:
+        world = World(deployment, collector)
+        async with FakeOpenAI(script, api_key=MODEL_KEY) as provider:
+            models = [MODEL.format(alias=a, url=provider.base_url) for a in ("smart", "other")]
+            deployment.write(CONFIG + "".join(models))
+            (deployment.folder / "bank.txt").write_text(SECRET)
+            await asyncio.to_thread(deployment.dev, without=["runner", "memory"], env=world.env)
+            await world.serve("runner")
+            async with Client(deployment.gateway, deployment.token()) as world.client:
+                yield world
 
 
 async def get(log, path):
@@ -257,4 +252,3 @@ async def test_an_outage_or_a_drain_ends_readiness_but_not_liveness(world):
     assert await get(runner, "/healthz") == (200, "ok\n")
     world.hang.unlink()
     assert await asyncio.to_thread(world.runner.wait, 30) == 0
-    await world.serve("runner")

@@ -20,6 +20,11 @@ async def stock() -> str:
     return "3 left"
 
 
+@stock.authorize
+def may_count() -> bool:
+    return True
+
+
 @tool(effect="read")
 def blab(ctx, text: str) -> str:
     known = f"{text} {ctx.user} {ctx.secret('bank')}"

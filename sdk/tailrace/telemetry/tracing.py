@@ -12,6 +12,7 @@ from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExport
 from opentelemetry.sdk.resources import SERVICE_NAME, Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.sdk.trace.sampling import Decision
 from opentelemetry.trace import NonRecordingSpan, SpanContext, TraceFlags
 
 from tailrace.errors import ConfigError
@@ -68,9 +69,8 @@ class Tracing:
         if caller := callers_span(traceparent):
             flags = _FLAGS[int(traceparent[53:55], 16) & 1]
             parent = _context_of(SpanContext(trace_id, int(caller, 16), True, flags))
-        return bool(
-            self._provider.sampler.should_sample(parent, trace_id, "").decision.is_sampled()
-        )
+        decision = self._provider.sampler.should_sample(parent, trace_id, "").decision
+        return decision is Decision.RECORD_AND_SAMPLE
 
     def _resource_of(self, service: str) -> dict[str, Any]:
         name = self._name if self._is_library else f"{self._name}-{service}"
