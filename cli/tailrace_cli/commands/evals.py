@@ -2,6 +2,7 @@
 
 import math
 import pkgutil
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -18,15 +19,16 @@ from tailrace import evals
 from tailrace.agent import Agent, RunOptions
 from tailrace.budget import Budget
 from tailrace.config import Settings
-from tailrace.config_loader import load_settings, project_root
 from tailrace.errors import ConfigError, InvalidInput
 from tailrace.evals import wording
 from tailrace.evals.baseline import write_text
 from tailrace.evals.cases import as_json
 from tailrace.evals.running import DEFAULT_BUDGET
+from tailrace.replay import Recording
 from tailrace_cli.commands.arguments import parse_json, read_text
+from tailrace_cli.commands.replay import project
+from tailrace_cli.commands.shared import DEFAULTS, Common
 from tailrace_cli.commands.terminal import Flag, err, one_line, out, print_json, table
-from tailrace_runner.app import load_agents
 
 Many = Annotated[tuple[str, ...], Parameter(negative="", show_default=False)]
 
@@ -95,8 +97,7 @@ async def evaluate(
         _pairs("--threshold", threshold, _number),
         _pairs("--limit", limit, _number),
     )
-    settings = load_settings()
-    sys.path.insert(0, str(project_root()))
+    settings, _, agents = project(None)
     metrics = [_imported(name) for name in metric]
     if judge is not None:
         labelled = evals.load_labels(labels, encoding=encoding) if labels else []
@@ -111,7 +112,7 @@ async def evaluate(
 
     with _progress() as on_progress:
         report = await evals.evaluate(
-            _agent(agent, settings),
+            _agent(agent, agents),
             cases,
             metrics=metrics,
             repeats=repeats,
@@ -131,17 +132,35 @@ async def evaluate(
         if path is not None:
             write_text(path, write(report))
     if not report.passed:
+        if save_baseline is not None:
+            err.print("No baseline was saved. To accept a change, leave out --baseline.")
         sys.exit(1)
     if save_baseline is not None:
         report.baseline().save(save_baseline)
 
 
-def _agent(name: str | None, settings: Settings) -> Agent[Any, Any]:
-    agents = {
-        known: agent
-        for pool in settings.all_pools or ["default"]
-        for known, agent in load_agents(settings, pool).items()
-    }
+@app.command
+async def add(dataset: Path, run: str, /, *, id: str = "", common: Common = DEFAULTS) -> None:
+    """Make a run a case, which expects what the run did and has its tools' results.
+
+    Args:
+        dataset: The JSONL or YAML file to add it to.
+        run: A run's id, or a file from `tailrace runs export`.
+        id: The case's id, in place of the run's.
+    """
+    if re.fullmatch(r"run_[0-9a-f]+", run):
+        async with common.connect() as client:
+            recording = await client.export(run)
+    else:
+        recording = Recording.read(run)
+    case = evals.case_from_run([each for its in recording.runs.values() for each in its], id=id)
+    evals.add_case(dataset, case)
+    said = f"Added {case.id} to {dataset}. {case.metadata.get('warning', '')}".strip()
+    common.show(case, lambda _: one_line(said))
+
+
+def _agent(name: str | None, loaded: Sequence[Agent[Any, Any]]) -> Agent[Any, Any]:
+    agents = {agent.name: agent for agent in loaded}
     if name is None and len(agents) == 1:
         (name,) = agents
     if name not in agents:

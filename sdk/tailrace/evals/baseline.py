@@ -1,4 +1,4 @@
-"""The scores of an earlier eval. It holds no input and no output, so it can be committed."""
+"""The scores of an earlier eval. Besides the cases' ids it holds no text, so it can be shared."""
 
 from os import PathLike
 from pathlib import Path

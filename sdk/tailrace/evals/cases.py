@@ -1,6 +1,7 @@
 """What a dataset holds."""
 
 import re
+import unicodedata
 from typing import Any, Literal
 
 import msgspec
@@ -50,7 +51,8 @@ class Case(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     def fingerprint(self) -> str:
         """Changes with anything that could change a score, so that only like is compared."""
         scored = as_json(structs.replace(self, id="", metadata={}))
-        return names.digest(msgspec.json.encode(scored, order="sorted").decode())[:12]
+        text = msgspec.json.encode(scored, order="sorted").decode()
+        return names.digest(canonical(text))[:12]
 
     @property
     def name(self) -> str:
@@ -59,7 +61,7 @@ class Case(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
             return self.id
         given = as_json(self.input)
         parts = [given[key] for key in sorted(given)] if isinstance(given, dict) else [given]
-        words = re.findall(r"\w+", " ".join(str(part)[:60] for part in parts[:4]).lower())
+        words = re.findall(r"\w+", " ".join(canonical(str(part))[:60] for part in parts).lower())
         return "-".join([*words[:4], self.fingerprint[:8]])
 
 
@@ -81,6 +83,11 @@ def as_json(value: object) -> Any:
 
 def _from_pydantic(value: object) -> Any:
     return pydantic_core.to_jsonable_python(value, by_alias=True, fallback=repr)
+
+
+def canonical(text: str) -> str:
+    """Without the differences that an editor makes and a reader cannot see."""
+    return unicodedata.normalize("NFC", text.strip().replace("\r\n", "\n").replace("\xa0", " "))
 
 
 def brief(value: object, limit: int = 200) -> str:

@@ -13,7 +13,14 @@ import yaml
 
 from tailrace.errors import InvalidInput
 from tailrace.evals.cases import Case, Label, as_json, brief
-from tailrace.evals.files import JSON_SUFFIXES, YAML_SUFFIXES, parse_json, read_text, rows_in
+from tailrace.evals.files import (
+    JSON_SUFFIXES,
+    YAML_SUFFIXES,
+    YamlWriter,
+    parse_json,
+    read_text,
+    rows_in,
+)
 
 type File = str | PathLike[str]
 
@@ -37,7 +44,11 @@ def add_case(path: File, case: Case) -> None:
     """Append to a JSONL or YAML dataset, or begin one. What is there stays as it is written."""
     path, fields = Path(path), {"id": case.name} | as_json(case)
     if path.suffix.lower() in YAML_SUFFIXES:
-        entry = yaml.safe_dump([fields], sort_keys=False, allow_unicode=True, width=100)
+        # PyYAML would write these line breaks bare, and read them back as spaces.
+        is_plain = not re.search("[\x85\u2028\u2029]", json.dumps(fields, ensure_ascii=False))
+        entry = yaml.dump(
+            [fields], Dumper=YamlWriter, sort_keys=False, allow_unicode=is_plain, width=100
+        )
     elif path.suffix.lower() in JSON_SUFFIXES[:2]:
         entry = json.dumps(fields, ensure_ascii=False) + "\n"
     else:
@@ -129,14 +140,15 @@ def _object(value: object) -> Any:
     return parsed
 
 
-def _json_or_text(value: object) -> Any:
-    return _json(value) if isinstance(value, str) and value.startswith(("{", "[")) else value
+def _object_or_as_given(value: object) -> Any:
+    return _json(value) if isinstance(value, str) and re.match(r'{\s*"', value) else value
 
 
 def _names(value: object) -> Any:
     """As a list, or as a cell such as `find_order, refund`."""
-    listed = _json_or_text(value)
-    return re.findall(r"[^\s,;|]+", listed) if isinstance(listed, str) else listed
+    if isinstance(value, str) and not value.startswith("["):
+        return re.findall(r"[^\s,;|]+", value)
+    return _json(value)
 
 
 _READERS: dict[str, Callable[[Any], Any]] = {
@@ -145,5 +157,5 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("schema", "returns", "metadata"), _object),
     **dict.fromkeys(("untrusted", "label"), yes_or_no),
     "recorded": _json,
-    "context": _json_or_text,
+    "context": _object_or_as_given,
 }

@@ -126,14 +126,20 @@ class _Yaml(yaml.SafeLoader):
         super().flatten_mapping(node)
 
 
+class YamlWriter(yaml.SafeDumper):
+    """It quotes any text that our reader, or another, would take for something else."""
+
+
 for _tag, _spelling in {
     "null": "~|null|Null|NULL|",
     "bool": "true|True|TRUE|false|False|FALSE",
     "int": "-?(?:0|[1-9][0-9]{0,99})",
-    "float": r"-?(?:0|[1-9][0-9]*)\.[0-9]+(?:[eE][-+]?[0-9]{1,2})?",
+    "float": r"-?(?:0|[1-9][0-9]*)\.[0-9]+(?:[eE][-+]?[0-9]{1,3})?",
     "merge": "<<",
 }.items():
-    _Yaml.add_implicit_resolver(f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_spelling})$"), None)
+    _rule = f"tag:yaml.org,2002:{_tag}", re.compile(f"(?:{_spelling})$"), None
+    _Yaml.add_implicit_resolver(*_rule)
+    YamlWriter.add_implicit_resolver(*_rule)
 
 
 def _yaml_rows(text: str) -> Iterator[Row]:
@@ -147,7 +153,11 @@ def _yaml_rows(text: str) -> Iterator[Row]:
                 line = node.start_mark.line + 1
                 if (left := left - _size(node, {})) < 0:
                     raise BadLine(line, f"aliases expand to over {_MAX_YAML_VALUES:,} values.")
-                if (fields := loader.construct_document(node)) is not None:
+                try:
+                    fields = loader.construct_document(node)
+                except (ValueError, LookupError, AttributeError):
+                    raise BadLine(line, "a value does not fit its !!tag.") from None
+                if fields is not None:
                     yield Row(line, fields)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1

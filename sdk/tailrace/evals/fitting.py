@@ -4,7 +4,6 @@ A CSV cell is text, and only the agent's schema says whether `007` is a number.
 """
 
 import difflib
-import re
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, NoReturn
@@ -20,7 +19,8 @@ from tailrace.evals.files import parse_json
 from tailrace_schemas.conversation import JsonSchema
 
 _TEXT: JsonSchema = {"type": "string"}
-_FIGURE = re.compile(r"\W*\d[\d\W]*")
+_OF_THE_TYPE = "type", "enum", "const", "format"
+_DECIMAL = ["number", "string"]
 
 
 def fitted(cases: Iterable[Case], agent: Agent[Any, Any], tools: Collection[str]) -> list[Case]:
@@ -80,13 +80,11 @@ class _Typing:
 
     def _typed(self, value: Any, schema: JsonSchema, place: str) -> Any:
         options = list(self._options(schema))
-        types = {option.get("type") for option in options}
-        if self._is_expected and "number" in types and _FIGURE.fullmatch(str(value)):
-            # A decimal may also be text. As a number, 42 equals "42.00", and "4,2" is refused.
-            options = [option for option in options if option.get("type") != "string"]
+        if self._is_expected and [option.get("type") for option in options[:2]] == _DECIMAL:
+            del options[1]  # As a number, 42 equals "42.00", and "4,2" is refused.
         if isinstance(value, str):
             value = self._read(value, {option.get("type") for option in options})
-        kind = {dict: "object", list: "array"}.get(type(value))
+        kind = "object" if isinstance(value, dict) else "array" if isinstance(value, list) else ""
         alike = [option for option in options if kind and option.get("type") == kind]
         if len(alike) == 1 and kind == "object":
             return dict(self._field(name, each, alike[0], place) for name, each in value.items())
@@ -130,7 +128,7 @@ class _Typing:
     def _allows(self, option: JsonSchema, value: object) -> bool:
         if not self._is_expected and option.get("type") != "object":
             return True  # Its own validators judge it, and may take more than its schema says.
-        kept = {key: option[key] for key in ("type", "enum", "const", "format") if key in option}
+        kept = {key: each for key, each in option.items() if key in _OF_THE_TYPE}
         return jsonschema_rs.is_valid(kept, value, validate_formats=kept.get("format") == "date")
 
 

@@ -2,14 +2,13 @@
 
 import inspect
 import math
-import unicodedata
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import suppress
 from numbers import Real
 from typing import Any
 
 from tailrace.agent import Agent
-from tailrace.evals.cases import Call, Case, brief
+from tailrace.evals.cases import Call, Case, brief, canonical
 from tailrace.evals.fitting import validator
 from tailrace.evals.report import AMOUNTS, COST, LATENCY, Score, Trial
 
@@ -59,7 +58,7 @@ def differences(expected: Any, found: Any, place: str) -> Iterator[str]:
 
 def _is_equal(expected: object, found: object) -> bool:
     if isinstance(expected, str) and isinstance(found, str):
-        return _canonical(expected) == _canonical(found)
+        return canonical(expected) == canonical(found)
     if isinstance(expected, bool) != isinstance(found, bool):
         return False
     if isinstance(expected, int | float) and isinstance(found, str):  # A decimal, in JSON.
@@ -68,10 +67,6 @@ def _is_equal(expected: object, found: object) -> bool:
     if isinstance(expected, float) and isinstance(found, float):
         return math.isclose(expected, found, rel_tol=1e-14)
     return expected == found
-
-
-def _canonical(text: str) -> str:
-    return unicodedata.normalize("NFC", text.strip().replace("\r\n", "\n"))
 
 
 def _ending(trial: Trial) -> str:

@@ -1,7 +1,7 @@
 """A copy of an agent whose tools, and whose children's tools, change nothing."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from contextvars import ContextVar
 from copy import copy
 from dataclasses import dataclass, field
@@ -13,16 +13,15 @@ from tailrace.agent import Agent
 from tailrace.context import ToolContext
 from tailrace.errors import ConfigError, ToolFailed
 from tailrace.evals.cases import Call, Case, as_json, brief
-from tailrace.ports import ToolRegistry
 from tailrace.signatures import UserFunction
+from tailrace.substitution import StandIn, with_each_tool
 from tailrace.tools import Tool
-from tailrace_schemas.conversation import ToolSpec
 
 MEMORY = "memory"
 """In `live`, it lets runs write to memory."""
 
-_ONLY_DECIDE = "body", "key", "authorizer"
-"""Any other function of a tool, such as its undo, acts on what the real tool did."""
+_KEPT = "key", "authorizer"
+"""They only decide. Any other function of a tool, such as its undo, could act."""
 
 
 @dataclass(slots=True)
@@ -49,6 +48,7 @@ class Stage:
         """Calls that returned null, because nothing said what they return."""
         self.tools: dict[str, None] = {}
         self.agents: dict[Agent[Any, Any], Agent[Any, Any]] = {}
+        self._of_memory: set[Tool[..., Any]] = set()
         self.agent = self._staged(agent)
         for name in [*returns, *(name for name in live if name != MEMORY)]:
             if name not in self.tools:
@@ -57,59 +57,37 @@ class Stage:
 
     def _staged(self, agent: Agent[Any, Any]) -> Agent[Any, Any]:
         if agent not in self.agents:
-            staged = self.agents[agent] = copy(agent)
-            staged.tools = _StagedTools(agent.tools, self)
+            self._of_memory.update(agent.memory.tools if agent.memory else ())
+            staged = self.agents[agent] = with_each_tool(agent, self._staged_tool)
             for spec in agent.tools.specs():
                 staged.tools.get(spec.name)
         return self.agents[agent]
 
-    def staged_tool(self, tool: Tool[..., Any]) -> Tool[..., Any]:
+    def _staged_tool(self, tool: Tool[..., Any]) -> Tool[..., Any]:
         self.tools[tool.name] = None
+        if isinstance(said := self.returns.get(tool.name), UserFunction):
+            said.require_subset_of(tool.body, "stand-in")
         staged = copy(tool)
         # Memory's own tools reach only the port, which is shielded instead.
-        is_live = tool.name in self.live or (tool.handle or "").startswith(f"{MEMORY}.")
+        may_act = tool.name in self.live or tool in self._of_memory
         for attribute, value in vars(tool).items():
             if isinstance(value, Agent):
                 setattr(staged, attribute, self._staged(value))
-            elif isinstance(value, UserFunction) and not (is_live or attribute in _ONLY_DECIDE):
-                setattr(staged, attribute, _Inert(value))
+            elif isinstance(value, UserFunction) and not (may_act or attribute in _KEPT):
+                setattr(staged, attribute, StandIn(value, _do_nothing, is_async=True))
         if tool.name not in self.live:
-            is_harmless = is_live or (tool.effect == "read" and not tool.sends)
-            staged.body = _StandIn(tool, self, is_harmless=is_harmless)
+            is_harmless = may_act or (tool.effect == "read" and not tool.sends)
+            staged.body = _Body(tool, self, is_harmless=is_harmless)
         return staged
 
 
-class _StagedTools:
-    def __init__(self, real: ToolRegistry, stage: Stage) -> None:
-        self._real = real
-        self._stage = stage
-        self._staged: dict[Tool[..., Any], Tool[..., Any]] = {}
-
-    def specs(self) -> Sequence[ToolSpec]:
-        return self._real.specs()
-
-    def get(self, name: str) -> Tool[..., Any] | None:
-        if (tool := self._real.get(name)) is None:
-            return None
-        if tool not in self._staged:
-            self._staged[tool] = self._stage.staged_tool(tool)
-        return self._staged[tool]
+async def _do_nothing(*_: object) -> None:
+    return None
 
 
-class _Inert(UserFunction):
-    """It has a function's signature, and does nothing."""
-
-    def __init__(self, real: UserFunction) -> None:
-        vars(self).update(vars(real), function=lambda *_, **__: None)
-        self.is_async = True
-
-    async def call(self, *_: Any, **__: Any) -> Any:
-        return None
-
-
-class _StandIn(_Inert):
+class _Body(StandIn):
     def __init__(self, tool: Tool[..., Any], stage: Stage, *, is_harmless: bool) -> None:
-        super().__init__(tool.body)
+        super().__init__(tool.body, _do_nothing, is_async=True)
         self._tool = tool
         self._stage = stage
         self._is_harmless = is_harmless

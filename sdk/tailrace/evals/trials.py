@@ -24,7 +24,7 @@ from tailrace_schemas.events import Event
 _SHARED_WITH_JUDGES = "tenant", "settings", "guardrail", "tracer"
 
 
-class _Witness(MemoryJournal):
+class Witness(MemoryJournal):
     """Nothing is done before it is journaled, so an agent that is refused here does nothing."""
 
     def __init__(self, stage: Stage) -> None:
@@ -78,7 +78,7 @@ class Bench:
         return Score(float(ruled.passed), ruled.reason)
 
     async def _run(self, case: Case, repeat: int) -> Trial | None:
-        witness, output, error = _Witness(self._stage), None, None
+        witness, output, error = Witness(self._stage), None, None
         given = {"user": case.user, "project": case.project, "context": case.context}
         own: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
         if case.untrusted:
@@ -108,7 +108,7 @@ class Bench:
             calls_in(events, ended.run),
             sum(isinstance(event.data, facts.OutputRejected) for event in events),
             ended.data.cost_usd,
-            round(max(0.0, (ended.time - began.time).total_seconds() - account.waited), 3),
+            round(max(0.0, (ended.time - began.time).total_seconds() - account.waited), 4),
         )
 
     async def _score(self, name: str, metric: Metric | Judge, trial: Trial) -> Score | None:

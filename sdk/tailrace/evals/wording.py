@@ -22,7 +22,7 @@ def figure(metric: str, value: float) -> str:
     if metric == COST:
         return f"${value:.2f}" if value >= 1 else f"${value:.5f}"
     if metric == LATENCY:
-        return f"{value:.2f} s" if value >= 1 else f"{value * 1000:.0f} ms"
+        return f"{value:.2f} s" if value >= 0.9995 else f"{value * 1000:.3g} ms"
     return f"{value:.1%}"
 
 
