@@ -69,6 +69,14 @@ async def slow_async(ctx: ToolContext, operation: str, seconds: float) -> str:
     return receipt
 
 
+@tool(effect="read", timeout=600)
+async def slow_read(ctx: ToolContext, operation: str, seconds: float) -> str:
+    """Take long, and change nothing."""
+    receipt = await asyncio.to_thread(send, ctx, operation, "read")
+    await asyncio.sleep(seconds)
+    return receipt
+
+
 @tool(timeout=600)
 def slow_blocking(ctx: ToolContext, operation: str, seconds: float) -> str:
     """Take long, on a thread."""
@@ -107,6 +115,7 @@ worker = Agent(
         ),
         acting("write", keyed=True, reconciled=True),
         slow_async,
+        slow_read,
         slow_blocking,
         slow_on_the_loop,
         misbehave,

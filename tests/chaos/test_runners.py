@@ -1,7 +1,5 @@
 """Runners that are slow, are replaced, or are taken down by their own runs."""
 
-import asyncio
-
 import pytest
 
 from tailrace_schemas.events import RUN_CLAIMED
@@ -79,6 +77,26 @@ async def test_a_run_that_keeps_killing_its_runner_fails_and_its_neighbours_comp
         assert "misbehave" in stack.acme.results["poison"]["error"]["message"]
 
 
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+async def test_a_steady_stream_of_killers_does_not_fail_a_slow_neighbour(stack_with):
+    async with stack_with(runner={"ack_wait": 1}) as stack:
+        runners, killers = [await stack.serve("runner")], []
+        await stack.acme.submit("slow", step("slow_read", "slow", seconds=3))
+
+        async def is_over():
+            if runners[-1].exit_code is not None:
+                runners.append(stack.deployment.spawn("serve", "runner"))
+            if len(killers) < len(stack.receiver.fates("slow")):  # One for each try of its tool.
+                poison = "misbehave", {"how": "kill"}
+                killers.append(await stack.acme.submit(f"poison-{len(killers)}", poison))
+            return "slow" in stack.acme.copies
+
+        await eventually(is_over, timeout=400)
+        print(f"\nA slow neighbour outlived {len(killers)} killers and {len(runners) - 1} runners")
+        assert ending(stack.acme.results["slow"]) == "completed" and len(killers) > 2
+
+
 @pytest.mark.parametrize("how", ["block", "hold the interpreter"])
 async def test_a_runner_whose_event_loop_is_frozen_exits_and_says_where(stack_with, how):
     async with stack_with(runner={"ack_wait": 1, "frozen_after": 2}) as stack:
@@ -90,5 +108,6 @@ async def test_a_runner_whose_event_loop_is_frozen_exits_and_says_where(stack_wi
         await eventually(lambda: first.exit_code)
         assert "in misbehave" in first.output()
 
-        await asyncio.gather(stack.acme.client.cancel(culprit), stack.serve("runner"))
+        await stack.acme.client.cancel(culprit)
+        await stack.serve("runner")
         assert ending(await stack.acme.result("neighbour")) == "completed"

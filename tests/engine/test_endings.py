@@ -52,7 +52,7 @@ def test_a_continuation_asks_again_for_a_reply_that_was_cut_short():
 def test_a_continuation_is_not_failed_by_what_failed_its_origin():
     run = Run.begun().calls("read")
     while not isinstance(run.next(), decide.Fail):
-        run.claim()
+        run.add(facts.RunIsolated(True)).claim()
     assert isinstance(run.continued().claim().add(setup()).next(), decide.RunCalls)
 
 

@@ -131,6 +131,7 @@ async def test_on_an_old_cluster_a_consumer_has_one_replica_and_outlives_its_nod
             assert await skipping.intake_retention(bus, "acme") == "limits"
             await Consumers(bus).add("acme", "shop", NewConsumer())
             assert "replicas" not in (await info())["cluster"]
+            await bus.api(f"CONSUMER.LEADER.STEPDOWN.{results}.shop")  # It has none to give way to.
             await bus.store(subjects.outbox_result("acme", "echo"), b"{}")
             async with Puller(bus, results, "shop").listening() as puller:
                 await eventually(lambda: puller.fetch(1))

@@ -149,7 +149,10 @@ async def test_facts_are_extracted_once_by_a_run_of_their_own(stack, up, provide
     async def all_is_charged():
         usage = await stack.ok("GET", "/v1/usage")
         embeddings = Decimal(provider.nanos) / 10**9
-        assert Decimal(usage["spent_usd"]) - embeddings == sum(Decimal(r["cost_usd"]) for r in runs)
+        events = [event for run in runs for event in await stack.events(run["run_id"])]
+        counted = sum(Decimal(e["data"]["usd"]) for e in events if "embedding" in e["type"])
+        costs = sum(Decimal(run["cost_usd"]) for run in runs)
+        assert Decimal(usage["spent_usd"]) - embeddings == costs - counted
         return True
 
     await eventually(all_is_charged)

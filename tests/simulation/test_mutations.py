@@ -73,7 +73,7 @@ def no_charge_for_a_lost_call(patch):
 
 
 def no_count_of_a_runs_other_holds(patch):
-    patch.setattr(Shift, "_held_by_tools", lambda shift: 0)
+    patch.setattr(Shift, "held_by_tools", lambda shift: 0)
 
 
 def an_ack_from_a_runner_that_lost_the_run(patch):

@@ -17,7 +17,7 @@ from tailrace.bus import Bus
 from tailrace.bus.connection import INLINE_BYTES, Refused
 from tailrace.bus.journal import JetStreamJournal, Record
 from tailrace.errors import Unavailable
-from tailrace_gateway.stored import discard
+from tailrace_gateway.stored import discard, next_stored
 from tailrace_schemas import names, subjects
 from tailrace_schemas.events import Event
 from tailrace_schemas.facts import Fact
@@ -50,7 +50,7 @@ class Ballast:
                 if self._limit - await self._used() < 2 * len(_PIECE):
                     return  # What a deleted piece has left is for the append that needed it.
                 await self._bus.store(self._subject, _PIECE)
-        elif level < _DROP_BELOW and await self._last_piece():
+        elif level < _DROP_BELOW and await self._first_piece():
             await self._bus.api(f"STREAM.PURGE.{self._stream}", {"filter": self._subject})
 
     async def pieces(self) -> int:
@@ -63,15 +63,16 @@ class Ballast:
         """Delete one piece. False if there is none, or if room here is not what is lacking."""
         if self._limit - await self._used() > INLINE_BYTES + len(_PIECE):
             return False
-        if piece := await self._last_piece():
+        if piece := await self._first_piece():
             await discard(self._bus, self._stream, piece)
         return bool(piece)
 
     async def _used(self) -> int:
         return int((await self._bus.stream_state(self._stream))["bytes"])
 
-    async def _last_piece(self) -> int | None:
-        piece = await self._bus.stored(self._stream, last_by_subj=self._subject)
+    async def _first_piece(self) -> int | None:
+        # Not the last: once that is deleted, nats-server 2.9 finds no last one at all.
+        piece = await next_stored(self._bus, self._stream, self._subject, 1)
         return piece.seq if piece else None
 
 

@@ -1,7 +1,7 @@
 """Losing nothing to clusters whose consumers skip messages.
 
 Before 2.11, a replicated consumer that changes its leader can pass over messages that nobody has
-acknowledged (nats-server pull request 6566). A work queue then deletes them. So on such a cluster:
+acknowledged (nats-server pull request 6566). A work queue later deletes them. So there:
 
 - a product's consumer has one replica, and so no leader to change;
 - an intake stream is no work queue. A task stays until a gateway deletes it, and is looked for;
