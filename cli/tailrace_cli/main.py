@@ -18,6 +18,7 @@ COMMANDS = {
     "runs": ("commands.runs:app", "List, inspect and steer runs."),
     "replay": ("commands.replay:replay", "Run a recorded run offline against today's code."),
     "check": ("commands.replay:check", "Say which runs this code could not continue."),
+    "approvals": ("commands.approvals:app", "List and decide what runs ask of people."),
     "sessions": ("commands.sessions:app", "List sessions, and read what was said in one."),
     "schedule": ("commands.schedule:app", "Run agents at set times."),
     "agents": ("commands.run:agents", "List the agents that a tenant can use."),

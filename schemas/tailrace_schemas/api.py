@@ -1,9 +1,9 @@
 """Bodies of the HTTP API that are not events."""
 
 from datetime import datetime
-from typing import Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from tailrace_schemas.catalogue import AgentSpec
 from tailrace_schemas.conversation import JsonSchema, Message, ToolSpec
@@ -11,7 +11,7 @@ from tailrace_schemas.errors import ErrorInfo
 from tailrace_schemas.facts import Status
 from tailrace_schemas.money import Usd
 from tailrace_schemas.phrases import DEFAULT_PHRASES, Phrases
-from tailrace_schemas.task import RunBudget
+from tailrace_schemas.task import Label, RunBudget
 
 
 class Submitted(Struct, frozen=True):
@@ -123,8 +123,24 @@ class Continuation(Struct, frozen=True, forbid_unknown_fields=True):
     budget: RunBudget | None = None
 
 
+class Fork(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """A new run with the past of another, up to just before the model's turn `step`."""
+
+    unaudited: ClassVar = "message", "instructions"
+
+    step: Annotated[int, Meta(ge=1)] | None = None
+    """After the last, if absent."""
+    message: Annotated[str, Meta(min_length=1)] | None = None
+    """At step 1 it replaces the task's input; later it is added."""
+    model: Label | None = None
+    instructions: str | None = None
+    budget: RunBudget | None = None
+    id: Label | None = None
+    """The same id gives the same fork."""
+
+
 class NewConsumer(Struct, frozen=True, forbid_unknown_fields=True):
-    topic: Literal["results", "alerts"] = "results"
+    topic: Literal["results", "approvals", "alerts"] = "results"
     agent: str | None = None
     """Only this agent's results."""
 

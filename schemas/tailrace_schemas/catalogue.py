@@ -15,3 +15,4 @@ class AgentSpec(Struct, frozen=True):
     timeout: float | None = None
     lenient_input_schema: JsonSchema | None = None
     """Wider than `input_schema`, as Pydantic is: the gateway refuses only what fails this."""
+    description: str = ""

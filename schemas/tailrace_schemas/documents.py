@@ -14,6 +14,7 @@ from tailrace_schemas.cloudevent_attributes import MAX_IDENTITY_BYTES, REQUIRED
 from tailrace_schemas.conversation import JsonSchema
 from tailrace_schemas.errors import Problem
 from tailrace_schemas.events import (
+    APPROVAL_TYPES,
     CONTENT_TYPE,
     FACT_TYPES,
     FORMAT_VERSION,
@@ -119,6 +120,9 @@ def _asyncapi() -> dict[str, Any]:
             "The model's text as it is written, if the task set `stream`. A piece may be lost.",
             [TEXT_DELTA],
             run="The run's id.",
+        ),
+        "approvals": _channel(
+            subjects.APPROVALS, "A run waits for a person, or no longer.", APPROVAL_TYPES.values()
         ),
         "alerts": _channel(subjects.ALERTS, "A budget has reached a threshold.", [BUDGET_ALERT]),
     }

@@ -33,6 +33,8 @@ class ErrorCode(StrEnum):
     BUDGET_EXCEEDED = "budget_exceeded", 402, "The next call could pass a budget."
     GUARD_BLOCKED = "guard_blocked", 422, "A guard blocked the input or the output."
     STEP_LIMIT = "step_limit", 500, "The run reached its cap on model calls."
+    DEPTH_LIMIT = "depth_limit", 500, "A tree of runs reached its cap on depth."
+    CHILD_FAILED = "child_failed", 502, "A child run that its parent cannot do without failed."
     INVALID_OUTPUT = "invalid_output", 502, "The answer did not fit the schema after repair."
     OUTPUT_TRUNCATED = "output_truncated", 502, "The model hit its output limit."
     MODEL_REFUSED = "model_refused", 502, "The model declined to answer."

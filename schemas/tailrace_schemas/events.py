@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Raw, Struct, json, structs
 
 from tailrace_schemas import facts
+from tailrace_schemas.approvals import Approval
 from tailrace_schemas.facts import Fact, RunResult
 
 FORMAT_VERSION = 1
@@ -38,11 +39,25 @@ RESULTS_STORED = "tailrace.history.stored.v1"
 HISTORY_COMPACTED = "tailrace.history.compacted.v1"
 CHILDREN_REQUESTED = "tailrace.children.requested.v1"
 CHILD_FINISHED = "tailrace.child.finished.v1"
+RUN_FORKED = "tailrace.run.forked.v1"
+RUN_UNDOING = "tailrace.run.undoing.v1"
+UNDO_BEGUN = "tailrace.undo.begun.v1"
+MESSAGE_ADDED = "tailrace.message.added.v1"
+APPROVAL_REQUESTED = "tailrace.approval.requested.v1"
+APPROVAL_REMINDED = "tailrace.approval.reminded.v1"
+APPROVAL_ESCALATED = "tailrace.approval.escalated.v1"
+APPROVAL_CLOSED = "tailrace.approval.closed.v1"
 
 TEXT_DELTA = "tailrace.text.delta.v1"
 """Not in the journal. Its `ordinal` is that of the request whose reply it is part of."""
 
 RESULT_TYPES = {"completed": RUN_COMPLETED, "failed": RUN_FAILED, "cancelled": RUN_CANCELLED}
+APPROVAL_TYPES = {
+    "requested": APPROVAL_REQUESTED,
+    "reminded": APPROVAL_REMINDED,
+    "escalated": APPROVAL_ESCALATED,
+    "closed": APPROVAL_CLOSED,
+}
 
 FACT_TYPES: dict[str, type[Fact]] = {
     RUN_ACCEPTED: facts.RunAccepted,
@@ -69,6 +84,11 @@ FACT_TYPES: dict[str, type[Fact]] = {
     CHILD_FINISHED: facts.ChildFinished,
     RUN_RELEASED: facts.RunReleased,
     RUN_MOVED: facts.RunMoved,
+    RUN_FORKED: facts.RunForked,
+    RUN_UNDOING: facts.RunUndoing,
+    UNDO_BEGUN: facts.UndoBegun,
+    MESSAGE_ADDED: facts.MessageAdded,
+    **dict.fromkeys(APPROVAL_TYPES.values(), Approval),
     **dict.fromkeys(RESULT_TYPES.values(), RunResult),
 }
 
@@ -103,6 +123,9 @@ class Event[Data](Struct, frozen=True):
 
 
 def type_of(fact: Fact) -> str:
+    if isinstance(fact, Approval):
+        latest = ("requested", *fact.notices)[-1]
+        return APPROVAL_TYPES[latest if fact.status == "pending" else "closed"]
     return RESULT_TYPES[fact.status] if isinstance(fact, RunResult) else _TYPE_OF[type(fact)]
 
 

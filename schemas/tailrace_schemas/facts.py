@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from tailrace_schemas.approvals import Approval
 from tailrace_schemas.checks import Action, DryRun, Stage
 from tailrace_schemas.conversation import Effect, JsonSchema, Media, Message, Reply, ToolSpec, Usage
 from tailrace_schemas.errors import ErrorInfo
@@ -57,6 +58,8 @@ class RunAccepted(Struct, frozen=True, kw_only=True, omit_defaults=True):
     as_text: bool = False
     """Input and output are plain text, whatever the agent's types."""
     shares: tuple[Share, ...] = ()
+    levels_below: int | None = None
+    """How many more levels of children the runs above it allow."""
     learns_from: datetime | None = None
     """Makes this run an extraction of facts from its parent, which was accepted at this time."""
 
@@ -143,6 +146,7 @@ class Limits(Struct, frozen=True):
     max_repairs: int
     max_model_attempts: int
     max_result_chars: int = 100_000
+    max_depth: int = 5
 
 
 class RunStarted(Struct, frozen=True, omit_defaults=True):
@@ -261,6 +265,7 @@ class ToolStarted(Struct, frozen=True, omit_defaults=True):
     held: Held | None = None
     alone: bool = False
     """No other suspect run's tool ran in the process, so a crash now counts against this run."""
+    undoable: bool = False
 
 
 class ToolFinished(Struct, frozen=True, omit_defaults=True):
@@ -283,6 +288,8 @@ class ToolFinished(Struct, frozen=True, omit_defaults=True):
     media: tuple[Media, ...] = ()
     quarantined: bool = False
     """The model is not shown this, only the values that are extracted from it."""
+    preface: str = ""
+    """Told to the model before the result: that a person changed the arguments."""
 
 
 class ValuesExtracted(Struct, frozen=True):
@@ -311,6 +318,51 @@ class RunReleased(Struct, frozen=True, omit_defaults=True):
     message: str = ""
     ending: ErrorInfo | None = None
     """The run's children are being ended, and then it ends with this."""
+    undo: bool = True
+    """With `ending`: effects are undone on the way."""
+
+
+class RunUndoing(Struct, frozen=True, omit_defaults=True):
+    """The run has failed or was cancelled. It undoes its effects, and then ends with this error."""
+
+    error: ErrorInfo
+    given_up: int | None = None
+    """A call whose outcome stays unknown."""
+
+
+class UndoBegun(Struct, frozen=True):
+    """The undo of this effect becomes the run's next call."""
+
+    idempotency_key: str
+    tool: str
+
+
+class EarlierWrite(Struct, frozen=True, omit_defaults=True):
+    call: str
+    """A digest of the tool's name and its arguments."""
+    idempotency_key: str
+    content: str | None = None
+    """None if it may have happened, or may yet."""
+
+
+class RunForked(Struct, frozen=True, omit_defaults=True):
+    """What came before is a copy of another run's past. From here on the two differ."""
+
+    step: int
+    by: str
+    message: str | None = None
+    model: str | None = None
+    instructions: str | None = None
+    later_writes: tuple[EarlierWrite, ...] = ()
+    """What the other run did after this point, and this one must not do again."""
+
+
+class MessageAdded(Struct, frozen=True, omit_defaults=True):
+    """The model is told this at its next step."""
+
+    text: str
+    by: str
+    replaces_task: bool = False
 
 
 class RunMoved(Struct, frozen=True):
@@ -327,6 +379,8 @@ class SideEffect(Struct, frozen=True, omit_defaults=True):
     """The business key, if the tool declares one."""
     reused: bool = False
     """An earlier call had done it, and this run was given that result."""
+    undoable: bool = False
+    """Its tool declares an undo."""
 
 
 class Opinion(Struct, frozen=True):
@@ -354,6 +408,8 @@ class RunResult(Struct, frozen=True, omit_defaults=True):
     """A child's result goes to its parent, and not to the product."""
     extraction: str | None = None
     """The run that follows, to extract facts from this one. It is charged apart."""
+    tainted: bool = False
+    """Of a child: it has read untrusted text."""
 
 
 class Child(Struct, frozen=True, omit_defaults=True):
@@ -366,6 +422,12 @@ class Child(Struct, frozen=True, omit_defaults=True):
     as_text: bool = False
     deadline: datetime | None = None
     """In place of its parent's, and no later."""
+    vital: bool = False
+    """If it fails, so does its parent."""
+    origin: str | None = None
+    """An earlier child, whose past it takes up."""
+    undoes: str | None = None
+    """The same child, if that is only to undo its effects."""
 
 
 class ChildrenRequested(Struct, frozen=True):
@@ -411,6 +473,11 @@ type Fact = (
     | ToolResolved
     | RunReleased
     | RunMoved
+    | RunForked
+    | MessageAdded
+    | Approval
+    | RunUndoing
+    | UndoBegun
     | RunResult
 )
 

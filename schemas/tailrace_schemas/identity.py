@@ -17,7 +17,15 @@ SCOPE = re.compile(r"[!-)+-~]{1,100}\*?|\*")
 ROLE = names.AGENT
 KEY_ID = re.compile(r"key_[0-9a-f]{16}")
 
-_USER = ("agents:read", "runs:submit", "runs:read", "runs:cancel", "usage:read")
+_USER = (
+    "agents:read",
+    "runs:submit",
+    "runs:read",
+    "runs:cancel",
+    "usage:read",
+    "approvals:read",
+    "approvals:answer",
+)
 _OBSERVER = (
     "agents:read",
     "runs:read",
@@ -25,15 +33,17 @@ _OBSERVER = (
     "budgets:read",
     "consumers:read",
     "policy:read",
+    "approvals:read",
     "schedules:read",
 )
 BUILT_IN_ROLES: Mapping[str, tuple[str, ...]] = {
     "user": (*_USER, "memory:read", "memory:write", "schedules:read"),
     "observer": _OBSERVER,
-    "approver": (*_OBSERVER, "runs:resolve"),
+    "approver": (*_OBSERVER, "runs:resolve", "approvals:decide"),
     "product": (
         *_USER,
         "runs:continue",
+        "runs:fork",
         "budgets:read",
         "consumers:*",
         "collections:*",

@@ -22,6 +22,12 @@ class Phrases(Struct, frozen=True, omit_defaults=True, kw_only=True):
     )
     invalid_arguments: str = "Not run, because the arguments are invalid: {problems}"
     needs_approval: str = "Denied: this call needs a person's approval, and none is given. {why}"
+    denied_by_person: str = "Denied by a person. {reason}"
+    nobody_answered: str = "Not run: nobody answered in time."
+    edited: str = "A person changed the arguments to {arguments} and approved. The result: "
+    maybe_done_earlier: str = "Denied: another run has made this same call, or may yet."
+    child_failed: str = "The agent ended with {code}. Its effects: {effects}"
+    child_misfit: str = "The agent answered, but not in the expected form. Its effects: {effects}"
     not_authorized: str = "Denied: this call is not authorized."
     blocked_by_policy: str = "Denied by policy: {reason}"
     held_a_secret: str = "Denied: the arguments held a secret or a card number ({found})."
@@ -125,6 +131,7 @@ class Phrases(Struct, frozen=True, omit_defaults=True, kw_only=True):
     left_waiting: str = "This call is still waiting for a person."
     left_out: str = "This call ended, but its result could not be given to the model."
     left_cut: str = "\n[Cut here. The rest is no longer kept.]"
+    undone: str = "That request then ended as {status}, and these calls were undone: {tools}."
     late_result: str = "An earlier request ({request}) has since ended as {status}: {outcome}"
 
     def __post_init__(self) -> None:

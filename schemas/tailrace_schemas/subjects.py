@@ -6,6 +6,7 @@ RESULTS = "tailrace.results.{agent}"
 PROGRESS = "tailrace.progress.{run}"
 TEXT = "tailrace.text.{run}"
 ALERTS = "tailrace.alerts"
+APPROVALS = "tailrace.approvals"
 TENANT_PREFIX = "tailrace"
 
 # The rest live in the services' account.
@@ -46,6 +47,10 @@ def outbox_result(tenant: str, agent: str) -> str:
 
 def outbox_alerts(tenant: str) -> str:
     return outbox(tenant, "alerts")
+
+
+def outbox_approvals(tenant: str) -> str:
+    return outbox(tenant, "approvals")
 
 
 def live(tenant: str, topic: str) -> str:

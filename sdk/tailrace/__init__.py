@@ -29,21 +29,30 @@ from tailrace.errors import (
 
 if TYPE_CHECKING:
     from tailrace.agent import Agent
+    from tailrace.approvals import Waiting, ask_person
     from tailrace.budget import Budget
     from tailrace.client import Client
     from tailrace.context import Ask, ToolContext
+    from tailrace.delegates import AgentRef, scatter
     from tailrace.media import Document, Image
     from tailrace.memory.declaration import Memory
     from tailrace.outcome import Result
     from tailrace.prompts import Fragment
     from tailrace.streaming import Discard, Text
     from tailrace.tools import Tool, second_opinions, tool
+    from tailrace_schemas.approvals import Approval, Decision
     from tailrace_schemas.phrases import Phrases
 else:
     # Loaded on first use: the CLI and a product that only sends tasks need no Pydantic.
     _HOMES = {
         "Agent": "agent",
+        "AgentRef": "delegates",
+        "Approval": "approvals",
         "Ask": "context",
+        "ask_person": "approvals",
+        "Decision": "approvals",
+        "scatter": "delegates",
+        "Waiting": "approvals",
         "Budget": "budget",
         "Client": "client",
         "Discard": "streaming",
@@ -72,12 +81,15 @@ else:
 __all__ = [
     "AccessDenied",
     "Agent",
+    "AgentRef",
+    "Approval",
     "Ask",
     "Budget",
     "BudgetExceeded",
     "Client",
     "ConfigError",
     "Conflict",
+    "Decision",
     "Discard",
     "Document",
     "Fragment",
@@ -105,6 +117,9 @@ __all__ = [
     "ToolFailed",
     "ToolRetry",
     "Unavailable",
+    "Waiting",
+    "ask_person",
+    "scatter",
     "second_opinions",
     "tool",
 ]

@@ -4,12 +4,15 @@ import inspect
 from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypedDict, Unpack, cast, get_args
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, cast, get_args
 
 import msgspec
 from typing_extensions import TypeVar
 
+from tailrace.approvals import DEFAULT_WAITING, Approver, Waiting
 from tailrace.budget import Budget
+from tailrace.delegates import AgentRef, Delegate
+from tailrace.engine.children import MOST_DEPTH
 from tailrace.errors import ConfigError
 from tailrace.outcome import Result
 from tailrace.ports import (
@@ -22,7 +25,6 @@ from tailrace.ports import (
     Tracer,
 )
 from tailrace.prompts import Fragment
-from tailrace.shapes import Shape
 from tailrace.signatures import UserFunction
 from tailrace.streaming import Discard, Text
 from tailrace.tools import Toolbox, is_count, is_seconds, scope_list
@@ -72,16 +74,21 @@ class RunOptions(TypedDict, total=False):
     tracer: Tracer
     memory: "Memories"
     """Where an agent that declares memory keeps it."""
+    approve: Approver
+    """Decides approvals and answers questions. Without it, a call that needs a person is denied."""
+    agents: "Sequence[Agent[Any, Any]]"
+    """Those that an AgentRef names."""
 
 
-class Agent(Generic[Input, Output]):
+class Agent(AgentRef[Input, Output]):
     def __init__(
         self,
         name: str,
         *,
         model: str | Model = "smart",
         instructions: PromptPart | Sequence[PromptPart] = "",
-        tools: Iterable[Callable[..., Any]] | ToolRegistry = (),
+        description: str = "",
+        tools: Iterable[Callable[..., Any] | AgentRef[Any, Any]] | ToolRegistry = (),
         input: type[Input] | None = None,
         output: type[Output] | None = None,
         lifespan: Lifespan | None = None,
@@ -91,6 +98,7 @@ class Agent(Generic[Input, Output]):
         timeout: float | None = None,
         max_steps: int = 50,
         max_calls_per_turn: int = 16,
+        max_depth: int = 5,
         max_repairs: int = 2,
         max_model_attempts: int = 5,
         max_result_chars: int = 100_000,
@@ -98,19 +106,24 @@ class Agent(Generic[Input, Output]):
         scopes: Sequence[str] = (ANY,),
         phrases: Phrases = DEFAULT_PHRASES,
         charge_as: CostKind = "model",
+        waiting: Waiting = DEFAULT_WAITING,
     ) -> None:
-        self.name = name
+        super().__init__(name, input=input, output=output, description=description)
+        self.waiting = waiting
         self.model = model
         parts = instructions if isinstance(instructions, list | tuple) else [instructions]
         self.instructions = tuple(_prompt_part(name, part) for part in parts)
         self.tools = _registry(name, tools)
-        self.input: Shape[Input] = Shape(input, f"The input of {name}")
-        self.output: Shape[Output] = Shape(output, f"The output of {name}")
         self.lifespan = lifespan
         self.budget = budget
         self.timeout = timeout
         self.limits = Limits(
-            max_steps, max_calls_per_turn, max_repairs, max_model_attempts, max_result_chars
+            max_steps,
+            max_calls_per_turn,
+            max_repairs,
+            max_model_attempts,
+            max_result_chars,
+            max_depth,
         )
         if output_tokens is not None and output_tokens not in _OUTPUT_TIERS:
             raise ConfigError(
@@ -135,6 +148,17 @@ class Agent(Generic[Input, Output]):
     def __repr__(self) -> str:
         return f"Agent({self.name!r})"
 
+    def family(self) -> "list[Agent[Any, Any]]":
+        """This agent, and each that it delegates to by more than a name, at any depth."""
+        found: list[Agent[Any, Any]] = [self]
+        for agent in found:
+            for spec in agent.tools.specs():
+                tool = agent.tools.get(spec.name)
+                child = tool.agent if isinstance(tool, Delegate) else None
+                if isinstance(child, Agent) and child not in found:
+                    found.append(child)
+        return found
+
     @cached_property
     def spec(self) -> AgentSpec:
         return self.spec_under({})
@@ -151,7 +175,12 @@ class Agent(Generic[Input, Output]):
             )
             version = (self._version or self._fingerprint(shapes, pins)) + pinned
             self._specs[in_use] = AgentSpec(
-                self.name, version, *shapes, self.timeout, self.input.lenient_schema
+                self.name,
+                version,
+                *shapes,
+                self.timeout,
+                self.input.lenient_schema,
+                self.description,
             )
         return self._specs[in_use]
 
@@ -187,9 +216,10 @@ class Agent(Generic[Input, Output]):
         kinds = get_args(CostKind.__value__)
         mistakes = [
             (
-                not (isinstance(self.name, str) and names.AGENT.fullmatch(self.name)),
-                "a name is 1 to 64 letters, digits, - or _, and starts with a letter or digit",
+                not is_count(limits.max_depth, 1) or limits.max_depth > MOST_DEPTH,
+                f"max_depth is a whole number from 1 to {MOST_DEPTH}",
             ),
+            (not isinstance(self.waiting, Waiting), "waiting is written like Waiting(close=3600)"),
             (not is_model(self.model), "model is an alias from [models], or a Model"),
             (
                 not all(is_count(count, 1) for count in counts),

@@ -1,6 +1,6 @@
 """What an agent's own code is given."""
 
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any, Unpack
@@ -10,6 +10,7 @@ from tailrace.errors import ConfigError
 from tailrace.scrubber import scrub
 
 if TYPE_CHECKING:
+    from tailrace.approvals import Waiting
     from tailrace.config import Settings
     from tailrace.egress import FetchOptions, Response
     from tailrace.memory.of_run import RunMemory
@@ -20,6 +21,13 @@ class Ask:
     """Returned by `authorize`: a person must decide."""
 
     why: str
+    _: KW_ONLY
+    scope: str | None = None
+    """What that person must hold, in place of `approvals:decide`."""
+    by_user: bool = False
+    """The run's own user may decide too."""
+    waiting: "Waiting | None" = None
+    """In place of the agent's."""
 
 
 @dataclass(slots=True)
@@ -35,6 +43,8 @@ class ToolContext[Deps]:
     project: str | None = None
     idempotency_key: str = ""
     """The same for every try of one call and, with `key=`, for every call of one operation."""
+    undone_key: str = field(default="", kw_only=True)
+    """In an undo: the idempotency key of the call that it undoes."""
     settings: "Settings | None" = field(default=None, repr=False, kw_only=True)
     run_memory: "RunMemory | None" = field(default=None, repr=False, kw_only=True)
     is_paid: bool = field(default=False, init=False, repr=False)

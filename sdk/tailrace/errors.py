@@ -161,6 +161,8 @@ _CLASSES: dict[ErrorCode, type[TailraceError]] = {
     ErrorCode.BUDGET_EXCEEDED: BudgetExceeded,
     ErrorCode.GUARD_BLOCKED: GuardBlocked,
     ErrorCode.STEP_LIMIT: LimitReached,
+    ErrorCode.DEPTH_LIMIT: LimitReached,
+    ErrorCode.CHILD_FAILED: RunError,
     ErrorCode.DEADLINE_EXCEEDED: LimitReached,
     ErrorCode.INVALID_OUTPUT: InvalidOutput,
     ErrorCode.OUTPUT_TRUNCATED: InvalidOutput,

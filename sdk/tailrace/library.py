@@ -19,13 +19,14 @@ from tailrace.config import Settings
 from tailrace.config_loader import load_settings
 from tailrace.door import acceptance, deadline_after
 from tailrace.driver import Host, Hosted
-from tailrace.driver.tree import run_tree
+from tailrace.driver.tree import Tree
 from tailrace.engine.decide import DEADLINE_PASSED
 from tailrace.engine.state import RunState
 from tailrace.errors import (
     ConfigError,
     GuardBlocked,
     InvalidInput,
+    NotFound,
     RequestError,
     RunError,
     error_from,
@@ -44,7 +45,7 @@ from tailrace.tasks import until_available
 from tailrace.telemetry.place import at_the_door
 from tailrace.tools import scope_list
 from tailrace_schemas import names
-from tailrace_schemas.errors import Invalid
+from tailrace_schemas.errors import ErrorCode, Invalid
 from tailrace_schemas.events import Event
 from tailrace_schemas.facts import Fact
 from tailrace_schemas.scopes import ANY
@@ -68,11 +69,9 @@ async def run_here[Input, Output](
         options.get("keys", _KEYS),
         residents_here().gates,
         reader or options.get("tracer"),
+        can_ask="approve" in options,
+        memory=options.get("memory"),
     )
-    if agent.memory is not None:
-        if "memory" not in options:
-            raise ConfigError(f"The agent {agent.name} declares memory, so run() needs memory=.")
-        host.memory = options["memory"]
     if reader is not None:
         host.on_text = reader.read
     run = f"run_{secrets.token_hex(16)}"  # A UUID's fixed bits would bias trace samplers.
@@ -101,7 +100,8 @@ async def run_here[Input, Output](
             raise error_from(DEADLINE_PASSED) from None
         except GuardBlocked as refusal:
             raise error_from(refusal.info) from None  # As a Client would raise it.
-        ending = await run_tree(host, hosted, journal, recorder)
+        find = functools.partial(_host_child, agent, options, settings)
+        ending = await Tree(host, journal, find, options.get("approve")).run(hosted, recorder)
     assert state.result is not None
     if state.result.error is not None:
         raise error_from(state.result.error, state.result) from ending.cause
@@ -200,6 +200,8 @@ def _as_json(value: object, what: str) -> Any:
 
 
 async def _host(agent: Agent[Any, Any], options: RunOptions, settings: Settings) -> Hosted:
+    if agent.memory is not None and "memory" not in options:
+        raise ConfigError(f"The agent {agent.name} declares memory, so run() needs memory=.")
     residents = residents_here()
     chosen = options.get("model", agent.model)
     if not is_model(chosen):
@@ -215,6 +217,23 @@ async def _host(agent: Agent[Any, Any], options: RunOptions, settings: Settings)
             message = f"The lifespan of {agent.name} raised {type(error).__name__}."
             raise RunError(message) from error
     return hosted
+
+
+async def _host_child(
+    root: Agent[Any, Any], options: RunOptions, settings: Settings, name: str
+) -> Hosted:
+    """It has its own model, and the root's `deps` only if it has the same lifespan or none."""
+    known = (each for agent in (root, *options.get("agents", ())) for each in agent.family())
+    agent = next((each for each in known if each.name == name), None)
+    if agent is None:
+        message = f"There is no agent named {name!r} in this process. Pass it in agents=[...]."
+        raise NotFound(message, code=ErrorCode.UNKNOWN_AGENT)
+    own = options.copy()
+    if agent is not root:
+        own.pop("model", None)
+    if agent.lifespan not in (None, root.lifespan):
+        own.pop("deps", None)
+    return await _host(agent, own, settings)
 
 
 @functools.cache

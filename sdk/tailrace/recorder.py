@@ -7,6 +7,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
+from tailrace.engine import undoing
 from tailrace.engine.endings import loose_ends, result_of
 from tailrace.engine.fold import fold, replay, stamp
 from tailrace.engine.state import RunState
@@ -14,7 +15,7 @@ from tailrace.ports import Clock, Entry, Fenced, Journal
 from tailrace.tasks import until_available
 from tailrace_schemas.errors import ErrorInfo
 from tailrace_schemas.events import Event
-from tailrace_schemas.facts import Fact
+from tailrace_schemas.facts import Fact, RunUndoing
 
 # Not the module's own generator: users seed that one, and a fork copies it.
 _ENTROPY = random.SystemRandom()
@@ -70,6 +71,20 @@ class Recorder:
     ) -> None:
         self.close_loose_ends()
         self.record(result_of(self.state, output, error, extraction))
+
+    def fail(self, error: ErrorInfo, given_up: int | None = None) -> None:
+        """End the run, or first have it undo its effects. `given_up` is a call to leave unknown.
+
+        A run that fails while it is undoing ends there, with its first error.
+        """
+        self.close_loose_ends()
+        state = self.state
+        may_undo = state.undoing is None or given_up is not None
+        if may_undo and undoing.has_work(state):
+            self.record(RunUndoing(state.undoing or error, given_up))
+            if undoing.has_work(state):
+                return
+        self.end(error=state.undoing or error)
 
     async def commit(self) -> None:
         """Return once all that is recorded is durable, however long that takes; or raise Fenced."""

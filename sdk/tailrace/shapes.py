@@ -42,13 +42,14 @@ class Shape[T]:
 
     def __init__(self, kind: type[T] | None, owner: str) -> None:
         self.is_text = kind is None or kind is str
+        self.kind = cast("type[T]", kind or str)
         self._owner = owner
         if isinstance(kind, str | dict | list | BaseModel):
             raise ConfigError(
                 f"{owner} must be a type, such as a Pydantic model, not a {type(kind).__name__}."
             )
         try:
-            self._adapter: TypeAdapter[T] = TypeAdapter(cast("type[T]", kind or str))
+            self._adapter: TypeAdapter[T] = TypeAdapter(self.kind)
         except PydanticUserError as error:
             raise no_schema(owner, error) from error
 

@@ -49,14 +49,18 @@ class UserFunction:
         self._takes_all = any(p.kind is p.VAR_KEYWORD for p in self.parameters)
         self._names = {p.name for p in self.parameters if p.kind is not p.VAR_KEYWORD}
 
-    def require_subset_of(self, tool: "UserFunction", role: str) -> None:
+    def require_subset_of(self, tool: "UserFunction", role: str, also: str = "") -> None:
         for parameter in self.parameters:
             optional = parameter.default is not parameter.empty or parameter.name not in self._names
-            if parameter.name not in tool._names and not optional:
+            if parameter.name not in {*tool._names, also} and not optional:
                 raise ConfigError(
                     f"The {role} of {tool.name} takes {parameter.name!r}, which is not one of the "
                     f"tool's arguments ({', '.join(sorted(tool._names)) or 'it has none'})."
                 )
+
+    def hint_of(self, name: str) -> Any:
+        """None if it has no such parameter."""
+        return next((self._hint(each) for each in self.parameters if each.name == name), None)
 
     def call_now(self, context: ToolContext[Any], arguments: Mapping[str, Any]) -> Any:
         if not self._takes_all and len(arguments) and arguments.keys() != self._names:

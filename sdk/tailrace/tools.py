@@ -5,7 +5,7 @@ import inspect
 import re
 from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
-from typing import Any, Literal, TypedDict, Unpack, get_args, overload
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, get_args, overload
 
 import docstring_parser
 
@@ -19,6 +19,9 @@ from tailrace_schemas import names
 from tailrace_schemas.conversation import Effect, ToolSpec
 from tailrace_schemas.money import to_nanos
 from tailrace_schemas.spending import CostKind
+
+if TYPE_CHECKING:
+    from tailrace.delegates import AgentRef
 
 # Where each docstring style lists the parameters. Their text goes in the schema; the rest stays.
 _PARAMETER_LIST = re.compile(
@@ -53,7 +56,15 @@ class ToolOptions(TypedDict, total=False):
     """Quarantine its results: the model sees only values of this narrow type, read from them."""
 
 
+class UndoOptions(TypedDict, total=False):
+    effect: Literal["write", "idempotent"]
+    timeout: float
+    retries: int
+
+
 class Tool[**Params, Returns]:
+    is_question = False
+    """A person answers the call, in place of the function."""
     opinions_of: tuple[str, ...] = ()
     """Child runs on these aliases answer the call, in place of the function."""
     tolerates: Tolerance = "nothing"
@@ -91,6 +102,7 @@ class Tool[**Params, Returns]:
         self.key = None if key is None else self._hook(key, "key")
         self.authorizer: UserFunction | None = None
         self.reconciler: UserFunction | None = None
+        self.undoer: Tool[..., Any] | None = None
         self._require_sense(options)
 
         doc = self.body.doc
@@ -125,6 +137,44 @@ class Tool[**Params, Returns]:
             raise ConfigError(f"{self.name} already has a reconcile function.")
         self.reconciler = self._hook(lookup, "reconcile function")
         return lookup
+
+    @overload
+    def undo[**P, R](self, function: Callable[P, R], /) -> "Tool[P, R]": ...
+    @overload
+    def undo[**P, R](
+        self, /, **options: Unpack[UndoOptions]
+    ) -> "Callable[[Callable[P, R]], Tool[P, R]]": ...
+    def undo(
+        self, function: Callable[..., Any] | None = None, /, **options: Unpack[UndoOptions]
+    ) -> Any:
+        """Take the effect back if the run then fails. It may take any argument, and `result`.
+
+        It is a write like any other, so it can have a `reconcile` of its own.
+        """
+        if function is None:
+            return lambda function: self.undo(function, **options)  # type: ignore[call-overload]
+        if self.effect == "read" or self.undoer is not None:
+            raise ConfigError(f"{self.name} is a read, or already has an undo.")
+        if options.keys() - UndoOptions.__optional_keys__ or options.get("effect") in (
+            "read",
+            "irreversible",
+        ):
+            raise ConfigError(
+                f'The undo of {self.name} takes only timeout, retries and effect="idempotent".'
+            )
+        undoer = Tool(function, name=f"undo_{self.name}"[:64], **options)
+        undoer.body.require_subset_of(self.body, "undo", also="result")
+        self.undoer = undoer
+        return undoer
+
+    def undo_arguments(self, text: str, result: str) -> dict[str, Any]:
+        """What its undo gets, from a call's arguments and its recorded result; or raise Misfit."""
+        assert self.undoer is not None
+        arguments = self.parse_arguments(text)
+        if "result" not in arguments and (kind := self.undoer.body.hint_of("result")):
+            shape: Shape[Any] = Shape(kind, f"The result of {self.name}")
+            arguments["result"] = result if shape.is_text else shape.parse_json(result)
+        return arguments
 
     def parse_arguments(self, text: str) -> dict[str, Any]:
         """Validate what the model wrote, or raise Misfit."""
@@ -240,13 +290,20 @@ def second_opinions(
     return asking
 
 
+def _as_tool(given: Any) -> Tool[..., Any]:
+    if isinstance(given, Tool):
+        return given
+    made: Tool[..., Any] = given.as_tool() if hasattr(given, "as_tool") else Tool(given)
+    return made
+
+
 class Toolbox:
     """The registry behind `tools=[...]`."""
 
-    def __init__(self, tools: Iterable[Callable[..., Any]]) -> None:
+    def __init__(self, tools: Iterable["Callable[..., Any] | AgentRef[Any, Any]"]) -> None:
         self._tools: dict[str, Tool[..., Any]] = {}
         for given in tools:
-            each = given if isinstance(given, Tool) else Tool(given)
+            each = _as_tool(given)
             if self._tools.setdefault(each.name, each) is not each:
                 raise ConfigError(f"Two tools are named {each.name!r}; give one of them name=.")
         self._specs = tuple(each.spec for each in self._tools.values())

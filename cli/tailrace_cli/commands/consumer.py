@@ -33,7 +33,7 @@ async def add(
     name: str,
     /,
     *,
-    topic: Literal["results", "alerts"] = "results",
+    topic: Literal["results", "approvals", "alerts"] = "results",
     agent: str | None = None,
     common: Common = DEFAULTS,
 ) -> None:
@@ -41,7 +41,7 @@ async def add(
 
     Args:
         name: The consumer's name, such as the product's.
-        topic: Runs' results, or budget alerts.
+        topic: Runs' results, approvals, or budget alerts.
         agent: Only this agent's results.
     """
     path = _path(name)

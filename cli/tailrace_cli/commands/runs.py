@@ -73,7 +73,7 @@ async def show(
 
 @app.command(sort_key=3)
 async def cancel(run: str, /, *, common: Common = DEFAULTS) -> None:
-    """End a run, and show what it had done.
+    """End a run, undo what can be undone, and show what it had done.
 
     Args:
         run: The run's id.
@@ -120,7 +120,7 @@ async def move(run: str, /, *, common: Common = DEFAULTS) -> None:
 
 @app.command(sort_key=6)
 async def fail(run: str, /, *, common: Common = DEFAULTS) -> None:
-    """End a run as failed. It can be continued later.
+    """End a run as failed, undoing nothing. It can be continued later.
 
     Args:
         run: The run's id.
@@ -142,6 +142,42 @@ async def continue_run(
     """
     async with common.connect() as client:
         await attend(client, common, await client.continue_run(run, budget=budget), no_wait=no_wait)
+
+
+@app.command(sort_key=7)
+async def fork(
+    run: str,
+    /,
+    *,
+    step: int | None = None,
+    message: str | None = None,
+    model: str | None = None,
+    instructions: str | None = None,
+    budget: str | None = None,
+    no_wait: Flag = False,
+    common: Common = DEFAULTS,
+) -> None:
+    """Begin a run with this one's past, which is not billed or done again.
+
+    Args:
+        run: The run's id.
+        step: The model's turn before which the two part; after the last if not given.
+        message: Replaces the input at step 1, and is added at any other. Text, - or @FILE.
+        model: Another alias.
+        instructions: Other instructions. Text, - or @FILE.
+        budget: The most that the new run may cost, in US dollars.
+        no_wait: Print the new run's id and return.
+    """
+    async with common.connect() as client:
+        forked = await client.fork(
+            run,
+            step,
+            message=message and read_text(message),
+            model=model,
+            instructions=instructions and read_text(instructions),
+            budget=budget,
+        )
+        await attend(client, common, forked, no_wait=no_wait)
 
 
 app.command(prompt, sort_key=8)

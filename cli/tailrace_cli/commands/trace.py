@@ -4,6 +4,7 @@ import json
 import sys
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Literal
 
 from rich.console import RenderableType
 from rich.table import Table
@@ -11,6 +12,7 @@ from rich.text import Text
 
 from tailrace_cli.commands.terminal import count, duration, one_line
 from tailrace_schemas import facts
+from tailrace_schemas.approvals import Approval
 from tailrace_schemas.conversation import ToolCall, Usage
 from tailrace_schemas.events import Event
 from tailrace_schemas.facts import Fact
@@ -52,7 +54,7 @@ class Trace:
         self._began: datetime | None = None
         self._calls: tuple[ToolCall, ...] = ()
         self._claimed = False
-        self.waiting_for: facts.ReleaseReason | None = None
+        self.waiting_for: facts.ReleaseReason | Literal["approval"] | None = None
         """Why the run was last let go, until it makes progress again."""
         self.model_calls = 0
         self.seconds = 0.0
@@ -88,7 +90,7 @@ class Trace:
                     event.user and f"user {event.user}",
                     fact.session and f"session {fact.session}",
                     fact.parent and f"child of {fact.parent}",
-                    fact.origin and f"continues {fact.origin}",
+                    fact.origin and f"takes up {fact.origin}",
                 )
                 return _Step("task", "bold", [about, self._excerpt(fact.input)])
             case facts.RunClaimed():
@@ -135,6 +137,15 @@ class Trace:
                     return None
                 why = [one_line(fact.message, "dim")] if fact.message else []
                 return _Step("wait", "yellow", [Text(_WAITS[fact.reason]), *why])
+            case Approval():
+                return self._approval(fact)
+            case facts.RunUndoing():
+                self._claimed, self.activity = False, "undoing its effects"
+                return _Step("undo", "yellow", [one_line(fact.error.message)])
+            case facts.RunForked():
+                return _Step("fork", "bold", [one_line(f"at step {fact.step}, by {fact.by}")])
+            case facts.MessageAdded():
+                return _Step("message", "bold", [one_line(fact.by), self._excerpt(fact.text)])
             case facts.RunMoved():
                 return _Step("moved", "bold", [one_line(f"to the current agent, by {fact.by}")])
             case facts.SessionJoined():
@@ -154,6 +165,19 @@ class Trace:
             case _:
                 return _aside(fact)
         return None
+
+    def _approval(self, approval: Approval) -> _Step:
+        self._claimed = False
+        if approval.status != "pending":
+            by = f" by {approval.decided_by}" if approval.decided_by else ""
+            said = [self._excerpt(each) for each in (approval.edited, approval.note) if each]
+            return _Step("person", "bold", [one_line(f"{approval.status}{by}"), *said])
+        self.activity = "waiting for a person"
+        if approval.notices:
+            return _Step("ask", "yellow", [Text(approval.notices[-1])])
+        self.waiting_for = "approval"
+        lines = [_facts(approval.id, approval.tool), self._excerpt(approval.arguments)]
+        return _Step("ask", "yellow", [*lines, one_line(approval.why, "dim")])
 
     def _claim(self, event: Event[Fact], fact: facts.RunClaimed) -> _Step | None:
         held_by_another, self._claimed = self._claimed, True

@@ -38,6 +38,7 @@ _REMEDIES = {
         "runs resolve {run} happened --result JSON",
         "runs resolve {run} not-happened",
     ),
+    "approval": ("To see what it asks, and then decide:", "approvals list --run {run}"),
     "incompatible": (
         "Start a runner of its version, or else:",
         "runs move {run}",

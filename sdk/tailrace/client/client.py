@@ -13,6 +13,7 @@ import msgspec
 from tailrace.agent import Agent
 from tailrace.client.address import locate
 from tailrace.client.answers import decode, output_parser
+from tailrace.client.approving import Approvals
 from tailrace.client.erasing import erase_tenant, erase_user
 from tailrace.client.exporting import export
 from tailrace.client.following import events_at
@@ -29,6 +30,7 @@ from tailrace_schemas import names
 from tailrace_schemas.api import (
     AgentList,
     Continuation,
+    Fork,
     MessageList,
     Prompt,
     Resolution,
@@ -212,9 +214,10 @@ class Client:
         query = {"step": step, "request": request}
         return await self.request("GET", _path(run_id, "prompt"), Prompt, query=query)
 
-    async def cancel(self, run_id: str) -> RunResult:
-        """End the run. The result's `effects` say what it had done."""
-        return await self.request("POST", _path(run_id, "cancel"), RunResult, repeatable=True)
+    async def cancel(self, run_id: str, *, timeout: float = 60) -> RunResult:
+        """End the run, and wait for any undoing. The result's `effects` say what it had done."""
+        state = await self._state("POST", _path(run_id, "cancel"), repeatable=True)
+        return state if isinstance(state, RunResult) else await self._ending(run_id, timeout)
 
     async def resolve(
         self,
@@ -230,7 +233,7 @@ class Client:
         return await self._state("POST", _path(run_id, "move"))
 
     async def fail(self, run_id: str) -> RunResult:
-        """End the run as failed, so that it can be continued later."""
+        """End the run as failed, undoing nothing, so that it can be continued later."""
         return await self.request("POST", _path(run_id, "fail"), RunResult, repeatable=True)
 
     async def continue_run(self, run_id: str, *, budget: Amount | None = None) -> str:
@@ -238,6 +241,25 @@ class Client:
         path, body = _path(run_id, "continue"), Continuation(run_budget(budget))
         # A run has one continuation, so asking again finds the same one.
         return (await self.request("POST", path, Submitted, body=body, repeatable=True)).run_id
+
+    async def fork(
+        self,
+        run_id: str,
+        step: int | None = None,
+        *,
+        message: str | None = None,
+        model: str | None = None,
+        instructions: str | None = None,
+        budget: Amount | None = None,
+    ) -> str:
+        """Start a run with this one's past, up to just before the model's turn `step`."""
+        body = Fork(step, message, model, instructions, run_budget(budget), str(uuid.uuid4()))
+        path = _path(run_id, "fork")
+        return (await self.request("POST", path, Submitted, body=body, repeatable=True)).run_id
+
+    @property
+    def approvals(self) -> Approvals:
+        return Approvals(self)
 
     async def runs(
         self,

@@ -32,6 +32,8 @@ class Attempt:
     shift: Shift
     call: CallState
     tool: Tool[..., Any]
+    text: str = ""
+    """The arguments as JSON, with their real values."""
     arguments: dict[str, Any] = field(default_factory=dict)
     idempotency_key: str = ""
     business_key: str | None = None
@@ -42,6 +44,7 @@ class Attempt:
     charge: Charge | None = None
     redacted: tuple[str, ...] = ()
     withheld: bool = False
+    preface: str = ""
     abandoned_thread: asyncio.Future[Any] | None = None
     overrun: str | None = None
     """A reported cost that is above the hold."""
@@ -95,6 +98,7 @@ class Attempt:
                 detail=detail,
                 media=self.media,
                 quarantined=quarantined,
+                preface=self.preface,
             )
         )
 
@@ -113,6 +117,13 @@ class Attempt:
         context: ToolContext[Any],
         by: Literal["call", "reconcile", "person"] = "call",
     ) -> None:
+        if (undone := self.call.undoes) is not None:
+            if self.shift.state.effects[undone.key].key is not None:
+                await Operation(self.shift, undone.key).mark_undone()
+        elif self.call.is_edited:
+            verdict = await self.shift.check("input", self.call.call.arguments, True)
+            shown = {"allow": self.call.call.arguments, "redact": verdict.text}
+            self.preface = self.shift.phrases.edited.format(arguments=shown.get(verdict.action))
         content = await self.guarded(value, context)
         if self.media and (problem := await self._problem_with_media()):
             self.media = ()
@@ -124,7 +135,8 @@ class Attempt:
             is_anothers = self.operation.is_anothers  # This run only found out what became of it.
             await self.operation.finish(self.shift.restored(content, False), self.tool.trusted)
             if is_anothers:
-                content = self._withhold()
+                self.report("ok", self._withhold(), by="earlier_call")
+                return
         self.report("ok", content, trusted=self.tool.trusted, by=by)
 
     async def done_already(self) -> bool:

@@ -2,32 +2,48 @@
 
 import asyncio
 from collections.abc import Coroutine
+from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import count
 from typing import Any
 
+from tailrace.context import Ask
+from tailrace.delegates import Delegate
+from tailrace.driver import people
 from tailrace.driver.attempt import CLOCK_SKEW, Attempt
-from tailrace.driver.delegation import children_for, consult
+from tailrace.driver.delegation import children_for, hand_over
 from tailrace.driver.invoking import invoke
 from tailrace.driver.operations import Operation
 from tailrace.driver.permission import arguments_for, objection, policy_denial, revocation
 from tailrace.driver.shift import Shift, encodable
 from tailrace.engine.decide import is_suspect
+from tailrace.engine.forks import call_digest
 from tailrace.engine.state import CallState
 from tailrace.shapes import Misfit
 from tailrace.telemetry.place import in_call
 from tailrace_schemas import names
-from tailrace_schemas.facts import Child, ToolStarted
+from tailrace_schemas.facts import Child, ToolFinished, ToolStarted
+
+
+@dataclass(slots=True)
+class _Wanted:
+    """What parks the run, and so waits until the calls beside it have ended."""
+
+    children: list[Child] = field(default_factory=list)
+    approvals: list[tuple[Attempt, Ask, str]] = field(default_factory=list)
 
 
 async def run_calls(shift: Shift, calls: list[CallState]) -> None:
-    children: list[Child] = []
+    wanted = _Wanted()
     if len(calls) == 1:
-        await _traced(shift, calls[0], children)
+        await _traced(shift, calls[0], wanted)
     else:
-        await _together([_traced(shift, call, children) for call in calls])
-    if children:
-        await consult(shift, children)
+        await _together([_traced(shift, call, wanted) for call in calls])
+    # People are asked one at a time, and first, so that the children can then all go together.
+    if wanted.approvals:
+        people.request(*min(wanted.approvals, key=lambda each: each[0].call.index))
+    elif wanted.children:
+        await hand_over(shift, wanted.children)
 
 
 async def _together(calls: list[Coroutine[Any, Any, None]]) -> None:
@@ -41,19 +57,22 @@ async def _together(calls: list[Coroutine[Any, Any, None]]) -> None:
         raise
 
 
-async def _traced(shift: Shift, call: CallState, children: list[Child]) -> None:
+async def _traced(shift: Shift, call: CallState, wanted: _Wanted) -> None:
     with in_call(shift.state.steps, call.index):
-        await _make(shift, call, children)
+        await _make(shift, call, wanted)
 
 
-async def _make(shift: Shift, call: CallState, children: list[Child]) -> None:
-    tool = shift.agent.tools.get(call.call.name)
-    assert tool is not None, "compatibility was checked at the claim"
-    attempt = Attempt(shift, call, tool)
-    if not await _is_permitted(attempt):
+async def _make(shift: Shift, call: CallState, wanted: _Wanted) -> None:
+    tool = shift.tool_for(call)
+    if tool is None:  # An undo: the model's tools were checked at the claim.
+        gone = shift.phrases.tool_gone
+        shift.finished(ToolFinished(call.index, call.call.name, "failed", gone, trusted=True))
         return
-    if tool.opinions_of:
-        children += children_for(attempt)
+    attempt = Attempt(shift, call, tool)
+    if not await _is_permitted(attempt, wanted):
+        return
+    if tool.opinions_of or isinstance(tool, Delegate):
+        wanted.children += children_for(attempt)
         return
     if attempt.operation is not None and not await _comes_to_rest(attempt, attempt.operation):
         return
@@ -71,14 +90,34 @@ async def _make(shift: Shift, call: CallState, children: list[Child]) -> None:
             attempt.abandoned_thread.add_done_callback(lambda _: limit.release())
 
 
-async def _is_permitted(attempt: Attempt) -> bool:
-    shift, tool = attempt.shift, attempt.tool
-    text, verdict = await arguments_for(shift, attempt.call)
-    if denial := policy_denial(shift, tool.name, verdict):
-        attempt.report("denied", denial.told, detail=denial.detail)
+async def _is_permitted(attempt: Attempt, wanted: _Wanted) -> bool:
+    shift, tool, call = attempt.shift, attempt.tool, attempt.call
+    if call.undoes is not None:  # Code chose it, and it only takes back what was permitted.
+        return await _is_valid(attempt)
+    if await people.is_settled_by_person(attempt):
         return False
+    attempt.text, verdict = await arguments_for(shift, call)
+    denial = policy_denial(shift, tool.name, verdict)
+    if denial is None:
+        if not await _is_valid(attempt) or await _was_made_by_origin(attempt):
+            return False
+        denial = await objection(shift, tool, attempt.arguments, attempt.idempotency_key, verdict)
+    if denial is None or (denial.ask and people.is_approved(attempt, denial.ask)):
+        return True
+    if denial.ask and shift.can_ask:
+        wanted.approvals.append((attempt, denial.ask, denial.detail))
+    else:
+        attempt.report("denied", denial.told, detail=denial.detail)
+    return False
+
+
+async def _is_valid(attempt: Attempt) -> bool:
+    shift, tool, call = attempt.shift, attempt.tool, attempt.call
     try:
-        attempt.arguments = tool.parse_arguments(text)
+        is_undo = call.undoes is not None
+        attempt.arguments = (
+            shift.arguments_of(call) if is_undo else tool.parse_arguments(attempt.text)
+        )
         _name_keys(attempt)
     except Misfit as misfit:
         problems = shift.masked(str(misfit))
@@ -90,10 +129,28 @@ async def _is_permitted(attempt: Attempt) -> bool:
             "failed", shift.phrases.tool_raised.format(error=type(error).__name__), detail=detail
         )
         return False
-    denial = await objection(shift, tool, attempt.arguments, attempt.idempotency_key, verdict)
-    if denial is not None:
-        attempt.report("denied", denial.told, detail=denial.detail)
-    return denial is None
+    return True
+
+
+async def _was_made_by_origin(attempt: Attempt) -> bool:
+    """A fork that makes a call which its origin made after they parted gets that one's result."""
+    shift, fork = attempt.shift, attempt.shift.state.fork
+    if fork is None or not fork.later_writes or attempt.call.intent is not None:
+        return False
+    digest = call_digest(attempt.tool.name, attempt.text)
+    earlier = next((each for each in fork.later_writes if each.call == digest), None)
+    if earlier is None:
+        return False
+    if earlier.content is None:
+        attempt.report("denied", shift.phrases.maybe_done_earlier)
+        return True
+    content = await attempt.guarded(earlier.content, shift.context(0))
+    attempt.idempotency_key = earlier.idempotency_key or attempt.idempotency_key
+    _record_intent(attempt, shift.now())
+    told = shift.phrases.done_earlier.format(result=content)
+    trusted = attempt.tool.trusted and not isinstance(attempt.tool, Delegate)
+    attempt.report("ok", told, trusted=trusted, by="earlier_call")
+    return True
 
 
 def _name_keys(attempt: Attempt) -> None:
@@ -102,6 +159,8 @@ def _name_keys(attempt: Attempt) -> None:
     if call.intent is not None:  # Even in a run that copied the call, or under changed code.
         attempt.idempotency_key = call.intent.idempotency_key
         attempt.business_key = call.intent.business_key
+    elif call.undoes is not None:
+        attempt.idempotency_key = names.digest(call.undoes.key, "undo")
     elif tool.key is not None:
         key = tool.key.call_now(shift.context(tool.timeout), attempt.arguments)
         if key is None or key == "":
@@ -118,7 +177,9 @@ async def _comes_to_rest(attempt: Attempt, operation: Operation) -> bool:
     """Wait while another run may still be doing the same operation. False if interrupted."""
     shift = attempt.shift
     for rounds in count(1):
-        record = await operation.read()
+        while (record := await operation.read()).state == "undone":
+            operation = attempt.operation = operation.successor()
+            attempt.idempotency_key = operation.key
         if record.deadline is None or shift.now() >= record.deadline + CLOCK_SKEW:
             break
         if attempt.tool.effect == "idempotent" and record.run == shift.state.run:
@@ -131,7 +192,7 @@ async def _comes_to_rest(attempt: Attempt, operation: Operation) -> bool:
 
 async def _start(attempt: Attempt) -> None:
     shift, tool = attempt.shift, attempt.tool
-    if denial := await revocation(shift, tool):
+    if attempt.call.undoes is None and (denial := await revocation(shift, tool)):
         attempt.report("denied", denial.told, detail=denial.detail)
         return
     if shift.interrupted or await _settled_by_record(attempt):
@@ -182,5 +243,6 @@ def _record_intent(attempt: Attempt, deadline: datetime) -> None:
             attempt.business_key,
             attempt.held,
             alone=is_suspect(attempt.shift.state),
+            undoable=attempt.tool.undoer is not None,
         )
     )

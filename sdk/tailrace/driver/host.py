@@ -50,6 +50,8 @@ class Host:
     tracer: Tracer | None = None
     can_park: bool = False
     """Something will wake a released run. Otherwise a run waits where it is, or fails."""
+    can_ask: bool = False
+    """Someone will answer an approval. Otherwise a call that needs one is denied."""
     interruption: Callable[[RunState], RunReleased | None] = lambda _: None
     """Asked before each step: a reason to give the run up instead."""
     authority: Authority | None = None
@@ -82,7 +84,8 @@ class Hosted:
 
     @cached_property
     def step_seconds(self) -> float:
-        tools = (self.agent.tools.get(spec.name) for spec in self.agent.tools.specs())
+        tools = [self.agent.tools.get(spec.name) for spec in self.agent.tools.specs()]
+        tools += [tool.undoer for tool in tools if tool]
         # A call may take its timeout once to be authorized and once to run.
         models = (self.model(alias).timeout for alias in (self.alias, *self.fallbacks))
         return max([*models, *(2 * tool.timeout for tool in tools if tool)])

@@ -37,7 +37,7 @@ async def leave_episode(shift: Shift, output: Any = None, error: ErrorInfo | Non
     memory = shift.memory
     if memory is None or not _leaves_memories(shift, memory):
         return
-    if error is not None and error.code in _LEAVE_NO_EPISODE:
+    if error is not None and (error.code in _LEAVE_NO_EPISODE or shift.state.undoing):
         return
     phrases = shift.phrases
     said = phrases.no_opinion.format(code=error.code) if error else _as_text(output)

@@ -13,6 +13,7 @@ from tailrace.driver.opening import set_up
 from tailrace.driver.recovery import recover
 from tailrace.driver.shift import Ending, Shift
 from tailrace.driver.turn import ask_model
+from tailrace.driver.undoing import begin_undo
 from tailrace.engine import decide as engine
 from tailrace.engine.children import waiting
 from tailrace.engine.compatibility import incompatibility
@@ -50,7 +51,7 @@ async def _drive(host: Host, hosted: Hosted | None, recorder: Recorder) -> Endin
         elif problem := cannot_continue(hosted, recorder.state):
             _release_incompatible(recorder, problem)
         else:
-            ending.cause = await _advance_to_deadline(Shift(host, hosted, recorder, ending))
+            await _advance_to_deadline(Shift(host, hosted, recorder, ending))
         await recorder.commit()
     finally:
         recorder.abandon()
@@ -59,7 +60,7 @@ async def _drive(host: Host, hosted: Hosted | None, recorder: Recorder) -> Endin
 
 def cannot_continue(hosted: Hosted, state: RunState) -> str | None:
     spec = hosted.agent.spec
-    if state.needs_setup:
+    if state.needs_setup or state.undoing is not None:
         return None
     try:
         for alias in state.models:
@@ -84,8 +85,8 @@ def _release_incompatible(recorder: Recorder, problem: str) -> None:
     recorder.record(RunReleased("incompatible", until, message))
 
 
-async def _advance_to_deadline(shift: Shift) -> Exception | None:
-    recorder, deadline = shift.recorder, shift.state.accepted.deadline
+async def _advance_to_deadline(shift: Shift) -> None:
+    recorder, deadline = shift.recorder, shift.state.deadline
     limit = asyncio.timeout((deadline - shift.now()).total_seconds() if deadline else None)
     try:
         async with limit:
@@ -97,19 +98,18 @@ async def _advance_to_deadline(shift: Shift) -> Exception | None:
     except Fenced:
         raise
     except (RunError, InvalidInput) as error:
-        recorder.end(error=error.info)
-        return error.__cause__ if isinstance(error.__cause__, Exception) else None
+        recorder.fail(error.info)
+        shift.ending.cause = error.__cause__
     except Exception as error:
         if shift.state.claim is None:
-            return None  # The deadline cut short the append that ends this claim; it is repeated.
+            return  # The deadline cut short the append that ends this claim; it is repeated.
         if limit.expired():
-            recorder.end(error=engine.DEADLINE_PASSED)
-            return None
+            recorder.fail(engine.DEADLINE_PASSED)
+            return
         # A validator or a custom port raised. Trying again would only raise again.
         detail = await shift.explain(error, shift.context(0), shift.state.agent)
-        recorder.end(error=RunError(f"The run failed with {detail}").info)
-        return error
-    return None
+        recorder.fail(RunError(f"The run failed with {detail}").info)
+        shift.ending.cause = error
 
 
 async def _advance(shift: Shift) -> None:
@@ -162,7 +162,7 @@ async def _carry_out(shift: Shift, command: engine.Command) -> None:
             await check_answer(shift, text)
         case engine.Fail(error):
             await leave_episode(shift, error=error)
-            shift.recorder.end(error=error)
+            shift.recorder.fail(error)
         case engine.Tell(finished):
             shift.finished(finished)
         case engine.AwaitChildren():
@@ -182,6 +182,8 @@ async def _carry_out(shift: Shift, command: engine.Command) -> None:
         case engine.Collect(call):
             with in_call(shift.state.steps, call.index):
                 await collect(shift, call)
+        case engine.Undo(write):
+            begin_undo(shift, write)
         case engine.Wait(until):
             await _wait(shift, until, "Waiting to try again.")
         case engine.Recover(call):
@@ -194,7 +196,10 @@ async def _recover_or_park(shift: Shift, call: CallState) -> None:
         look_again = await recover(shift, call)
     except OutcomeUnknown as unknown:
         if not shift.host.can_park:
-            raise
+            shift.ending.cause = unknown.__cause__
+            await leave_episode(shift, error=unknown.info)
+            shift.recorder.fail(unknown.info, given_up=call.index)
+            return
         shift.recorder.record(RunReleased("outcome_unknown", None, unknown.message))
     else:
         if look_again is not None:

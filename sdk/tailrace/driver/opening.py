@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from tailrace.budget import run_ceiling
+from tailrace.delegates import Delegate
 from tailrace.door import blocked
 from tailrace.driver.containment import contained
 from tailrace.driver.learning import set_up_extraction
@@ -37,13 +38,19 @@ async def set_up(shift: Shift) -> None:
     if shift.state.setup is None:
         prompt = await _masked(shift, prompt, not (task.as_text or agent.input.is_text))
     schema = None if task.as_text else agent.output.schema
-    parts = [await _rendered(shift, part) for part in agent.instructions]
+    fork = shift.state.fork
+    instructions = agent.instructions
+    if fork is not None and fork.instructions is not None:
+        instructions = (fork.instructions,)
+    parts = [await _rendered(shift, part) for part in instructions]
+    unsaid = shift.state.unsaid and await _masked(shift, shift.state.unsaid, False)
     if schema is not None:
         parts.append(
             agent.phrases.answer_format.format(schema=msgspec.json.encode(schema).decode())
         )
     tools = _harmless_tools(shift) if task.model else agent.spec.tools
-    alias = _usable(shift, task.model) if task.model else hosted.alias
+    chosen = task.model or (fork and fork.model)
+    alias = _usable(shift, chosen) if chosen else hosted.alias
     if (memory := shift.memory) is not None:
         if memory.scope is None:
             useless = {each.name for each in memory.declared.tools} - {memory.declared.search.name}
@@ -61,7 +68,7 @@ async def set_up(shift: Shift) -> None:
             agent.limits,
             run_ceiling(task.budget_usd, agent.budget),
             scopes.intersection(task.scopes, agent.scopes),
-            () if task.model else hosted.fallbacks,
+            () if chosen else hosted.fallbacks,
             agent.max_output_tokens,
             tuple(media),
             hosted.fragments,
@@ -69,6 +76,8 @@ async def set_up(shift: Shift) -> None:
             described_by=_outside_author(shift, tools),
         )
     )
+    if fork is not None and unsaid:
+        shift.recorder.record(facts.MessageAdded(unsaid, fork.by, replaces_task=fork.step == 1))
 
 
 def _outside_author(shift: Shift, specs: tuple[ToolSpec, ...]) -> str | None:
@@ -79,7 +88,8 @@ def _outside_author(shift: Shift, specs: tuple[ToolSpec, ...]) -> str | None:
 def _prompt(shift: Shift, media: list[Media]) -> Any:
     agent, given = shift.agent, shift.state.accepted.input
     try:
-        if not shift.hosted.input_is_valid:
+        is_delegated = shift.state.accepted.parent and not shift.state.accepted.model
+        if is_delegated or not shift.hosted.input_is_valid:
             given = agent.input.dump(agent.input.parse(given))
     except Misfit as misfit:
         raise InvalidInput(f"The input does not fit agent {agent.name}: {misfit}") from None
@@ -108,12 +118,14 @@ def _usable(shift: Shift, alias: str) -> str:
 
 
 def _harmless_tools(shift: Shift) -> tuple[ToolSpec, ...]:
-    """A second opinion changes nothing, sends nothing, and asks for no opinions of its own."""
+    """A second opinion changes nothing, sends nothing, and asks nobody else."""
     tools = ((spec, shift.agent.tools.get(spec.name)) for spec in shift.agent.spec.tools)
     return tuple(
         spec
         for spec, tool in tools
-        if tool and tool.effect == "read" and not tool.sends and not tool.opinions_of
+        if tool
+        and tool.effect == "read"
+        and not (tool.sends or tool.opinions_of or tool.is_question or isinstance(tool, Delegate))
     )
 
 

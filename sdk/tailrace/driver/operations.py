@@ -15,7 +15,7 @@ _ERASED = "This was done earlier. Its result has been erased."
 
 
 class Record(msgspec.Struct, frozen=True, omit_defaults=True):
-    state: Literal["free", "pending", "done"]
+    state: Literal["free", "pending", "done", "undone"]
     run: str = ""
     deadline: datetime | None = None
     """While pending: after this the call can no longer take effect."""
@@ -71,9 +71,17 @@ class Operation:
         done = Record("done", state.run, None, content, trusted, self.record.person or self._person)
         if len(msgspec.json.encode(done)) > _MAX_KEPT_BYTES:
             done = Record("done", done.run, None, self.shift.phrases.too_large_to_keep, True)
-        while self.record.state != "done":
+        while self.record.state not in ("done", "undone"):
             is_erased = (self.record.run, self.record.content) == (state.run, _ERASED)
             await self._change(without_result(done) if is_erased else done)
+
+    async def mark_undone(self) -> None:
+        while (await self.read()).state != "undone":
+            await self._change(Record("undone", self.record.run, person=self.record.person))
+
+    def successor(self) -> "Operation":
+        """What was undone may be done anew, under a key that its receiver has not seen."""
+        return Operation(self.shift, names.digest(self.key, "again"))
 
     async def _change(self, wanted: Record) -> bool:
         value = msgspec.json.encode(wanted)

@@ -1,6 +1,7 @@
 """Whether a call may run. Code and policy decide, never the model."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ from tailrace.context import Ask
 from tailrace.driver.containment import contained
 from tailrace.driver.shift import Shift, encodable, log
 from tailrace.engine.state import OWN_MEMORY, CallState
+from tailrace.guards.scrubbing import redact_secrets
 from tailrace.tasks import until_available
 from tailrace.tools import Tool
 from tailrace_schemas import scopes
@@ -21,6 +23,8 @@ class Denial(NamedTuple):
     """To the model."""
     detail: str
     """For a developer."""
+    ask: Ask | None = None
+    """A person's approval would lift it."""
 
 
 async def arguments_for(shift: Shift, call: CallState) -> tuple[str, Verdict]:
@@ -66,13 +70,20 @@ async def objection(
     if lacking := scopes.missing(shift.state.started.scopes, tool.scopes):
         detail = f"Both the caller and the agent need the scope {', '.join(lacking)}."
         return Denial(shift.phrases.not_authorized, detail)
+    if tool.is_question:
+        told = shift.phrases.nobody_answered
+        return Denial(told, "The model asked a person.", Ask(arguments["question"], by_user=True))
     if tool.authorizer is None:
         denial = _without_rule(shift, tool)
     else:
         denial = await _by_rule(shift, tool, arguments, idempotency_key)
     if denial is None and verdict.action == "ask":
         told = shift.phrases.needs_approval.format(why=verdict.reason)
-        return Denial(told, f"Rule {verdict.rule} of policy {verdict.policy} asked for a person.")
+        detail = f"Rule {verdict.rule} of policy {verdict.policy} asked for a person."
+        return Denial(told, detail, Ask(verdict.reason))
+    if denial is not None and denial.ask is not None and verdict.action == "ask":
+        # Code cannot leave to the user what a policy wants an approver to see.
+        return denial._replace(ask=replace(denial.ask, by_user=False))
     return denial
 
 
@@ -103,8 +114,9 @@ async def _by_rule(
     if decision is True:
         return None
     if isinstance(decision, Ask):
-        why = shift.masked(context.without_secrets(encodable(decision.why)))
-        return Denial(phrases.needs_approval.format(why=why), f"{rule} asked for a person.")
+        why = redact_secrets(context.without_secrets(encodable(decision.why)))
+        told = phrases.needs_approval.format(why=shift.masked(why))
+        return Denial(told, f"{rule} asked for a person.", replace(decision, why=why))
     if decision is False:
         return Denial(phrases.not_authorized, f"{rule} returned False.")
     kind = type(decision).__name__
@@ -121,9 +133,11 @@ def _without_rule(shift: Shift, tool: Tool[..., Any]) -> Denial | None:
         why, cause = phrases.tainted, f"the model has read untrusted text ({tainted_by})"
     else:
         return None
-    detail = f"{tool.name} was denied because {cause}. {_how_to_permit(tool)}"
-    log.warning("In %s, %s", shift.state.run, detail)
-    return Denial(phrases.needs_approval.format(why=why), detail)
+    fate = "needs an approval" if shift.can_ask else "was denied"
+    detail = f"{tool.name} {fate} because {cause}. {_how_to_permit(tool)}"
+    if not shift.can_ask:
+        log.warning("In %s, %s", shift.state.run, detail)
+    return Denial(phrases.needs_approval.format(why=why), detail, Ask(why))
 
 
 def _is_tolerated(source: str | None, tool: Tool[..., Any]) -> bool:

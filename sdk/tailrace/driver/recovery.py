@@ -17,7 +17,7 @@ async def recover(shift: Shift, call: CallState) -> datetime | None:
     """Record the answer, or return when to look again, or raise OutcomeUnknown."""
     intent = call.intent
     assert intent is not None, "only a call that was started can be in doubt"
-    tool = shift.agent.tools.get(intent.tool)
+    tool = shift.tool_for(call)
     if tool is None:
         _recover_removed(shift, call)
         return None
@@ -28,6 +28,9 @@ async def recover(shift: Shift, call: CallState) -> datetime | None:
         attempt.operation = Operation(shift, intent.idempotency_key)
         record = await attempt.operation.read()
         if await attempt.done_already():
+            return None
+        if record.state == "undone":  # Whichever run did it, nothing is left of it.
+            await _did_not_happen(attempt, "reconcile", up_to=last_deadline)
             return None
         last_deadline = max(last_deadline, record.deadline or last_deadline)
 
@@ -56,10 +59,7 @@ async def _reconcile(attempt: Attempt, context: ToolContext[Any]) -> object:
     assert lookup is not None
 
     async def ask() -> object:
-        return await lookup.call(
-            context,
-            tool.parse_arguments(attempt.shift.restored(attempt.call.call.arguments, True)),
-        )
+        return await lookup.call(context, attempt.shift.arguments_of(attempt.call))
 
     ended = await contained(ask(), tool.timeout)
     if ended.error is not None:

@@ -34,7 +34,7 @@ async def record_guarded(
         if verdict is None:
             continue
         if denial := policy_denial(shift, call.call.name, verdict):
-            name, (told, detail) = call.call.name, denial
+            name, told, detail = call.call.name, denial.told, denial.detail
             shift.finished(
                 facts.ToolFinished(call.index, name, "denied", told, True, detail=detail)
             )

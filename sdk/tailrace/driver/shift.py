@@ -11,9 +11,11 @@ from itertools import count
 from typing import Any
 
 from tailrace.context import ToolContext
+from tailrace.delegates import Delegate
 from tailrace.door import ruling, verdict_on
 from tailrace.driver.host import Host, Hosted
 from tailrace.driver.paid_memory import PaidMemory
+from tailrace.engine.state import CallState
 from tailrace.errors import BudgetExceeded
 from tailrace.guards import combined, restore
 from tailrace.memory.of_run import RunMemory
@@ -39,7 +41,7 @@ class Ending:
 
     output: Any = None
     """The answer as its type, which has been through its validators once."""
-    cause: Exception | None = None
+    cause: BaseException | None = None
     """The exception, from the agent's own code, that failed the run."""
 
 
@@ -88,22 +90,41 @@ class Shift:
         return self.state.started.phrases
 
     @property
+    def can_ask(self) -> bool:
+        """Nobody is troubled for a second opinion, or for a run that is already ending."""
+        return self.host.can_ask and self.state.accepted.model is None and not self.state.undoing
+
+    @property
     def interrupted(self) -> bool:
         return self.host.interruption(self.state) is not None
+
+    def tool_for(self, call: CallState) -> Tool[..., Any] | None:
+        tool = self.agent.tools.get(call.call.name)
+        return tool.undoer if tool and call.undoes else tool
+
+    def arguments_of(self, call: CallState) -> dict[str, Any]:
+        """The real, typed values of a call that has been made before. May raise Misfit."""
+        tool, text = self.agent.tools.get(call.call.name), self.restored(call.call.arguments, True)
+        assert tool is not None
+        if call.undoes is None:
+            return tool.parse_arguments(text)
+        return tool.undo_arguments(text, self.restored(call.undoes.content, False))
 
     def context(self, seconds: float, idempotency_key: str = "") -> ToolContext[Any]:
         state, task = self.state, self.state.accepted
         deadline = self.now() + timedelta(seconds=seconds)
+        undone = state.calls[-1].undoes if state.calls else None
         return ToolContext(
             self.hosted.deps,
             state.tenant,
             state.user or None,
             state.run,
-            deadline if task.deadline is None else min(deadline, task.deadline),
+            min(deadline, state.deadline or deadline),
             task.context,
             task.session,
             task.project,
             idempotency_key,
+            undone_key=undone.key if undone else "",
             settings=self.hosted.settings,
             run_memory=self.memory and self.memory.for_step("tool", idempotency_key),
         )
@@ -125,6 +146,8 @@ class Shift:
         """The guardrail's verdict, which is put on the record unless it is a plain `allow`."""
         state = self.state
         about = (tool.name, tool.effect, tool.sends) if tool else ("", "write", False)
+        if isinstance(tool, Delegate):  # Or an agent that may not write could have another do it.
+            about = (tool.name, "write", False)
         while True:
             known = dict(state.placeholders) if stage in PLACEHOLDER_STAGES else {}
             verdict = await self.verdict(

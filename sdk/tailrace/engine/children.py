@@ -6,13 +6,38 @@ from msgspec import structs
 
 from tailrace.engine.state import RunState
 from tailrace_schemas import facts, names
-from tailrace_schemas.facts import Child, Fact, Opinion
+from tailrace_schemas.errors import ErrorCode, ErrorInfo
+from tailrace_schemas.facts import Child, Fact, Opinion, RunResult
 from tailrace_schemas.money import to_usd
 from tailrace_schemas.spending import Share
+
+MOST_CHILDREN_A_CALL = 64
+MOST_DEPTH = 16
+
+_END_THE_TREE = ErrorCode.BUDGET_EXCEEDED, ErrorCode.DEPTH_LIMIT
+"""A parent that was only told of these would try again, at every level."""
 
 
 def child_id(state: RunState, call: int | None, place: int) -> str:
     return names.run_id("child", state.run, str(state.steps), str(call), str(place))
+
+
+def undoer_id(state: RunState, child: str) -> str:
+    return names.run_id("undoes", state.run, child)
+
+
+def is_own(parent: RunState, child: Child) -> bool:
+    """False for one in a past that was copied, and for any that a runner made up."""
+    if child.undoes is not None:
+        return child.run == undoer_id(parent, child.undoes)
+    places = range(MOST_CHILDREN_A_CALL)
+    return any(child.run == child_id(parent, child.call, place) for place in places)
+
+
+def levels_below(state: RunState) -> int:
+    """How deep the tree may still grow: the strictest cap of the run and those above it."""
+    above = state.accepted.levels_below
+    return min(state.started.limits.max_depth, MOST_DEPTH if above is None else above)
 
 
 def delegation(state: RunState, children: Sequence[Child], kept: int = 0) -> list[Fact]:
@@ -31,33 +56,46 @@ def waiting(children: Sequence[Child]) -> facts.RunReleased:
 def beginning(parent: RunState, child: Child, pool: str) -> tuple[RunState, list[Fact]]:
     """A child's empty state and first facts. It has its parent's rights and taint."""
     assert parent.share is not None
+    is_opinion = child.model is not None
+    # A question in plain text is the model's own, and has its placeholders already.
+    has_real_values = not child.as_text and (parent.accepted.masked or bool(parent.placeholders))
     accepted = structs.replace(
         parent.accepted,
         pool=pool,
         input=child.input,
         trusted=parent.untrusted_source is None,
         budget_usd=parent.share.ceiling_usd,
-        deadline=child.deadline or parent.accepted.deadline,
+        deadline=None if child.undoes else child.deadline or parent.accepted.deadline,
         redacted=(),
-        # A question in plain text is the model's own, and has its placeholders already.
-        masked=not child.as_text and (parent.accepted.masked or bool(parent.placeholders)),
+        masked=has_real_values or not is_opinion,  # Another agent may have a policy of its own.
         dry_run=(),
         scopes=parent.started.scopes,
         root=parent.accepted.root or parent.run,
         parent=parent.run,
-        origin=None,
+        origin=child.origin,
         stream=False,
         models=(),
         model=child.model,
         as_text=child.as_text,
         shares=(*parent.accepted.shares, parent.share),
+        levels_below=levels_below(parent) - 1,
     )
     # A second opinion on the task gets the conversation that the task came in.
     before = parent.joined if child.call is None and parent.joined else facts.SessionJoined()
     first: list[Fact] = [accepted]
-    if before.messages or parent.placeholders:
+    if is_opinion and (before.messages or parent.placeholders):
         first.append(structs.replace(before, placeholders=parent.placeholders))
     return RunState(parent.tenant, parent.user, child.run, child.agent, parent.traceparent), first
+
+
+def fatal_to_parent(parent: RunState, result: RunResult) -> ErrorInfo | None:
+    child, error = parent.children[result.run_id], result.error
+    if error is None or child.model is not None or child.undoes or not is_own(parent, child):
+        return None
+    if error.code in _END_THE_TREE:
+        return error
+    message = f"The child run {child.run} of {child.agent} ended with {error.code}: {error.message}"
+    return ErrorInfo(ErrorCode.CHILD_FAILED, message) if child.vital else None
 
 
 def opinions(state: RunState, children: Iterable[Child]) -> tuple[Opinion, ...]:

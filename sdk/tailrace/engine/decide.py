@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from tailrace.engine.requests import PAGER, page
-from tailrace.engine.state import CallState, RunState
+from tailrace.engine.state import CallState, RunState, Write
+from tailrace.engine.undoing import next_undo, unsettled
 from tailrace_schemas.errors import ErrorCode, ErrorInfo
 from tailrace_schemas.facts import ToolFinished
 
@@ -78,6 +79,11 @@ class Tell:
 
 
 @dataclass(slots=True)
+class Undo:
+    write: Write
+
+
+@dataclass(slots=True)
 class Wait:
     until: datetime
 
@@ -98,6 +104,7 @@ type Command = (
     | AwaitChildren
     | Collect
     | Tell
+    | Undo
     | Wait
     | Fail
 )
@@ -107,13 +114,14 @@ RUNS_AGENT_CODE = SetUp, CheckAnswer, RunCalls, Recover, Extract
 
 def decide(state: RunState, now: datetime) -> Command:
     """The next command for a claimed run that has no call in flight."""
-    deadline = state.accepted.deadline
-    if deadline is not None and now >= deadline:
+    if state.deadline is not None and now >= state.deadline:
         return Fail(DEADLINE_PASSED)
     if state.crashes_isolated >= MAX_CRASHES_ISOLATED:
         return Fail(_kept_crashing(state))
     if state.children and state.live_children():
         return AwaitChildren()
+    if state.undoing is not None:
+        return _next_undo(state, now) or Fail(state.undoing)
     if state.needs_setup:
         return SetUp()
     if state.fatal is not None:
@@ -147,6 +155,15 @@ def _kept_crashing(state: RunState) -> ErrorInfo:
     return ErrorInfo(
         ErrorCode.RUNNER_CRASHED, f"The runner died {state.crashes} times in a row{place}."
     )
+
+
+def _next_undo(state: RunState, now: datetime) -> Command | None:
+    if (call := unsettled(state)) is None:
+        write = next_undo(state)
+        return None if write is None else Undo(write)
+    if call.phase == "unknown":
+        return Recover(call)
+    return Wait(call.retry_at) if call.retry_at and now < call.retry_at else RunCalls([call])
 
 
 def _next_calls(state: RunState, now: datetime) -> Command:

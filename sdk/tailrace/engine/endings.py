@@ -1,6 +1,6 @@
 """Facts that close what a vanished runner left open, end a run, or carry one on."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -9,6 +9,7 @@ from msgspec import structs
 from tailrace.engine.children import opinions
 from tailrace.engine.state import RunState
 from tailrace_schemas import facts
+from tailrace_schemas.approvals import Approval
 from tailrace_schemas.conversation import Usage
 from tailrace_schemas.errors import ErrorCode, ErrorInfo
 from tailrace_schemas.facts import Fact
@@ -23,6 +24,7 @@ _NOT_INHERITED = (
     | facts.RunReleased
     | facts.RunMoved
     | facts.RunResult
+    | facts.RunUndoing
     | facts.ModelRequested
     | facts.ModelFailed
 )
@@ -37,6 +39,8 @@ def at_worst(held: Held) -> Charge:
 def loose_ends(state: RunState, now: datetime) -> list[Fact]:
     """An outcome for each call in flight, once whoever made it can no longer report."""
     ends: list[Fact] = []
+    if state.asking is not None:
+        ends.append(structs.replace(state.asking, status="withdrawn"))
     if state.request is not None:
         error = ErrorInfo(ErrorCode.MODEL_UNAVAILABLE, _INTERRUPTED)
         ends.append(facts.ModelFailed(error, at_worst(state.request.held), now, lost=True))
@@ -79,6 +83,7 @@ def result_of(
         opinions(state, [child for child in state.children.values() if child.call is None]),
         state.accepted.parent,
         extraction,
+        tainted=state.accepted.parent is not None and state.untrusted_source is not None,
     )
 
 
@@ -89,6 +94,12 @@ def inheritance(past: Iterable[Fact]) -> list[Fact]:
     ended = {fact.result.run_id for fact in past if isinstance(fact, facts.ChildFinished)}
     for fact in past:
         match fact:
+            case facts.UndoBegun():
+                break  # Only a past in which no undo took effect is taken up.
+            case facts.ChildrenRequested(children) if children[0].undoes:
+                break
+            case Approval(status="pending" | "withdrawn"):
+                continue  # The new run asks for itself.
             case facts.ChildrenRequested(children) if any(c.run not in ended for c in children):
                 continue  # They would report to the old run, so the new one asks again.
             case facts.ModelReplied() if fact.reply.stop in ("truncated", "refused"):
@@ -105,6 +116,14 @@ def inheritance(past: Iterable[Fact]) -> list[Fact]:
     return copied
 
 
+def taking_up(past: Sequence[Fact], child: facts.Child, parent: RunState) -> list[Fact]:
+    """What follows the acceptance of a child that carries an earlier one on, or undoes it."""
+    if child.undoes is None:
+        return [*inheritance(past), facts.RunMoved(parent.run)]
+    undone = ErrorInfo(ErrorCode.CANCELLED, f"This run undid {child.undoes}, as its parent ended.")
+    return [*inheritance(past), facts.RunUndoing(undone)]
+
+
 def status_after(fact: Fact) -> facts.Status:
     """A run's status, given only its latest event."""
     match fact:
@@ -115,12 +134,16 @@ def status_after(fact: Fact) -> facts.Status:
         case (
             facts.RunReleased(reason="timer" | "stopped" | "incompatible" | "children")
             | facts.ChildFinished()
+            | Approval(status="pending")
         ):
             return "waiting"
         case (
             facts.RunAccepted()
             | facts.RunReleased()
             | facts.RunMoved()
+            | facts.RunForked()
+            | facts.RunUndoing()
+            | Approval()
             | facts.ToolResolved()
             | facts.SessionJoined()
         ):

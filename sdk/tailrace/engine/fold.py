@@ -9,6 +9,7 @@ from msgspec import structs
 from tailrace.engine import fold_calls, fold_conversation
 from tailrace.engine.state import RunState
 from tailrace_schemas import facts
+from tailrace_schemas.approvals import Approval
 from tailrace_schemas.events import Event, type_of
 from tailrace_schemas.facts import Fact
 from tailrace_schemas.money import to_nanos
@@ -106,6 +107,16 @@ def _moved(state: RunState, _: facts.RunMoved) -> None:
     state.make_runnable()
 
 
+def _forked(state: RunState, fact: facts.RunForked) -> None:
+    """The past's effects stay the other run's, so this one never undoes them."""
+    state.fork, state.unsaid, state.needs_setup = fact, fact.message, True
+    for key in state.effects:
+        state.set_effect(key, reused=True, undoable=False)
+    for write in state.writes:
+        write.undoable = False
+    state.make_runnable()
+
+
 def _ended(state: RunState, fact: facts.RunResult) -> None:
     state.result, state.claim, state.released, state.runnable_since = fact, None, None, 0
 
@@ -117,7 +128,9 @@ _TRANSITIONS: dict[type[Fact], Callable[[RunState, Any], None]] = {
     facts.EmbeddingCounted: _embedding_counted,
     facts.RunReleased: _released,
     facts.RunMoved: _moved,
+    facts.RunForked: _forked,
     facts.RunResult: _ended,
+    facts.MessageAdded: fold_conversation.added,
     facts.SessionJoined: fold_conversation.joined,
     facts.GuardRuled: fold_conversation.ruled,
     facts.MemoryRecalled: fold_conversation.recalled,
@@ -136,4 +149,7 @@ _TRANSITIONS: dict[type[Fact], Callable[[RunState, Any], None]] = {
     facts.ToolResolved: fold_calls.resolved,
     facts.ChildrenRequested: fold_calls.children_requested,
     facts.ChildFinished: fold_calls.child_finished,
+    facts.RunUndoing: fold_calls.undoing,
+    facts.UndoBegun: fold_calls.undo_begun,
+    Approval: fold_calls.approval_changed,
 }

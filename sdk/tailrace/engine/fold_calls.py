@@ -1,9 +1,11 @@
-"""Transitions of tool calls and of the children that answer some of them."""
+"""Transitions of tool calls, and of the people and children that answer some of them."""
 
-from msgspec import structs
+from msgspec import json, structs
 
-from tailrace.engine.state import CallState, RunState
+from tailrace.engine.children import fatal_to_parent
+from tailrace.engine.state import CallState, RunState, Write
 from tailrace_schemas import facts
+from tailrace_schemas.approvals import Approval
 from tailrace_schemas.conversation import ToolResult
 from tailrace_schemas.facts import SideEffect
 from tailrace_schemas.money import to_nanos
@@ -12,7 +14,9 @@ from tailrace_schemas.money import to_nanos
 def tool_started(state: RunState, fact: facts.ToolStarted) -> None:
     call = state.calls[fact.call]
     call.phase, call.intent, call.retry_at = "running", fact, None
-    if fact.effect != "read":
+    if call.undoes is not None:
+        state.set_effect(call.undoes.key, status="unknown")
+    elif fact.effect != "read":
         unknown = SideEffect(fact.tool, "unknown", fact.idempotency_key, fact.business_key)
         state.effects.setdefault(fact.idempotency_key, unknown)
 
@@ -21,7 +25,7 @@ def tool_finished(state: RunState, fact: facts.ToolFinished) -> None:
     state.charge(fact.charge)
     call = state.calls[fact.call]
     call.tries += fact.by == "call" and not fact.lost
-    call.resolution, call.retry_at = None, fact.retry_at
+    call.resolution, call.retry_at, call.preface = None, fact.retry_at, fact.preface
     if fact.outcome == "unknown":
         call.in_doubt = True
     elif fact.outcome == "ok" or fact.by != "call":
@@ -38,44 +42,77 @@ def tool_finished(state: RunState, fact: facts.ToolFinished) -> None:
     else:
         if not fact.trusted:
             state.taint(f"the result of {fact.tool}")
-        is_error = fact.outcome != "ok"
-        _tell_model(
-            state, call, ToolResult(call.call.id, fact.tool, fact.content, is_error, fact.media)
-        )
+        _tell_model(state, call, fact.content, fact.outcome != "ok", fact)
 
 
 def _settle_effect(state: RunState, call: CallState, fact: facts.ToolFinished) -> None:
-    effect = state.effects.get(call.intent.idempotency_key) if call.intent else None
-    if effect is None or effect.status != "unknown":
+    happened = fact.outcome == "ok"
+    if call.undoes is not None:
+        state.set_effect(call.undoes.key, status="undone" if happened else "done")
         return
-    if fact.outcome == "ok":
-        done = structs.replace(effect, status="done", reused=fact.by == "earlier_call")
-        state.effects[effect.idempotency_key] = done
+    if call.children and any(state.child_results[child.run].effects for child in call.children):
+        state.writes.append(Write("", call.call, fact.content, undoable=False))
+    intent = call.intent
+    effect = state.effects.get(intent.idempotency_key) if intent else None
+    if intent is None or effect is None or effect.status != "unknown":
+        return
+    if happened:
+        _done(state, call, fact.content, reused=fact.by == "earlier_call")
     else:
         del state.effects[effect.idempotency_key]
 
 
-def _tell_model(state: RunState, call: CallState, result: ToolResult) -> None:
+def _done(state: RunState, call: CallState, content: str, reused: bool) -> None:
+    assert call.intent is not None
+    key, undoable = call.intent.idempotency_key, call.intent.undoable and not reused
+    state.set_effect(key, status="done", reused=reused, undoable=undoable)
+    state.writes.append(Write(key, call.call, content, undoable))
+
+
+def _tell_model(
+    state: RunState,
+    call: CallState,
+    content: str,
+    is_error: bool,
+    fact: facts.ToolFinished | None = None,
+) -> None:
+    media = fact.media if fact else ()
+    result = ToolResult(call.call.id, call.call.name, call.preface + content, is_error, media)
     call.phase, call.result = "done", result
     state.longest_result = max(state.longest_result, len(result.content))
     # Providers want a turn's results together and in the order of its calls.
     results = [each.result for each in state.calls if each.result is not None]
-    if len(results) == len(state.calls):
+    if len(results) == len(state.calls) and state.undoing is None:
         state.messages += results
         state.calls = []
 
 
 def extracted(state: RunState, fact: facts.ValuesExtracted) -> None:
-    call = state.calls[fact.call]
-    _tell_model(state, call, ToolResult(call.call.id, call.call.name, fact.content, not fact.ok))
+    _tell_model(state, state.calls[fact.call], fact.content, not fact.ok)
 
 
 def resolved(state: RunState, fact: facts.ToolResolved) -> None:
     call = state.calls[fact.call]
     call.resolution = fact
-    if fact.happened and call.intent is not None:
-        key = call.intent.idempotency_key
-        state.effects[key] = structs.replace(state.effects[key], status="done")
+    if fact.happened and call.undoes is not None:
+        state.set_effect(call.undoes.key, status="undone")
+    elif fact.happened:
+        _done(state, call, fact.content, reused=False)
+    state.make_runnable()
+
+
+def approval_changed(state: RunState, approval: Approval) -> None:
+    """While it is pending the run is parked: no runner holds it, and no wake is valid."""
+    call = state.calls[approval.call]
+    if approval.status == "pending":
+        state.claim, state.released, state.runnable_since = None, None, 0
+        state.asking = approval
+        return
+    state.asking = None
+    call.approval = None if approval.status == "withdrawn" else approval
+    if approval.edited is not None:
+        call.call = structs.replace(call.call, arguments=json.encode(approval.edited).decode())
+        call.is_edited = True
     state.make_runnable()
 
 
@@ -83,9 +120,15 @@ def children_requested(state: RunState, fact: facts.ChildrenRequested) -> None:
     state.share = fact.share
     for child in fact.children:
         state.children[child.run] = child
-        if child.call is not None:
-            state.calls[child.call].phase = "delegated"
-            state.calls[child.call].children += (child,)
+        if child.undoes is not None:
+            state.take_up_undo(child.undoes)
+        elif child.call is not None:
+            call = state.calls[child.call]
+            call.phase = "delegated"
+            if child.origin is None:
+                call.children += (child,)
+            else:
+                call.children = tuple(child if c.run == child.origin else c for c in call.children)
 
 
 def child_finished(state: RunState, fact: facts.ChildFinished) -> None:
@@ -93,6 +136,26 @@ def child_finished(state: RunState, fact: facts.ChildFinished) -> None:
     state.spent += to_nanos(result.cost_usd)
     state.usage += result.usage
     for effect in result.effects:
-        state.effects.setdefault(effect.idempotency_key, effect)
+        known = state.effects.get(effect.idempotency_key)
+        if known is None or not effect.reused:
+            state.effects[effect.idempotency_key] = effect
+    # One that failed has undone what it could.
+    if result.error is None and any(e.undoable and e.status == "done" for e in result.effects):
+        state.writes.append(Write(result.run_id, None, "", undoable=True))
+    state.fatal = state.fatal or fatal_to_parent(state, result)
     if not state.live_children():
         state.make_runnable()
+
+
+def undoing(state: RunState, fact: facts.RunUndoing) -> None:
+    state.undoing, state.fatal, state.retry_at = fact.error, None, None
+    state.crashes = state.crashes_outside_model = state.crashes_alone = 0
+    if fact.given_up is not None:
+        state.calls[fact.given_up].phase = "done"
+    state.make_runnable()
+
+
+def undo_begun(state: RunState, fact: facts.UndoBegun) -> None:
+    write = state.take_up_undo(fact.idempotency_key)
+    assert write.call is not None
+    state.calls.append(CallState(len(state.calls), write.call, undoes=write))

@@ -81,6 +81,15 @@ def _drop_signatures(state: RunState) -> None:
     ]
 
 
+def added(state: RunState, fact: facts.MessageAdded) -> None:
+    state.answer = state.unsaid = None
+    if fact.replaces_task:
+        state.messages[state.prompt_at] = UserMessage(fact.text)
+        state.rewrites += 1
+    else:
+        state.messages.append(UserMessage(fact.text))
+
+
 def requested(state: RunState, fact: facts.ModelRequested) -> None:
     state.request, state.retry_at = fact, None
 

@@ -44,7 +44,13 @@ def conversation_of(state: RunState) -> list[Message]:
     kept = (m for m in state.messages if m is not state.recalled)
     said = [m for m in kept if not isinstance(m, Reply) or _was_used(m)]
     said = without_rejected(state, without_handles(state, said))
-    return said + [call.result or _unfinished(state, call) for call in state.calls]
+    said += [call.result or _unfinished(state, call) for call in state.calls if not call.undoes]
+    undone = [effect.tool for effect in state.effects.values() if effect.status == "undone"]
+    if undone and state.result is not None:
+        note = state.started.phrases.undone
+        text = note.format(status=state.result.status, tools=", ".join(undone))
+        said.append(UserMessage(text, recap=True))
+    return said
 
 
 def _was_used(reply: Reply) -> bool:
@@ -55,6 +61,8 @@ def _unfinished(state: RunState, call: CallState) -> ToolResult:
     phrases = state.started.phrases
     if call.phase == "quarantined":
         content = phrases.not_extracted
+    elif call.phase == "delegated" and state.result is None:
+        content = phrases.left_waiting
     elif call.in_doubt or call.phase in ("running", "delegated"):
         content = phrases.left_unknown
     else:

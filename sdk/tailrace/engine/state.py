@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal
+from typing import Any, Literal
 
+from msgspec import structs
+
+from tailrace_schemas.approvals import Approval
 from tailrace_schemas.conversation import Message, ToolCall, ToolResult, Usage, UserMessage
 from tailrace_schemas.errors import ErrorInfo
 from tailrace_schemas.facts import (
@@ -13,6 +16,7 @@ from tailrace_schemas.facts import (
     Passage,
     RunAccepted,
     RunClaimed,
+    RunForked,
     RunReleased,
     RunResult,
     RunStarted,
@@ -34,6 +38,18 @@ OWN_MEMORY = "what was remembered"
 
 
 @dataclass(slots=True)
+class Write:
+    """A call that changed something; or, with no call, a child run that did."""
+
+    key: str
+    """Its idempotency key, or the child's id."""
+    call: ToolCall | None
+    content: str
+    undoable: bool
+    """It has an undo, which has not been begun."""
+
+
+@dataclass(slots=True)
 class CallState:
     index: int
     call: ToolCall
@@ -46,6 +62,12 @@ class CallState:
     resolution: ToolResolved | None = None
     quarantined: ToolFinished | None = None
     children: tuple[Child, ...] = ()
+    approval: Approval | None = None
+    """The latest that was closed."""
+    is_edited: bool = False
+    preface: str = ""
+    undoes: Write | None = None
+    """It is not the model's call, but the undo of this one."""
     result: ToolResult | None = None
 
 
@@ -68,6 +90,9 @@ class RunState:
     released: RunReleased | None = None
     runnable_since: int = 0
     """The ordinal that a valid wake names; 0 while the run needs a person."""
+    asking: Approval | None = None
+    undoing: ErrorInfo | None = None
+    """What the run ends with, once it has undone its effects."""
     crashes: int = 0
     """Since the last reply; so too the next three."""
     crashes_outside_model: int = 0
@@ -95,6 +120,9 @@ class RunState:
     steps_before_setup: int = 0
     repairs: int = 0
     answer: str | None = None
+    fork: RunForked | None = None
+    unsaid: str | None = None
+    """The fork's message, until it has passed the guards."""
 
     # The model.
     models: tuple[str, ...] = ()
@@ -125,6 +153,7 @@ class RunState:
     share: Share | None = None
 
     effects: dict[str, SideEffect] = field(default_factory=dict)
+    writes: list[Write] = field(default_factory=list)
     usage: Usage = field(default_factory=Usage)
     spent: int = 0
 
@@ -142,6 +171,15 @@ class RunState:
             self.untrusted_source = source
 
     @property
+    def lacks_its_turn(self) -> bool:
+        return self.accepted.joins_session and self.joined is None
+
+    @property
+    def deadline(self) -> datetime | None:
+        """Undoing takes as long as it takes."""
+        return self.accepted.deadline if self.undoing is None else None
+
+    @property
     def left(self) -> int:
         """Nanodollars, up to the run's ceiling."""
         return max(0, to_nanos(self.started.ceiling_usd) - self.spent)
@@ -154,6 +192,14 @@ class RunState:
             self.spent += to_nanos(charge.usd)
             if charge.usage is not None:
                 self.usage += charge.usage
+
+    def set_effect(self, key: str, **changes: Any) -> None:
+        self.effects[key] = structs.replace(self.effects[key], **changes)
+
+    def take_up_undo(self, key: str) -> Write:
+        write = next(each for each in reversed(self.writes) if each.key == key and each.undoable)
+        write.undoable = False
+        return write
 
     def live_children(self) -> list[Child]:
         return [child for run, child in self.children.items() if run not in self.child_results]

@@ -20,7 +20,7 @@ def act_of(method: str, path: str) -> str:
 
 
 def details_of(*parts: Struct | None) -> dict[str, Any]:
-    """The fields that were given, but for secrets, long values and content of no fixed type."""
+    """The fields that were given, but for secrets, long values and users' own content."""
     details = {}
     for part in parts:
         for field in structs.fields(part) if part is not None else ():
@@ -28,7 +28,8 @@ def details_of(*parts: Struct | None) -> dict[str, Any]:
             made = field.default_factory
             if value in (None, field.default if made is msgspec.NODEFAULT else made()):
                 continue
-            is_kept = _is_typed(field.type) and _is_harmless(field.name, value)
+            is_content = not _is_typed(field.type) or field.name in getattr(part, "unaudited", ())
+            is_kept = not is_content and _is_harmless(field.name, value)
             details[field.encode_name] = msgspec.to_builtins(value) if is_kept else WITHHELD
     return details
 

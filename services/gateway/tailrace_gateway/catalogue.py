@@ -67,11 +67,18 @@ def _validator(schema: JsonSchema | None) -> jsonschema_rs.Validator | None:
         return None  # A pattern in Python's own dialect, say. The runner judges the input.
 
 
+def misfits(schema: JsonSchema, value: Any, name: str) -> str:
+    """What is wrong with the value, or nothing."""
+    validator = _validator(schema)
+    problems = _problems(validator, value, 8, name) if validator else ()
+    return "; ".join(f"{place}: {problem}" for place, problem in problems)
+
+
 def _problems(
-    validator: jsonschema_rs.Validator, value: Any, most: int
+    validator: jsonschema_rs.Validator, value: Any, most: int, name: str = "input"
 ) -> Iterator[tuple[str, str]]:
     for error in islice(validator.iter_errors(value), most):
-        yield ".".join(map(str, ["input", *error.instance_path]))[:200], error.message[:300]
+        yield ".".join(map(str, [name, *error.instance_path]))[:200], error.message[:300]
 
 
 class Catalogue:

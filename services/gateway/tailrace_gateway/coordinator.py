@@ -19,12 +19,14 @@ from tailrace.bus.control import switch_stopping
 from tailrace.bus.feed import Appended, JournalFeed
 from tailrace.bus.journal import JetStreamJournal
 from tailrace.bus.work import Wake
+from tailrace.errors import Unavailable
 from tailrace.postgres import Connection, load_cursors
 from tailrace.recorder import SYSTEM_CLOCK
 from tailrace.tasks import background
 from tailrace_gateway import index
 from tailrace_gateway.acceptances import Acceptances
 from tailrace_gateway.admission import Seats
+from tailrace_gateway.approvals import is_of
 from tailrace_gateway.ballast import keep_ballast
 from tailrace_gateway.chores import Chore, Chores, Subject
 from tailrace_gateway.extractions import begin_extraction
@@ -37,10 +39,12 @@ from tailrace_gateway.permits import permit_for
 from tailrace_gateway.tenants import Consumers
 from tailrace_gateway.trees import Trees
 from tailrace_gateway.turns import Turns
+from tailrace_schemas.approvals import Approval
 from tailrace_schemas.events import Event
 from tailrace_schemas.facts import Fact, RunResult
 
 _TICK_SECONDS = 1.0
+_NEEDS_A_PERSON = "parked", "asking"
 _CARRIED_BYTES = 32 << 10
 
 
@@ -53,6 +57,7 @@ class Coordinator:
         self._pool = gateway.pool
         self._acceptances = Acceptances(db)
         self._control = gateway.control
+        self._approvals = gateway.approvals
         self._switches = gateway.switches
         self._switches_seen = -1
         self._journal = JetStreamJournal(bus)
@@ -104,6 +109,7 @@ class Coordinator:
                     sources.append((appended, encoded))
         # The event that was indexed: a runner may have put anything after it in the same record.
         latest: dict[str, tuple[Appended, Event[Raw], Raw]] = {}
+        announced: list[tuple[Event[Raw], Raw]] = []
         sound = zip(told, sources, strict=True)
         for (event, fact), (appended, encoded) in compress(
             sound, await self._acceptances.bear_out(told)
@@ -111,16 +117,18 @@ class Coordinator:
             self._change_of(event).apply(event, fact, appended.position, wall)
             latest[event.run] = appended, event, encoded
             self._observer.count(event, fact)
+            if isinstance(fact, Approval) and is_of(fact, event.run):
+                announced.append((event, encoded))
 
         for run in latest:
             if self._changes[run].stage != "admitted":
                 self._seats.leave(run)
-        sending: list[Awaitable[None]] = []
+        sending: list[Awaitable[None]] = list(starmap(self._announce, announced))
         for run, (appended, last, encoded) in latest.items():
             change = self._changes[run]
             if change.stage == "done":
                 sending.append(self._deliver(change, last, encoded))
-            elif change.stage == "parked":
+            elif change.stage in _NEEDS_A_PERSON:
                 sending.append(self._outbound.halted(last))
             elif change.stage == "ready" and self._may_go_at_once(change):
                 is_new = appended.events[-1].ordinal == 1
@@ -168,6 +176,17 @@ class Coordinator:
 
         return send()
 
+    async def _announce(self, event: Event[Raw], encoded: Raw) -> None:
+        """One tenant's full stream must not hold the leader up, so a failure becomes a chore."""
+
+        async def again() -> None:
+            is_erased = await self._journal.tombstone(event.tenant, event.run)
+            if not is_erased and not await self._outbound.approval(event, encoded):
+                raise Unavailable(f"The results stream has not taken {event.id}.")
+
+        if not await self._outbound.approval(event, encoded):
+            self._chores.see_to((event.tenant, f"announce {event.id}"), again)
+
     async def _deliver(self, change: Change, event: Event[Raw], encoded: Raw) -> None:
         await self._outbound.halted(event)
         if change.parent is None and not await self._hand_over(event, encoded):
@@ -193,8 +212,15 @@ class Coordinator:
             self._chores.see_to(*self._reconciling(row.tenant, row.id))
         elif row.stage == "done" and row.parent is not None:
             self._chores.see_to(*self._reconciling(row.tenant, row.parent))
-        elif row.stage in ("turn", "parked", "undelivered", "done") and row.session is not None:
+        elif row.stage in _NEEDS_A_PERSON and row.root is not None:
+            aside = partial(self._step_aside, row.root)
+            self._chores.see_to((row.tenant, f"step aside {row.root}"), aside)
+        elif row.stage in ("turn", "undelivered", "done", *_NEEDS_A_PERSON) and row.session:
             self._chores.see_to(*self._next_turn((row.tenant, row.user, row.session)))
+
+    async def _step_aside(self, root: str) -> None:
+        if session := await self._turns.step_aside(root):
+            self._chores.see_to(*self._next_turn(session))
 
     def _next_turn(self, session: index.SessionKey) -> tuple[Subject, Chore]:
         return session, partial(self._turns.advance, session)
@@ -228,6 +254,9 @@ class Coordinator:
                 self._chores.see_to(
                     (tenant, f"expire {run}"), partial(self._control.expire, tenant, run)
                 )
+            elif why == "approval":
+                due = partial(self._approvals.pass_time, tenant, run)
+                self._chores.see_to((tenant, f"approval {run}"), due)
             elif run not in self._changes:
                 undelivered[tenant].append(run)
         for tenant, runs in undelivered.items():

@@ -163,7 +163,9 @@ class _Pass:
         while live := await self._pool.fetch(_LIVE, *self._whose):
             for (run,) in live:
                 try:
-                    await self._gateway.control.cancel(self._erasure.tenant, run, "an erasure")
+                    await self._gateway.control.cancel(
+                        self._erasure.tenant, run, "an erasure", undo=False
+                    )
                 except (NotFound, MissingRecord, MissingPayload):
                     continue
                 except (Unavailable, Fenced):

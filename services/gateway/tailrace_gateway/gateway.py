@@ -6,6 +6,7 @@ from tailrace.bus.journal import JetStreamJournal
 from tailrace.bus.remote import RemoteGuardrail
 from tailrace.postgres import Pool
 from tailrace.tasks import Spawned
+from tailrace_gateway.approvals import Approvals
 from tailrace_gateway.audit import Audit
 from tailrace_gateway.authentication import Identities
 from tailrace_gateway.capacity import Capacity
@@ -20,6 +21,7 @@ from tailrace_gateway.provisioning import Provisioning
 from tailrace_gateway.roster import Roster
 from tailrace_gateway.schedules import Schedules
 from tailrace_gateway.shredder import Shredder
+from tailrace_gateway.successors import Successors
 from tailrace_gateway.tenants import Consumers
 from tailrace_gateway.watching import Watcher, no_such_run
 
@@ -48,7 +50,11 @@ class Gateway:
         self.schedules = Schedules(
             pool, self.roster, self.identities, self.catalogue, guardrail, self.erasures
         )
-        self.control = RunControl(bus, guardrail, self.catalogue, capacity)
+        self.control = RunControl(bus, guardrail, self.catalogue)
+        self.successors = Successors(
+            JetStreamJournal(bus), guardrail, self.catalogue, capacity, self.erasures
+        )
+        self.approvals = Approvals(bus, pool, guardrail)
 
     async def require_run(self, caller: Caller, run: str) -> None:
         """To a user's credential, another user's run is the same as none."""

@@ -1,16 +1,18 @@
 """The run index in Postgres: what each event changes in it, and what is due."""
 
 from collections.abc import Collection, Iterable, Mapping
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Literal
 
 import msgspec
 from msgspec import Raw
 
 from tailrace.bus.seals import Bounds
+from tailrace.engine.approvals import next_due
 from tailrace.engine.endings import status_after
 from tailrace.postgres import Connection, Pool
 from tailrace_schemas import events, facts, names
+from tailrace_schemas.approvals import Approval
 from tailrace_schemas.events import Event
 from tailrace_schemas.money import to_nanos
 
@@ -22,7 +24,8 @@ type Stage = Literal[
     "admitted",  # In the work queue, or with a runner.
     "timer",  # Ready at due_at.
     "children",  # Awaits its child runs.
-    "parked",  # Needs a person.
+    "parked",  # Needs a person, to resolve an outcome.
+    "asking",  # Has a pending approval, whose next notice or expiry is at due_at.
     "undelivered",  # Ended, its result not yet stored for consumers.
     "done",
 ]
@@ -33,12 +36,18 @@ type Lane = tuple[str, str]
 type SessionKey = tuple[str, str, str]
 """A tenant, a user and the session's name."""
 
+_NEVER = datetime(9000, 1, 1, tzinfo=UTC)
+"""The deadline of a run that is already ending."""
+
 _INDEXED_TYPES = frozenset(
     {
         events.RUN_ACCEPTED,
         events.RUN_CLAIMED,
         events.RUN_RELEASED,
         events.RUN_MOVED,
+        events.RUN_FORKED,
+        events.RUN_UNDOING,
+        *events.APPROVAL_TYPES.values(),
         events.TOOL_RESOLVED,
         events.SESSION_JOINED,
         events.CHILD_FINISHED,
@@ -54,7 +63,10 @@ def indexed_fact(event: Event[Raw]) -> facts.Fact | None:
     try:
         match fact := events.fact_of(event):
             case facts.RunReleased(until=datetime() as until):
-                return fact if until.tzinfo is not None and until.year < 9000 else None
+                return fact if _is_storable(until) else None
+            case Approval():
+                times = filter(None, [fact.remind_at, fact.escalate_at, fact.expires_at])
+                return fact if all(map(_is_storable, times)) else None
             case facts.RunResult(parent=parent):
                 to_nanos(fact.cost_usd)
                 return fact if parent is None or names.RUN.fullmatch(parent) else None
@@ -67,6 +79,10 @@ def _bounds_of(event: Event[Raw], task: facts.RunAccepted) -> str:
     shares = tuple(share.id for share in task.shares)
     bounds = Bounds(event.user, event.agent, task.project or "", task.principal, shares)
     return msgspec.json.encode(bounds).decode()
+
+
+def _is_storable(time: datetime) -> bool:
+    return time.tzinfo is not None and 1970 <= time.year < 9000
 
 
 class Change(msgspec.Struct, omit_defaults=True):
@@ -94,6 +110,7 @@ class Change(msgspec.Struct, omit_defaults=True):
     session: str | None = None
     joined_at: datetime | None = None
     untold: bool | None = None
+    root: str | None = None
     bounds: str | None = None
 
     def apply(self, event: Event[Raw], fact: facts.Fact, position: int, now: datetime) -> None:
@@ -107,7 +124,7 @@ class Change(msgspec.Struct, omit_defaults=True):
             case facts.RunAccepted():
                 self.pool, self.agent, self.user_id = fact.pool, event.agent, event.user
                 self.task_id, self.accepted_at = fact.task_id, event.time
-                self.deadline, self.parent = fact.deadline, fact.parent
+                self.deadline, self.parent, self.root = fact.deadline, fact.parent, fact.root
                 self.bounds = _bounds_of(event, fact)
                 if fact.joins_session:
                     self.session, self.stage = fact.session, "turn"
@@ -120,6 +137,11 @@ class Change(msgspec.Struct, omit_defaults=True):
                 self.step_seconds = fact.step_seconds
             case facts.RunReleased(reason="children"):
                 self.stage = "children"
+                self.deadline = _NEVER if fact.ending else self.deadline
+            case facts.RunUndoing():
+                self.deadline = _NEVER
+            case Approval(status="pending"):
+                self.stage, self.due_at, self.untold = "asking", next_due(fact), True
             case facts.RunReleased(until=None):
                 self.stage, self.untold = "parked", True
             case facts.RunReleased(until=until) if until is not None and until > now:
@@ -138,7 +160,7 @@ _MERGED = ", ".join(
     f" THEN runs.{column} END)"
     for column in Change.__struct_fields__[2:]
 )
-_ROW = "id, tenant, pool, stage, status, step_seconds, user_id, session, parent"
+_ROW = "id, tenant, pool, stage, status, step_seconds, user_id, session, parent, root"
 _SAVE = f"""
 WITH moved AS (
     INSERT INTO cursors SELECT * FROM unnest($2::int[], $3::bigint[])
@@ -177,6 +199,9 @@ UNION ALL (
     WHERE deadline <= $1 AND stage NOT IN ('undelivered', 'done')
     ORDER BY deadline LIMIT 500
 ) UNION ALL (
+    SELECT 'approval', id, tenant, pool FROM runs WHERE stage = 'asking' AND due_at <= $1
+    ORDER BY due_at LIMIT 500
+) UNION ALL (
     SELECT 'undelivered', id, tenant, pool FROM runs WHERE stage = 'undelivered'
     ORDER BY random() LIMIT 200
 )
@@ -202,6 +227,7 @@ class Row(msgspec.Struct):
     user: str
     session: str | None
     parent: str | None
+    root: str | None
 
 
 async def save(
@@ -252,7 +278,7 @@ async def set_aside(db: Connection, like: Iterable[Change]) -> None:
 
 
 async def due(db: Connection, now: datetime) -> list[tuple[str, str, Lane]]:
-    """Fire the timers, and list them, the passed deadlines and the results still to deliver."""
+    """Fire the timers, and list them, what else is due, and the results still to deliver."""
     return [(why, run, (tenant, pool)) for why, run, tenant, pool in await db.fetch(_DUE, now)]
 
 

@@ -37,7 +37,13 @@ class Outbound:
 
     async def result(self, event: Event[Raw], encoded: Raw) -> bool:
         agent = event.agent if names.AGENT.fullmatch(event.agent) else names.NO_AGENT
-        subject = subjects.outbox_result(event.tenant, agent)
+        return await self._keep(subjects.outbox_result(event.tenant, agent), event, encoded)
+
+    async def approval(self, event: Event[Raw], encoded: Raw) -> bool:
+        return await self._keep(subjects.outbox_approvals(event.tenant), event, encoded)
+
+    async def _keep(self, subject: str, event: Event[Raw], encoded: Raw) -> bool:
+        """False if it may not have been stored."""
         # With the time, since a task that is sent again after its run was removed is a new run.
         headers = {**_STRUCTURED, "Nats-Msg-Id": f"{event.id}@{event.time.timestamp()}"}
         try:

@@ -19,6 +19,7 @@ from tailrace_schemas import names, subjects
 SUBJECT = f"$KV.{subjects.KEYS_BUCKET}."
 
 _REVISION_BITS = 64
+_FINISHED = "done", "undone"
 _decode = msgspec.json.Decoder(Record).decode
 
 
@@ -32,10 +33,13 @@ class PoolKeys:
         if found is None:
             return None
         record = _decode(found.data)
-        if record.person not in ("", names.person(permit.tenant, permit.bounds.user)):
+        is_own = record.person == names.person(permit.tenant, permit.bounds.user)
+        if record.person and not is_own:
             found.data = msgspec.json.encode(structs.replace(record, content=""))
-        if record.state != "done":
+        if record.state not in _FINISHED:
             found.seq = self._stamped(key, found.seq)
+        elif record.state == "done" and is_own:
+            found.seq = self._stamped(key, found.seq, "undone")
         return found
 
     async def swap(self, swap: Swap) -> int:
@@ -44,10 +48,16 @@ class PoolKeys:
         except (ValueError, RecursionError):
             raise InvalidInput("That is not the record of an operation.") from None
         revision = swap.revision % (1 << _REVISION_BITS)
-        if revision and swap.revision != self._stamped(swap.key, revision):
-            raise AccessDenied("A runner may change only an operation that it read as unfinished.")
+        permitted = (self._stamped(swap.key, revision, only) for only in ("", record.state))
+        if revision and swap.revision not in permitted:
+            raise AccessDenied(
+                "A runner may change only an operation that it read as unfinished, "
+                "or mark one of its own user's as undone."
+            )
         written = await self._keys.swap(swap.key, swap.value, revision) or 0
-        return self._stamped(swap.key, written) if written and record.state != "done" else written
+        is_open = written and record.state not in _FINISHED
+        return self._stamped(swap.key, written) if is_open else written
 
-    def _stamped(self, key: str, revision: int) -> int:
-        return self._bus.sealer.stamp(key, revision) << _REVISION_BITS | revision
+    def _stamped(self, key: str, revision: int, only: str = "") -> int:
+        """`only` is the one state that the record may be changed to."""
+        return self._bus.sealer.stamp(f"{key} {only}", revision) << _REVISION_BITS | revision

@@ -21,11 +21,12 @@ _BATCH = 64
 _REST_SECONDS = 1
 _REST_AFTER_OUTAGE = 30
 
-# A parent that found no journal for its child would begin that child again.
+# A parent that found no journal for its child would begin that child again, and a root may yet
+# have to undo what any run below it did.
 _EXPIRED = """
 SELECT id, tenant, last_position, finished_at FROM runs
 WHERE stage = 'done' AND finished_at < $1 AND (parent IS NULL OR NOT EXISTS (
-    SELECT FROM runs above WHERE above.id = runs.parent AND above.finished_at IS NULL
+    SELECT FROM runs above WHERE above.id IN (runs.parent, runs.root) AND above.finished_at IS NULL
 ))
 ORDER BY finished_at LIMIT $2
 """

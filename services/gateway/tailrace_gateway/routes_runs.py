@@ -18,6 +18,7 @@ from tailrace_gateway.routing import Call, Route
 from tailrace_gateway.watching import RunView, read_run
 from tailrace_schemas.api import (
     Continuation,
+    Fork,
     Prompt,
     Resolution,
     RunList,
@@ -124,12 +125,15 @@ async def prompt(call: Call) -> Prompt:
 
 
 async def cancel(call: Call) -> RunView:
-    """End a run now, and return its result. A write in flight is listed as unknown."""
+    """End a run now, and return its result. A write in flight is listed as unknown.
+
+    If it has effects to undo, its status is returned, and the result follows when that is done.
+    """
     return await call.gateway.control.cancel(call.tenant, call.path("id"), call.caller.name)
 
 
 async def fail(call: Call) -> RunView:
-    """End a run as failed."""
+    """End a run as failed, at once, undoing nothing."""
     return await call.gateway.control.fail(call.tenant, call.path("id"), call.caller.name)
 
 
@@ -146,10 +150,13 @@ async def resolve(call: Call) -> RunView:
 
 async def continue_run(call: Call) -> Submitted:
     """Carry on a failed or cancelled run as a new one, which repeats none of its effects."""
-    control = call.gateway.control
-    return Submitted(
-        await control.continue_run(call.tenant, call.path("id"), call.body, call.caller)
-    )
+    successors = call.gateway.successors
+    return Submitted(await successors.continue_run(call.caller, call.path("id"), call.body))
+
+
+async def fork(call: Call) -> Submitted:
+    """Begin a run with another's past up to a step. That is not billed or done again."""
+    return Submitted(await call.gateway.successors.fork(call.caller, call.path("id"), call.body))
 
 
 _VIEW = RunResult, RunPending
@@ -174,7 +181,7 @@ ROUTES = [
         "POST",
         "/v1/runs/{id}/cancel",
         cancel,
-        RunResult,
+        _VIEW,
         scope="runs:cancel",
         users=True,
         audit="urgent",
@@ -192,4 +199,6 @@ ROUTES = [
         scope="runs:continue",
         users=True,
     ),
+    # Not for users, as it can replace the instructions.
+    Route("POST", "/v1/runs/{id}/fork", fork, Submitted, 202, body=Fork, scope="runs:fork"),
 ]

@@ -32,7 +32,7 @@ class _Payer(msgspec.Struct):
 
 
 class _Published(msgspec.Struct):
-    """A result, or a budget alert."""
+    """A result, an approval, or a budget alert."""
 
     user: str = ""
     data: _Payer = msgspec.field(default_factory=_Payer)
@@ -164,7 +164,8 @@ class Shredder:
     async def results(self, erasure: Erasure) -> int:
         def is_theirs(message: Stored) -> bool:
             event = msgspec.json.decode(message.data, type=_Published)
-            return erasure.covers(event.data.name if event.data.scope == "user" else event.user)
+            payer = event.data.name if event.data.scope == "user" else ""
+            return erasure.covers(payer or event.user)
 
         stream = subjects.results_stream(erasure.tenant)
         return await self._shred_where(stream, subjects.outbox(erasure.tenant, ">"), is_theirs)

@@ -59,11 +59,11 @@ class Consumers:
         for given in [name] if wanted.agent in (None, names.NO_AGENT) else [name, wanted.agent]:
             if not names.CONSUMER.fullmatch(given or ""):
                 raise RequestError(f"{given!r:.80} is not 1 to 64 letters, digits, - or _.")
-        if wanted.topic == "alerts" and wanted.agent:
+        if wanted.topic != "results" and wanted.agent:
             raise RequestError("Only a consumer of results can be limited to an agent.")
-        subject = subjects.outbox_result(tenant, wanted.agent or "*")
-        if wanted.topic == "alerts":
-            subject = subjects.outbox_alerts(tenant)
+        subject = subjects.outbox(tenant, wanted.topic)
+        if wanted.topic == "results":
+            subject = subjects.outbox_result(tenant, wanted.agent or "*")
         existing = {info["name"]: info for info in await self._infos(tenant)}
         replicas = self._bus.settings.storage.replicas
         if skipping.consumers_can_skip(self._bus):

@@ -7,30 +7,29 @@ step at any time.
 import asyncio
 from contextlib import suppress
 from datetime import datetime
+from functools import partial
 
 from msgspec import structs
 
 from tailrace.bus import Bus
 from tailrace.bus.journal import JetStreamJournal
 from tailrace.door import deadline_after
-from tailrace.engine.children import beginning, child_id, waiting
+from tailrace.engine.children import MOST_DEPTH, beginning, is_own, waiting
+from tailrace.engine.endings import taking_up
 from tailrace.engine.state import RunState
-from tailrace.errors import AccessDenied, NotFound
+from tailrace.engine.undoing import was_undone
+from tailrace.errors import AccessDenied, Conflict, NotFound
 from tailrace.ports import Fenced
 from tailrace.recorder import SYSTEM_CLOCK, Recorder
 from tailrace_gateway.amending import amend
 from tailrace_gateway.catalogue import Catalogue
+from tailrace_gateway.watching import read_run
 from tailrace_schemas import names, scopes
 from tailrace_schemas.errors import ErrorCode, ErrorInfo
-from tailrace_schemas.facts import Child, ChildFinished, RunAccepted, RunReleased, RunResult
+from tailrace_schemas.facts import Child, ChildFinished, Fact, RunAccepted, RunReleased, RunResult
 
 _PARENT_ENDED = ErrorInfo(ErrorCode.CANCELLED, "Cancelled, as its parent run was ended.")
-_MOST_PLACES = 64
-
-
-def _is_own(parent: RunState, child: Child) -> bool:
-    """A runner names the children, and could otherwise read or cancel any run as one."""
-    return any(child.run == child_id(parent, child.call, place) for place in range(_MOST_PLACES))
+_TOO_DEEP = ErrorInfo(ErrorCode.DEPTH_LIMIT, f"No tree is deeper than {MOST_DEPTH} runs.")
 
 
 class Trees:
@@ -43,38 +42,41 @@ class Trees:
         """Begin the children that have not begun, and fold in those that have ended."""
         await amend(self._bus, tenant, parent, lambda recorder, _: self._settle(recorder))
 
-    async def end(self, recorder: Recorder, error: ErrorInfo) -> None:
-        """End a run that has no result yet, after everything below it. May raise Fenced."""
-        state = recorder.state
-        if state.result is not None:
+    async def end(self, recorder: Recorder, error: ErrorInfo, *, undo: bool = True) -> None:
+        """End a run after everything below it, or set them undoing. May raise Fenced."""
+        state, released = recorder.state, recorder.state.released
+        if state.result is not None or (undo and state.undoing is not None):
             return
         if not state.live_children():
-            recorder.end(error=error)
+            _conclude(recorder, error, undo)
             return
-        if state.released is None or state.released.ending is None:
+        if released is None or released.ending is None or (released.undo and not undo):
             # Stored first, or the end of its last child would wake the run for another step.
-            recorder.record(RunReleased("children", None, "Ending its child runs.", error))
+            recorder.record(RunReleased("children", None, "Ending its child runs.", error, undo))
             await recorder.commit()
         await self._settle(recorder)
 
     async def _settle(self, recorder: Recorder) -> None:
-        state = recorder.state
-        if state.released is None or state.released.reason != "children":
+        state, released = recorder.state, recorder.state.released
+        if released is None or released.reason != "children":
             return
-        if not all(_is_own(state, child) for child in state.live_children()):
+        children = state.live_children()
+        if not all(is_own(state, child) for child in children):
             raise AccessDenied(f"{state.run} names another run as its child.")
-        ending = state.released.ending
-        visit = self._look_in_on if ending is None else self._cancel
-        children = list(state.live_children())
+        ending = released.ending
+        visit = self._look_in_on if ending is None else partial(self._cancel, undo=released.undo)
         results = await asyncio.gather(*(visit(state, child) for child in children))
         for child, result in zip(children, results, strict=True):
             if result is not None:  # Its runner wrote it, and must not answer for a sibling.
                 recorder.record(ChildFinished(structs.replace(result, run_id=child.run)))
-        if ending is not None:
-            recorder.end(error=ending)
-        elif any(results) and (left := state.live_children()):
+        left = state.live_children()
+        if ending is not None and not left:
+            _conclude(recorder, ending, released.undo)
+        elif ending is None and state.fatal is not None:
+            await self.end(recorder, state.fatal)
+        elif left and any(results):
             # So that the run's last event always says whether it can go on.
-            recorder.record(waiting(left))
+            recorder.record(released if ending else waiting(left))
 
     async def _look_in_on(self, parent: RunState, child: Child) -> RunResult | None:
         last = await self._journal.last(parent.tenant, child.run)
@@ -84,16 +86,15 @@ class Trees:
         fact = last.events[-1].data
         return fact if isinstance(fact, RunResult) else None
 
-    async def _cancel(self, parent: RunState, child: Child) -> RunResult | None:
+    async def _cancel(self, parent: RunState, child: Child, undo: bool) -> RunResult | None:
         if await self._journal.last(parent.tenant, child.run) is None:
             await self._begin(parent, child, _PARENT_ENDED)
 
         async def act(recorder: Recorder, _: datetime) -> None:
-            await self.end(recorder, _PARENT_ENDED)
+            await self.end(recorder, _PARENT_ENDED, undo=undo)
 
         result = (await amend(self._bus, parent.tenant, child.run, act)).data
-        assert isinstance(result, RunResult)
-        return result
+        return result if isinstance(result, RunResult) else None
 
     async def _begin(self, parent: RunState, child: Child, error: ErrorInfo | None = None) -> None:
         """With an error the child is born ended, which keeps anyone from beginning it later."""
@@ -104,16 +105,47 @@ class Trees:
             child = structs.replace(child, agent=names.NO_AGENT)
             pool, version, timeout, error = "", "", None, error or unknown.info
         state, (accepted, *rest) = beginning(parent, child, pool)
+        if len(parent.accepted.shares) >= MOST_DEPTH:
+            error = error or _TOO_DEEP
+        if child.origin is not None:
+            try:
+                rest += taking_up(await self._past_of(parent, child), child, parent)
+            except (NotFound, Conflict) as refusal:
+                error = error or refusal.info
         assert isinstance(accepted, RunAccepted)
         state.agent_version = version
         # The parent's runner said what rights it began with, but cannot add to its caller's.
         held = scopes.intersection(accepted.scopes, parent.accepted.scopes)
         accepted = structs.replace(accepted, scopes=held)
-        deadlines = filter(None, [accepted.deadline, deadline_after(SYSTEM_CLOCK.now(), timeout)])
+        own_deadline = None if child.undoes else deadline_after(SYSTEM_CLOCK.now(), timeout)
+        deadlines = filter(None, [accepted.deadline, own_deadline])
         recorder = Recorder(self._journal, state)
         for fact in (structs.replace(accepted, deadline=min(deadlines, default=None)), *rest):
             recorder.record(fact)
-        if error is not None:
+        if error is _PARENT_ENDED and parent.released and parent.released.undo:
+            recorder.fail(error)
+        elif error is not None:
             recorder.end(error=error)
         with suppress(Fenced):
             await recorder.commit()
+
+    async def _past_of(self, parent: RunState, child: Child) -> list[Fact]:
+        """A runner names the origin, so it must be a child of this run or of one it copied."""
+        assert child.origin is not None
+        entries = await read_run(self._journal, parent.tenant, child.origin)
+        origin, elder = Recorder.over(self._journal, entries).state, parent
+        while origin.accepted.parent not in (elder.run, elder.accepted.origin):
+            copied = await read_run(self._journal, parent.tenant, elder.accepted.origin or "")
+            elder = Recorder.over(self._journal, copied).state
+        if origin.accepted.parent is None or origin.agent != child.agent or origin.result is None:
+            raise Conflict(f"{child.origin} is not an ended child of {parent.run}.")
+        if child.undoes is None and was_undone(origin):
+            raise Conflict(f"{child.origin} has begun to undo its effects.")
+        return [event.data for entry in entries for event in entry.events]
+
+
+def _conclude(recorder: Recorder, error: ErrorInfo, undo: bool) -> None:
+    if undo:
+        recorder.fail(error)
+    else:
+        recorder.end(error=recorder.state.undoing or error)

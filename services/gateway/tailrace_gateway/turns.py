@@ -26,7 +26,7 @@ _UNREADABLE = "an earlier run of the session, which cannot be read"
 
 _OF_SESSION = "tenant = $1 AND user_id = $2 AND session = $3"
 
-# A run that is parked for a person holds up nobody.
+# A run that waits for a person holds up nobody, and nor does the top of its tree.
 _NEXT = f"""
 SELECT id, stage FROM (
     (SELECT id, stage FROM runs WHERE {_OF_SESSION} AND stage = 'joining')
@@ -36,8 +36,11 @@ SELECT id, stage FROM (
     )
 ) AS waiting
 WHERE NOT EXISTS (
-    SELECT FROM runs
+    SELECT FROM runs active
     WHERE {_OF_SESSION} AND stage IN ('ready', 'stopped', 'admitted', 'timer', 'children')
+    AND NOT (stage = 'children' AND untold IS TRUE AND EXISTS (
+        SELECT FROM runs WHERE root = active.id AND stage IN ('parked', 'asking')
+    ))
 )
 ORDER BY stage = 'turn' LIMIT 1
 """
@@ -54,6 +57,10 @@ SELECT (
     SELECT id FROM runs WHERE {_OF_SESSION} AND untold AND finished_at IS NOT NULL
     ORDER BY finished_at
 )
+"""
+_STEP_ASIDE = """
+UPDATE runs SET untold = true WHERE id = $1 AND session IS NOT NULL AND finished_at IS NULL
+RETURNING tenant, user_id, session
 """
 _TOLD = "UPDATE runs SET untold = NULL WHERE id = ANY ($1)"
 
@@ -81,6 +88,12 @@ class Turns:
                 if stage == "joining" or await self._pool.fetchval(_CHOOSE, *session, run):
                     await self._join(session, run)
                     return
+
+    async def step_aside(self, root: str) -> SessionKey | None:
+        """A run below this one waits for a person. Return its session, which may now go on."""
+        with reachable():
+            row = await self._pool.fetchrow(_STEP_ASIDE, root)
+        return None if row is None else (row["tenant"], row["user_id"], row["session"])
 
     async def _catch_up(self) -> None:
         ends = await journal_ends(self._bus)

@@ -15,8 +15,9 @@ from tailrace.ports import Entry
 from tailrace_gateway.live_events import LOOK_ANYWAY_SECONDS, Frames, Listener
 from tailrace_schemas import names, subjects
 from tailrace_schemas.api import RunPending, Switch
-from tailrace_schemas.events import Event
-from tailrace_schemas.facts import Fact, RunAccepted, RunReleased, RunResult
+from tailrace_schemas.approvals import Approval
+from tailrace_schemas.events import APPROVAL_REQUESTED, Event
+from tailrace_schemas.facts import Fact, RunAccepted, RunReleased, RunResult, RunUndoing
 
 type RunView = RunResult | RunPending
 
@@ -36,6 +37,10 @@ def view_of(last: Event[Fact]) -> RunView:
     if isinstance(last.data, RunResult):
         return last.data
     reason = last.data.message if isinstance(last.data, RunReleased) else ""
+    if isinstance(asked := last.data, Approval) and asked.status == "pending":
+        reason = f"Waiting for a person to decide {asked.id}, on {asked.tool}."
+    if isinstance(last.data, RunUndoing):
+        reason = f"Undoing its effects. {last.data.error.message}"
     if isinstance(last.data, RunAccepted) and last.data.joins_session:
         reason = "Waiting for its turn in the session."
     return RunPending(last.run, status_after(last.data), reason)  # type: ignore[arg-type]
@@ -109,7 +114,6 @@ class Watcher:
 
 
 def _has_halted(last: Event[Fact], first_seen: Event[Fact]) -> bool:
-    newly_parked = (
-        last.ordinal > first_seen.ordinal and status_after(last.data) == "outcome_unknown"
-    )
+    is_parked = last.type == APPROVAL_REQUESTED or status_after(last.data) == "outcome_unknown"
+    newly_parked = is_parked and last.ordinal > first_seen.ordinal
     return newly_parked or isinstance(last.data, RunResult)

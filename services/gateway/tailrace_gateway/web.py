@@ -20,6 +20,7 @@ from tailrace.config import GatewayConfig
 from tailrace.errors import ConfigError
 from tailrace_gateway import (
     routes_admin,
+    routes_approvals,
     routes_erasure,
     routes_export,
     routes_guard,
@@ -41,6 +42,7 @@ from tailrace_schemas.errors import ErrorCode, ErrorInfo
 ROUTES = [
     *routes_runs.ROUTES,
     *routes_export.ROUTES,
+    *routes_approvals.ROUTES,
     *routes_sessions.ROUTES,
     *routes_schedules.ROUTES,
     *routes_admin.ROUTES,

@@ -11,6 +11,7 @@ import msgspec
 from tailrace.bus.journal import Forged, JetStreamJournal
 from tailrace.errors import Unavailable
 from tailrace.postgres import Pool, reachable
+from tailrace_schemas.approvals import Approval
 from tailrace_schemas.facts import RunReleased, RunResult, held_in
 
 type _Finding = Literal["named", "abandoned", "undecided"]
@@ -88,7 +89,7 @@ async def _examine(journal: JetStreamJournal, hold: asyncpg.Record) -> _Finding:
     if any((held := held_in(event.data)) and held.id == hold["id"] for event in events):
         return "named"  # The journal will end it with a charge.
     if any(
-        event.writer != hold["writer"] or isinstance(event.data, RunReleased | RunResult)
+        event.writer != hold["writer"] or isinstance(event.data, RunReleased | Approval | RunResult)
         for event in events
     ):
         return "abandoned"  # The claim that asked for it is over, and the fence keeps it out.

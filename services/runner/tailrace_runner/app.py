@@ -13,7 +13,7 @@ from tailrace.residents import Residents
 
 
 def load_agents(settings: Settings, pool: str) -> dict[str, Agent[Any, Any]]:
-    """Every Agent at the top level of the pool's module."""
+    """Every Agent at the top level of the pool's module, and those that they delegate to."""
     if pool not in settings.all_pools:
         known = ", ".join(settings.all_pools) or 'none; set app = "agents" in tailrace.toml'
         raise ConfigError(f"There is no pool named {pool!r}. The pools are: {known}.")
@@ -26,8 +26,9 @@ def load_agents(settings: Settings, pool: str) -> dict[str, Agent[Any, Any]]:
         raise ConfigError(_import_failure(app, error)) from error
     agents: dict[str, Agent[Any, Any]] = {}
     for value in vars(module).values():
-        if isinstance(value, Agent) and agents.setdefault(value.name, value) is not value:
-            raise ConfigError(f"Two agents in {app} are named {value.name!r}. Rename one.")
+        for agent in value.family() if isinstance(value, Agent) else ():
+            if agents.setdefault(agent.name, agent) is not agent:
+                raise ConfigError(f"Two agents in {app} are named {agent.name!r}. Rename one.")
     if not agents:
         raise ConfigError(f"The module {app} defines no Agent at its top level.")
     return agents

@@ -74,6 +74,7 @@ class Runner:
             RemoteBudget(bus),
             RemoteKeys(bus),
             can_park=True,
+            can_ask=True,
             authority=RemoteAuthority(bus),
             gates=gates,
             tracer=StepMetrics(agents),
