@@ -1,7 +1,7 @@
 """Finding admitted runs that the work queue has gone past, and that no runner has claimed.
 
-A consumer can skip a message (see `skipping`), and the server may then delete it, so the index is what
-tells. A run whose wake is still in line is never suspected, however long the line. One whose
+A consumer can skip a message (see `skipping`), and the server may then delete it, so the index is
+what tells. A run whose wake is still in line is never suspected, however long the line. One whose
 runner died after claiming it is a stall, which the coordinator sees to.
 """
 
