@@ -99,7 +99,8 @@ async def crash_test[Input](
     hosted = hosting(agent, options.get("model", agent.model), settings, residents_here())
     first = await _acceptance(agent, input, options)
     assert isinstance(first.data, RunAccepted)
-    accepted = structs.replace(first.data, deadline=None)  # The clock skips the waits.
+    # No deadline, since the clock skips the waits.
+    accepted = structs.replace(first.data, task_source="crash_test", deadline=None)
 
     async def attempt(crash_at: int | None) -> tuple[list[str], str, list[str]]:
         async with AsyncExitStack() as world:
