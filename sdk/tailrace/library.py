@@ -62,7 +62,7 @@ async def run_here[Input, Output](
 ) -> Result[Output]:
     spec = agent.spec  # First, so that a type with no schema is not blamed on the input.
     tenant, task = _task_from(agent, given, options, stream=reader is not None)
-    settings = options.get("settings") or _settings_in(os.getcwd())  # noqa: PTH109
+    settings = options.get("settings") or settings_here()
     host = Host(
         options["guardrail"] if "guardrail" in options else guardrail_for(settings),
         options.get("budget_policy", RunCeiling()),
@@ -234,6 +234,10 @@ async def _host_child(
     if agent.lifespan not in (None, root.lifespan):
         own.pop("deps", None)
     return await _host(agent, own, settings)
+
+
+def settings_here() -> Settings:
+    return _settings_in(os.getcwd())  # noqa: PTH109
 
 
 @functools.cache

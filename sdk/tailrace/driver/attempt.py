@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, Literal
@@ -104,7 +105,7 @@ class Attempt:
 
     async def guarded(self, value: object, context: ToolContext[Any]) -> str:
         """What the model may see of something that the tool produced."""
-        text = context.without_secrets(self._as_text(value))
+        text = context.without_secrets(text_of(value, self._attach))
         verdict = await self.shift.check("tool_result", text, not isinstance(value, str), self.tool)
         self.redacted = verdict.findings
         if verdict.action in ("block", "ask"):
@@ -167,19 +168,6 @@ class Attempt:
         self.media, self.withheld = (), True
         return self.shift.phrases.withheld.format(reason=reason).rstrip()
 
-    def _as_text(self, value: object) -> str:
-        if isinstance(value, str):
-            return encodable(value)
-        if isinstance(value, Attachment):
-            return self._attach(value)
-        try:
-            return pydantic_core.to_json(
-                value, fallback=str, inf_nan_mode="strings", context={ATTACH: self._attach}
-            ).decode()
-        except ValueError:
-            # The call has happened, so a result that is not JSON must not make it look failed.
-            return encodable(repr(value))
-
     def _attach(self, attachment: Attachment) -> str:
         """What stands for it in the text. One that a model of the run would refuse is left out."""
         shift = self.shift
@@ -188,3 +176,17 @@ class Attempt:
             return shift.phrases.unreadable.format(media_type=attachment.media_type)
         self.media += (Media(attachment.media_type, attachment.data, attachment.name),)
         return shift.phrases.attachment.format(number=len(self.media))
+
+
+def text_of(value: object, attach: Callable[[Attachment], str]) -> str:
+    if isinstance(value, str):
+        return encodable(value)
+    if isinstance(value, Attachment):
+        return attach(value)
+    try:
+        return pydantic_core.to_json(
+            value, fallback=str, inf_nan_mode="strings", context={ATTACH: attach}
+        ).decode()
+    except ValueError:
+        # The call has happened, so a result that is not JSON must not make it look failed.
+        return encodable(repr(value))

@@ -1,7 +1,6 @@
 """Calling a tool for an agent that is not ours: a run's checks and words, with no journal."""
 
 import logging
-import os
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext, suppress
@@ -13,12 +12,13 @@ import pydantic_core
 
 from tailrace.config import Settings
 from tailrace.context import Ask, ToolContext
+from tailrace.driver.attempt import text_of
 from tailrace.driver.containment import contained
 from tailrace.driver.shift import encodable
 from tailrace.errors import ConfigError, OutcomeUnknown, ToolFailed, ToolRetry
-from tailrace.library import DEFAULT_TENANT, _settings_in
+from tailrace.library import DEFAULT_TENANT, settings_here
 from tailrace.logs import redacted
-from tailrace.media import ATTACH, Attachment
+from tailrace.media import Attachment
 from tailrace.portable.contracts import FailureCode, as_tool
 from tailrace.residents import residents_here
 from tailrace.secret_store import hide_configured
@@ -113,7 +113,7 @@ async def call_for(borrower: Borrower, tool: Tool[..., Any], given: Mapping[str,
 
 
 def _context(borrower: Borrower, tool: Tool[..., Any]) -> ToolContext[Any]:
-    settings = borrower.settings or _settings_in(os.getcwd())  # noqa: PTH109
+    settings = borrower.settings or settings_here()
     hide_configured(settings)
     deadline = datetime.now(UTC) + timedelta(seconds=tool.timeout)
     context = ToolContext(
@@ -166,17 +166,3 @@ def _returned(value: object, context: ToolContext[Any]) -> Returned:
         with suppress(ValueError):
             plain = pydantic_core.from_json(text)
     return Returned(text, plain, tuple(attachments))
-
-
-def text_of(value: object, attach: Callable[[Attachment], str]) -> str:
-    if isinstance(value, str):
-        return encodable(value)
-    if isinstance(value, Attachment):
-        return attach(value)
-    try:
-        return pydantic_core.to_json(
-            value, fallback=str, inf_nan_mode="strings", context={ATTACH: attach}
-        ).decode()
-    except ValueError:
-        # The call has happened, so a result that is not JSON must not make it look failed.
-        return encodable(repr(value))
