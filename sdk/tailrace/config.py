@@ -1,19 +1,27 @@
 """The shape of the configuration. `tailrace.config_loader` reads it from its sources."""
 
-import re
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, SecretStr, model_validator
 
 from tailrace.budget import Dollars
-from tailrace.config_base import AgentName, Count, PoolName, Seconds, Section, TenantName
+from tailrace.config_base import (
+    AgentName,
+    Count,
+    PoolName,
+    Scopes,
+    Seconds,
+    SecretName,
+    Section,
+    TenantName,
+)
+from tailrace.config_webhooks import WebhooksConfig
 from tailrace.egress_rules import rule_from
 from tailrace_schemas import identity, policy, scopes
 
 DEFAULT_POOL = "default"
 SECRET_PREFIX = "TAILRACE_SECRET_"
-SECRET_NAME = r"(?=.{1,128}$)[A-Za-z0-9]+([_-][A-Za-z0-9]+)*"
 DEFAULT_EMBEDDING_MODEL = "Xenova/all-MiniLM-L6-v2"
 
 
@@ -117,18 +125,11 @@ class SecretReference(Section):
         return self
 
 
-def _secret_name(name: str) -> str:
-    if not re.fullmatch(SECRET_NAME, name):
-        raise ValueError("a secret's name is letters and digits, joined by one - or _")
-    return name
-
-
 def _egress_rule(text: str) -> str:
     rule_from(text)
     return text
 
 
-SecretName = Annotated[str, AfterValidator(_secret_name)]
 EgressRule = Annotated[str, AfterValidator(_egress_rule)]
 
 
@@ -196,16 +197,7 @@ def _origin(origin: str) -> str:
     return origin
 
 
-def _scope(scope: str) -> str:
-    if not identity.SCOPE.fullmatch(scope):
-        raise ValueError(
-            "a scope is up to 100 ASCII characters, with no space and * only at the end"
-        )
-    return scope
-
-
 PrivateUrl = Annotated[str, AfterValidator(_private_url)]
-Scopes = tuple[Annotated[str, AfterValidator(_scope)], ...]
 RoleName = Annotated[str, Field(pattern=f"^{identity.ROLE.pattern}$")]
 SigningAlgorithm = Literal[
     "RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"
@@ -403,6 +395,7 @@ class Settings(Section):
     runner: RunnerConfig = Field(default_factory=RunnerConfig)
     guards: GuardConfig = Field(default_factory=GuardConfig)
     memory: MemoryConfig = Field(default_factory=MemoryConfig)
+    webhooks: WebhooksConfig = Field(default_factory=WebhooksConfig)
     storage: StorageConfig = Field(default_factory=StorageConfig)
 
     @property

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from tailrace import ConfigError, tool
-from tailrace.config import SECRET_NAME, Settings
+from tailrace.config import Settings
+from tailrace.config_base import SECRET_NAME
 from tailrace.models.scripted import call
 from tailrace.scrubber import REDACTED, Scrubber, hide, scrub
 from tailrace.secret_store import MAX_SECRET_BYTES, read_secret, variable_for

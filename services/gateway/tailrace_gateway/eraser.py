@@ -156,6 +156,7 @@ class _Pass:
 
     async def _remove_tasks_to_come(self) -> None:
         await self._count(schedules=await ScheduleStore(self._pool).erase(*self._whose))
+        await self._count(deliveries=await self._gateway.deliveries.erase(*self._whose))
         await self._count(waiting_tasks=await self._shredder.waiting_tasks(self._erasure))
 
     async def _cancel_runs(self) -> None:

@@ -12,6 +12,7 @@ from tailrace_gateway.authentication import Identities
 from tailrace_gateway.capacity import Capacity
 from tailrace_gateway.catalogue import Catalogue
 from tailrace_gateway.control import RunControl
+from tailrace_gateway.deliveries import Deliveries
 from tailrace_gateway.erasures import Erasures
 from tailrace_gateway.identity import Caller
 from tailrace_gateway.intake import Intake
@@ -40,6 +41,7 @@ class Gateway:
         self.catalogue = Catalogue(bus)
         self.switches = stop_switches(bus)
         self.erasures = Erasures(bus, pool)
+        self.deliveries = Deliveries(pool)
         self.shredder = Shredder(bus, pool)
         self.consumers = Consumers(bus)
         self.watcher = Watcher(bus, self.switches)

@@ -11,6 +11,7 @@ from tailrace.config import Settings
 from tailrace.postgres import Connection, lead, open_schema
 from tailrace.tasks import background
 from tailrace_gateway.coordinator import Coordinator
+from tailrace_gateway.courier import Courier
 from tailrace_gateway.eraser import Eraser
 from tailrace_gateway.gateway import Gateway
 from tailrace_gateway.nats_door import nats_doors
@@ -39,6 +40,7 @@ async def running(settings: Settings, bus: Bus) -> AsyncIterator[None]:
             async with (
                 pools.relaying_text(),
                 Scheduler(gateway).firing(db),
+                Courier(settings, gateway.pool).delivering(db),
                 background(
                     Reaper(bus, gateway.pool).keep_reaping(), Eraser(gateway).keep_erasing()
                 ),
