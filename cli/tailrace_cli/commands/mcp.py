@@ -1,4 +1,4 @@
-"""`tailrace mcp`: pin servers' tools. `tailrace tools`: export tools' contracts."""
+"""`tailrace mcp` and `a2a`: pin servers and peers. `tailrace tools`: export tools' contracts."""
 
 import difflib
 import json
@@ -18,11 +18,13 @@ from tailrace_cli.commands.terminal import Flag, count, err, out, plain, print_j
 from tailrace_runner.app import load_agents
 
 app = App(name="mcp", help="Pin the tools of MCP servers.")
+a2a = App(name="a2a", help="Pin the cards of A2A peers.")
 
 
+@a2a.command
 @app.command
 def pin(*servers: str, pool: str | None = None, tenant: str = "local", check: Flag = False) -> None:
-    """Ask the agents' MCP servers for their tools, show what has changed, and write mcp.lock.
+    """Ask the agents' MCP servers and A2A peers what they offer, show the changes, and pin it.
 
     Args:
         servers: Only these; the others keep their pins.
@@ -33,7 +35,9 @@ def pin(*servers: str, pool: str | None = None, tenant: str = "local", check: Fl
     with pinning(*servers, tenant=tenant, save=not check) as found:
         _agents(pool)
         if missing := [name for name in servers if name not in found.after]:
-            raise NotFound(f"The agents' module makes no McpServer named {', '.join(missing)}.")
+            raise NotFound(
+                f"The agents' module makes no server or peer named {', '.join(missing)}."
+            )
     for name, tools in found.after.items():
         before = found.before[name]
         for line in _differences(before, tools):
@@ -41,7 +45,7 @@ def pin(*servers: str, pool: str | None = None, tenant: str = "local", check: Fl
         state = "unchanged" if before == tools else "changed" if check else "pinned"
         out.print(plain(f"{name}: {count(len(tools), 'tool')}, {state}."))
     if not found.after:
-        out.print("The agents use no MCP server.")
+        out.print("The agents use no MCP server and no A2A peer.")
     for warning in found.warnings:
         err.print(plain(f"warning: {warning}"), soft_wrap=True)
     if check and found.before != found.after:

@@ -75,6 +75,8 @@ def _operation(route: Route, refs: dict[Any, Json], components: Json) -> Json:
             },
         },
     }
+    if route.anonymous is not None:
+        operation["security"].append({})
     if route.body is not None:
         operation["requestBody"] = {"content": {"application/json": {"schema": refs[route.body]}}}
     return operation

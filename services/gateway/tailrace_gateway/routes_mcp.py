@@ -1,13 +1,11 @@
 """HTTP: agents as the tools of an MCP server."""
 
-import asyncio
-import functools
-from importlib import import_module
 from typing import Annotated
 
 from msgspec import Meta, Struct
 from starlette.responses import Response
 
+from tailrace_gateway.restating import load
 from tailrace_gateway.routes_runs import MAX_WAIT_SECONDS
 from tailrace_gateway.routing import Call, Route
 
@@ -24,17 +22,10 @@ async def mcp(call: Call) -> Response:
 
     Starting, reading and cancelling a run need the same scopes here as at their own routes.
     """
-    if _import_door.cache_info().currsize == 0:
-        await asyncio.to_thread(_import_door)
+    await load("tailrace_gateway.mcp_door")
     from tailrace_gateway.mcp_door import answer
 
     return await answer(call)
-
-
-@functools.cache
-def _import_door() -> None:
-    """The MCP library is slow to import, so neither the start nor the event loop waits for it."""
-    import_module("tailrace_gateway.mcp_door")
 
 
 ROUTES = [

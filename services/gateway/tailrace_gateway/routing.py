@@ -89,6 +89,8 @@ class Route:
     """The path's last parameter may hold slashes."""
     private_path: bool = False
     """The path names a person, so the audit log gets only its pattern."""
+    anonymous: Callable[[Gateway, Request], Awaitable[Response]] | None = None
+    """Answers a request that has no credential. It must show nothing of any tenant."""
 
     async def answer(self, gateway: Gateway, request: Request) -> Response:
         began = time.monotonic()
@@ -121,6 +123,8 @@ class Route:
 
     async def _answer(self, gateway: Gateway, request: Request) -> object:
         headers, identities = request.headers, gateway.identities
+        if self.anonymous is not None and "authorization" not in headers:
+            return await self.anonymous(gateway, request)
         caller = await identities.identify(
             headers.get("authorization", ""), headers.get(TENANT_HEADER)
         )
