@@ -105,6 +105,13 @@ class Audit:
             raise
         await end(OK)
 
+    async def record(
+        self, caller: Caller, act: str, details: dict[str, Any], outcome: str = OK
+    ) -> None:
+        """For an act whose outcome is already known."""
+        entry = _entry(caller.acts_for, caller.principal, caller.person, act, details)
+        await self._append([structs.replace(entry, outcome=outcome)])
+
     def count(self, caller: Caller, act: str, outcome: str) -> None:
         """For what is too frequent to list. `act` must be one of few, as each has a counter."""
         self._counts[caller.acts_for, caller.principal, act, outcome] += 1

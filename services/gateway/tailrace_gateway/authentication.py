@@ -9,6 +9,7 @@ import jwt
 from tailrace.bus import Bus
 from tailrace.bus.authority import RIGHTS
 from tailrace.bus.calls import each, serve
+from tailrace.config_webhooks import principal_of
 from tailrace.errors import AccessDenied
 from tailrace.recorder import SYSTEM_CLOCK
 from tailrace.tasks import Spawned
@@ -49,6 +50,8 @@ class Identities:
         for issuer in self._issuers:
             for tenant in issuer.tenants:
                 self._standings[tenant, issuer.principal] = issuer.standing
+        for name, sender in settings.webhooks.senders.items():
+            self._standings[sender.tenant, principal_of(name)] = Standing(sender.all_scopes, b"")
 
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:

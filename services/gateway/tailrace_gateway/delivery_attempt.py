@@ -1,8 +1,11 @@
 """One attempt at a delivery, and what the receiver's answer means."""
 
+import re
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import NamedTuple
+
+import msgspec
 
 from tailrace.config import Settings
 from tailrace.egress import EgressDenied, EgressPolicy, FetchFailed, Response, fetch
@@ -10,8 +13,15 @@ from tailrace.errors import ConfigError
 from tailrace.recorder import SYSTEM_CLOCK
 from tailrace.secret_store import read_secret
 from tailrace_gateway.deliveries import Outgoing
+from tailrace_gateway.webhooks.standard import signed
 
 _LONGEST_WAIT = 24 * 3600
+_GITHUB_COOLS_IN = 60
+_SLACK_ERROR = re.compile(r"[a-z_]{1,64}")
+_SLACK_MAY_RECOVER = (
+    *("ratelimited", "rate_limited", "internal_error"),
+    *("fatal_error", "service_unavailable", "request_timeout"),
+)
 
 
 class Failure(NamedTuple):
@@ -25,13 +35,20 @@ async def attempt(settings: Settings, tenant: str, id: str, request: Outgoing) -
     """None if it was delivered."""
     headers = {"content-type": "application/json", "user-agent": "tailrace"}
     headers |= {name.lower(): value for name, value in request.headers.items()}
+    url = request.url
     try:
+        if request.endpoint is not None:
+            endpoint = settings.webhooks.endpoints.get(request.endpoint)
+            if endpoint is None or endpoint.tenant != tenant:
+                return Failure("Its endpoint is no longer configured.", is_final=True)
+            secrets = [read_secret(settings, tenant, name) for name in endpoint.secrets]
+            url, headers = endpoint.url, headers | signed(id, request.body, secrets)
         if secret := request.secret_header:
             value = read_secret(settings, tenant, secret.secret)
             headers[secret.name.lower()] = secret.prefix + value
         response = await fetch(
             EgressPolicy.of(settings, tenant),
-            request.url,
+            url,
             method=request.method,
             headers=headers,
             body=request.body,
@@ -43,10 +60,44 @@ async def attempt(settings: Settings, tenant: str, id: str, request: Outgoing) -
         return Failure(error.message)
     except ValueError:  # Its message may quote a credential.
         return Failure("A header holds a character that HTTP does not allow.", is_final=True)
-    if 200 <= response.status < 300:
+    return _failure_in(response, request.receiver)
+
+
+class _SlackAnswer(msgspec.Struct):
+    ok: bool
+    error: str = ""
+
+
+def _failure_in(response: Response, receiver: str) -> Failure | None:
+    """Never with the answer's text, which could quote the request."""
+    status, wait = response.status, _wait_asked(response)
+    why = f"The receiver answered {status}."
+    if 200 <= status < 300:
+        return _slack_failure(response.body, wait) if receiver == "slack" else None
+    if receiver == "webhook":  # Any other mistake is for its owner to mend, while we retry.
+        return Failure(why, is_final=status == 410, wait=wait)
+    if receiver == "plane" and status == 409:
+        return None  # An earlier attempt posted it.
+    if receiver == "github" and status in (403, 429):
+        if response.headers.get("X-RateLimit-Remaining") == "0":
+            reset = response.headers.get("X-RateLimit-Reset", "")
+            left = float(reset) - SYSTEM_CLOCK.now().timestamp() if reset.isdecimal() else 0
+            return Failure(why, wait=max(wait, min(left, _LONGEST_WAIT)))
+        if wait or b"rate limit" in response.body:
+            return Failure(why, wait=wait or _GITHUB_COOLS_IN)
+    return Failure(why, is_final=status < 500 and status not in (408, 429), wait=wait)
+
+
+def _slack_failure(body: bytes, wait: float) -> Failure | None:
+    """Slack refuses with a 200."""
+    try:
+        answer = msgspec.json.decode(body, type=_SlackAnswer)
+    except msgspec.DecodeError:
+        return Failure("The answer is not Slack's.")
+    if answer.ok:
         return None
-    why = f"The receiver answered {response.status}."
-    return Failure(why, is_final=response.status == 410, wait=_wait_asked(response))
+    error = answer.error if _SLACK_ERROR.fullmatch(answer.error) else "with an error"
+    return Failure(f"Slack answered {error}.", is_final=error not in _SLACK_MAY_RECOVER, wait=wait)
 
 
 def _wait_asked(response: Response) -> float:

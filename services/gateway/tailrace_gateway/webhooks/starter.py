@@ -1,0 +1,106 @@
+"""The leading gateway takes each stored webhook through intake, in the order of their coming."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from datetime import timedelta
+from functools import partial
+from typing import NoReturn
+
+import msgspec
+
+from tailrace.errors import TailraceError, Unavailable
+from tailrace.postgres import Connection
+from tailrace.recorder import SYSTEM_CLOCK
+from tailrace.tasks import background
+from tailrace_gateway.audit import OK, outcome_of
+from tailrace_gateway.chores import Chores
+from tailrace_gateway.erasures import Erased
+from tailrace_gateway.gateway import Gateway
+from tailrace_gateway.refusals import without_secrets
+from tailrace_gateway.webhooks.replies import Replies
+from tailrace_gateway.webhooks.sender import Sender
+from tailrace_gateway.webhooks.senders import senders_in, source_of
+from tailrace_gateway.webhooks.triggers import CHANNEL, Triggers, Waiting
+from tailrace_schemas.cloudevent import Incoming
+from tailrace_schemas.errors import Invalid
+from tailrace_schemas.task import TASK_REQUESTED
+
+log = logging.getLogger("tailrace.gateway")
+
+_ACT = "POST /v1/tasks"
+_SWEEP_SECONDS = 3600
+
+
+class Starter:
+    """One term as leader."""
+
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self._senders = senders_in(gateway.bus.settings)
+        self._triggers = Triggers(gateway.pool)
+        self._replies = Replies(gateway)
+        self._alive = True
+        self._chores = Chores()
+
+    @asynccontextmanager
+    async def starting(self, db: Connection) -> AsyncIterator[None]:
+        """`db` holds the leader's lock, so the term ends if a notification could be lost."""
+        await db.add_listener(CHANNEL, self._on_added)
+        try:
+            for tenant, sender in await self._triggers.senders_waiting():
+                self._see_to(tenant, sender)
+            async with background(self._keep_sweeping()):
+                yield
+        finally:
+            self._alive = False
+            await self._chores.finish()
+
+    def _on_added(self, _db: object, _pid: int, _channel: str, payload: object) -> None:
+        if self._alive:
+            self._see_to(*str(payload).split())
+
+    def _see_to(self, tenant: str, sender: str) -> None:
+        self._chores.see_to((tenant, sender), partial(self._start_all, tenant, sender))
+
+    async def _start_all(self, tenant: str, name: str) -> None:
+        """Unavailable comes out, and the chore is tried again for as long as it takes."""
+        sender = self._senders.get(name)
+        while trigger := await self._triggers.oldest(tenant, name):
+            if sender is None or sender.config.tenant != tenant:
+                log.warning("%s is not started: %s is no longer a sender.", trigger.run, name)
+                await self._triggers.forget(trigger.run)
+            else:
+                await self._start(sender, trigger)
+
+    async def _start(self, sender: Sender, trigger: Waiting) -> None:
+        gateway, caller, origin = self._gateway, sender.caller(trigger.user), trigger.origin
+        details, outcome = {"run": trigger.run, "agent": origin.agent}, OK
+        try:
+            await gateway.identities.confirm(caller)
+            task = msgspec.json.decode(trigger.task)
+            event = Incoming(origin.task_id, source_of(sender.name), TASK_REQUESTED, task, None)
+            await gateway.intake.accept(caller, event, len(trigger.task))
+        except Unavailable:
+            raise
+        except Erased as refusal:
+            await gateway.audit.record(sender.caller(), _ACT, details, outcome_of(refusal))
+            await self._triggers.forget(trigger.run)
+            return
+        except Exception as refusal:
+            outcome = outcome_of(refusal)
+            if isinstance(refusal, TailraceError | Invalid):
+                details["error"] = without_secrets(refusal.info.message)[:500]
+            else:
+                log.exception("The task of %s could not be accepted", trigger.run)
+            await self._replies.refusal(sender.config.tenant, trigger, outcome)
+        await gateway.audit.record(caller, _ACT, details, outcome)
+        await self._triggers.settle(trigger.run)
+
+    async def _keep_sweeping(self) -> NoReturn:
+        retention = timedelta(days=self._gateway.bus.settings.storage.retention_days)
+        while True:
+            with suppress(Unavailable):
+                await self._triggers.drop_older(SYSTEM_CLOCK.now() - retention)
+            await asyncio.sleep(min(_SWEEP_SECONDS, retention.total_seconds()))
