@@ -24,6 +24,7 @@ COMMANDS = {
     "agents": ("commands.run:agents", "List the agents that a tenant can use."),
     "eval": ("commands.evals:app", "Score an agent on a dataset, and compare it with a baseline."),
     "tools": ("commands.mcp:contracts", "Print the contracts of the agents' tools, as JSON."),
+    "a2a": ("commands.mcp:a2a", "Pin the cards of A2A peers."),
     "mcp": ("commands.mcp:app", "Pin the tools of MCP servers."),
     "consumer": ("commands.consumer:app", "Add, list and remove durable consumers of results."),
     "collection": ("commands.collection:app", "Ingest documents, and search them."),

@@ -272,6 +272,8 @@ class GatewayConfig(Section):
     """How long past its slowest step a run may be silent before another runner gets it."""
     cors_origins: tuple[Annotated[str, AfterValidator(_origin)], ...] = ()
     """The sites whose pages may call the gateway from a browser."""
+    default_agent: AgentName | None = None
+    """Whose A2A card is at the root."""
 
 
 class RunnerConfig(Section):

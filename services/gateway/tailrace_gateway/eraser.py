@@ -24,6 +24,7 @@ from tailrace.memory.memory_remote import ERASE as ERASE_IN_MEMORY
 from tailrace.ports import Fenced
 from tailrace.postgres import load_cursors, reachable
 from tailrace.tasks import Spawned, backoff
+from tailrace_gateway.a2a_push import erase_push
 from tailrace_gateway.audit_erasure import erase_from_audit
 from tailrace_gateway.erasures import ASKED, Bar, Erasure
 from tailrace_gateway.gateway import Gateway
@@ -156,6 +157,7 @@ class _Pass:
 
     async def _remove_tasks_to_come(self) -> None:
         await self._count(schedules=await ScheduleStore(self._pool).erase(*self._whose))
+        await erase_push(self._pool, *self._whose)
         await self._count(deliveries=await self._gateway.deliveries.erase(*self._whose))
         await self._count(waiting_tasks=await self._shredder.waiting_tasks(self._erasure))
 

@@ -10,6 +10,7 @@ from tailrace.bus.work import declare_pool
 from tailrace.config import Settings
 from tailrace.postgres import Connection, lead, open_schema
 from tailrace.tasks import background
+from tailrace_gateway.a2a_push import keep_pushing
 from tailrace_gateway.coordinator import Coordinator
 from tailrace_gateway.courier import Courier
 from tailrace_gateway.eraser import Eraser
@@ -40,6 +41,7 @@ async def running(settings: Settings, bus: Bus) -> AsyncIterator[None]:
             async with (
                 pools.relaying_text(),
                 Scheduler(gateway).firing(db),
+                background(keep_pushing(gateway)),
                 Courier(settings, gateway.pool).delivering(db),
                 background(
                     Reaper(bus, gateway.pool).keep_reaping(), Eraser(gateway).keep_erasing()

@@ -19,7 +19,9 @@ from starlette.responses import Response
 from tailrace.config import GatewayConfig
 from tailrace.errors import ConfigError
 from tailrace_gateway import (
+    routes_a2a,
     routes_admin,
+    routes_agui,
     routes_approvals,
     routes_erasure,
     routes_export,
@@ -54,6 +56,8 @@ ROUTES = [
     *routes_remembering.ROUTES,
     *routes_erasure.ROUTES,
     *routes_mcp.ROUTES,
+    *routes_a2a.ROUTES,
+    *routes_agui.ROUTES,
 ]
 
 
