@@ -27,6 +27,7 @@ COMMANDS = {
     "a2a": ("commands.mcp:a2a", "Pin the cards of A2A peers."),
     "mcp": ("commands.mcp:app", "Pin the tools of MCP servers."),
     "consumer": ("commands.consumer:app", "Add, list and remove durable consumers of results."),
+    "webhooks": ("commands.webhooks:app", "List and resend deliveries, and make a secret."),
     "collection": ("commands.collection:app", "Ingest documents, and search them."),
     "memory": ("commands.memory:app", "Read, write and clear what agents remember."),
     "vocabulary": ("commands.vocabulary:app", "Set and look up a tenant's preferred terms."),

@@ -16,6 +16,7 @@ from tailrace import Agent
 from tailrace.config import Price
 from tailrace.models.scripted import ScriptedModel
 from tests.gateway.kit import listed
+from tests.support.deliveries import failed_delivery
 from tests.support.stack import STRUCTURED, Answer, task_event
 
 USER = "ann-of-acme"
@@ -89,6 +90,7 @@ async def furnish(stack, acme, operator):
         "/v1/sessions/{session}": ["acme-chat"],
         "/v1/consumers/{name}": ["acme-shop"],
         "/v1/schedules/{name}": ["acme-digest"],
+        "/v1/deliveries/{id}": [await failed_delivery(stack, USER)],
         "/v1/keys/{id}": [key.made["id"]],
         "/v1/collections/{name}": ["acme-notes"],
         "/v1/collections/{name}/documents/{id}": ["acme-memo"],

@@ -29,6 +29,7 @@ from tailrace_gateway.audit_erasure import erase_from_audit
 from tailrace_gateway.erasures import ASKED, Bar, Erasure
 from tailrace_gateway.gateway import Gateway
 from tailrace_gateway.schedule_store import ScheduleStore
+from tailrace_gateway.webhooks.triggers import Triggers
 from tailrace_schemas.remembering_calls import Erase
 
 log = logging.getLogger("tailrace.gateway")
@@ -158,6 +159,7 @@ class _Pass:
     async def _remove_tasks_to_come(self) -> None:
         await self._count(schedules=await ScheduleStore(self._pool).erase(*self._whose))
         await erase_push(self._pool, *self._whose)
+        await self._count(webhooks=await Triggers(self._pool).erase(*self._whose))
         await self._count(deliveries=await self._gateway.deliveries.erase(*self._whose))
         await self._count(waiting_tasks=await self._shredder.waiting_tasks(self._erasure))
 

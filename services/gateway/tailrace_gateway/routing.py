@@ -49,16 +49,21 @@ class Call:
         return str(self.request.path_params[name])
 
     async def raw_body(self, limit: int = MAX_TASK_BYTES) -> bytes:
-        chunks, size = [], 0
-        async for chunk in self.request.stream():
-            chunks.append(chunk)
-            size += len(chunk)
-            if size > limit:
-                message = f"The request is larger than the limit of {limit} bytes."
-                raise RequestError(message, code=ErrorCode.TOO_LARGE)
+        body = await body_of(self.request, limit)
         # A body can take as long to arrive as its sender likes.
         await self.gateway.identities.confirm(self.caller)
-        return b"".join(chunks)
+        return body
+
+
+async def body_of(request: Request, limit: int) -> bytes:
+    chunks, size = [], 0
+    async for chunk in request.stream():
+        chunks.append(chunk)
+        size += len(chunk)
+        if size > limit:
+            message = f"The request is larger than the limit of {limit} bytes."
+            raise RequestError(message, code=ErrorCode.TOO_LARGE)
+    return b"".join(chunks)
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,8 @@ from tailrace_gateway.scheduler import Scheduler
 from tailrace_gateway.stream_lookups import answering_lookups
 from tailrace_gateway.tenants import declare_tenant
 from tailrace_gateway.web import application, serving
+from tailrace_gateway.webhooks.forwarder import Forwarder
+from tailrace_gateway.webhooks.starter import Starter
 
 _SCHEMA = "gateway"
 
@@ -43,6 +45,8 @@ async def running(settings: Settings, bus: Bus) -> AsyncIterator[None]:
                 Scheduler(gateway).firing(db),
                 background(keep_pushing(gateway)),
                 Courier(settings, gateway.pool).delivering(db),
+                Forwarder(gateway).forwarding(),
+                Starter(gateway).starting(db),
                 background(
                     Reaper(bus, gateway.pool).keep_reaping(), Eraser(gateway).keep_erasing()
                 ),

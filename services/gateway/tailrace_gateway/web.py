@@ -35,6 +35,7 @@ from tailrace_gateway import (
     routes_sessions,
     routes_spend,
     routes_tenants,
+    routes_webhooks,
 )
 from tailrace_gateway.gateway import Gateway
 from tailrace_gateway.openapi import describe
@@ -47,6 +48,7 @@ ROUTES = [
     *routes_approvals.ROUTES,
     *routes_sessions.ROUTES,
     *routes_schedules.ROUTES,
+    *routes_webhooks.ROUTES,
     *routes_admin.ROUTES,
     *routes_identity.ROUTES,
     *routes_tenants.ROUTES,
@@ -76,6 +78,7 @@ def application(gateway: Gateway) -> Starlette:
     app = Starlette(
         routes=[
             *(mounted(path, methods) for path, methods in by_path.items()),
+            routes_webhooks.door(gateway),
             routing.Route("/openapi.json", _openapi),
         ],
         exception_handlers={HTTPException: _no_such_route},
