@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 from pydantic import BaseModel
 
-from tailrace import (
+from tailrace import AgentRef, LimitReached, (
     Agent,
     Budget,
     ConfigError,
@@ -108,24 +108,29 @@ async def test_a_failed_stand_in_is_never_reconciled_for_real():
     assert asked == []
 
 
-async def test_whatever_else_a_tool_holds_is_disarmed_too():
+async def test_no_child_and_no_undo_has_a_real_effect():
     done = []
     outer, inner = paying(done), paying(done, name="pay_more")
-    child = echoing(call("pay_more", account="x"), tools=[inner])
-    outer.afterwards, outer.helper = UserFunction(lambda: done.append("undone")), child
-    stage = Stage(saying(tools=[outer]), {"pay_more": "pretended"}, live=())
-    staged = stage.agent.tools.get("pay")
-    SCENE.set(Scene(Case("go")))
-
-    await staged.afterwards.call(None, {})
-    assert ((await staged.helper.run("go")).output, done) == ("pretended", [])
+    for each in (outer, inner):
+        each.undo(lambda: done.append("undone"))
+    named = Agent("named", model=ScriptedModel([call("pay_more", account="x"), "."]), tools=[inner])
+    held = Agent("held", model=named.model, tools=[inner])
+    turns = [call("pay", account="x"), call("held", input="."), call("named", input=".")]
+    tools = [outer, held, AgentRef("named")]
+    boss = Agent("boss", model=ScriptedModel(turns), tools=tools, max_steps=3)
+    options = {"agents": [named], "approve": lambda _: True}
+    await once(boss, options=options)
+    assert done == []
+    with pytest.raises(LimitReached):
+        await boss.run("go", **options)
+    assert done.count("undone") == 3
 
 
 async def test_an_agent_that_has_no_stand_ins_is_stopped_before_it_acts():
     done = []
     stranger = Agent("b", model=ScriptedModel([call("pay", account="x")]), tools=[paying(done)])
     with pytest.raises(ConfigError, match="cannot stand in"):
-        await stranger.run("go", journal=Witness(Stage(saying(), {}, live=())))
+        await stranger.run("go", journal=Witness(Stage(saying(), (), {}, live=())))
     assert done == []
 
 

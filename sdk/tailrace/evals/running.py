@@ -58,7 +58,8 @@ async def evaluate(
     gate, extra, options = gate or Gate(), _by_name(metrics), (options or RunOptions()).copy()
     gate.require_sense(agent.name, [*BUILT_IN, *extra])
     settings = options["settings"] = options.get("settings") or load_settings()
-    stage = Stage(agent, returns or {}, live)
+    stage = Stage(agent, options.get("agents", ()), returns or {}, live)
+    options["agents"] = stage.others
     ready = fitted(cases, agent, stage.tools)
     judges = [metric for metric in metrics if isinstance(metric, Judge)]
     for judge in judges:  # A missing alias or key is found before anything is spent.

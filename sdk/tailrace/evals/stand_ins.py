@@ -1,7 +1,7 @@
 """A copy of an agent whose tools, and whose children's tools, change nothing."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextvars import ContextVar
 from copy import copy
 from dataclasses import dataclass, field
@@ -11,6 +11,7 @@ import msgspec
 
 from tailrace.agent import Agent
 from tailrace.context import ToolContext
+from tailrace.delegates import Delegate
 from tailrace.errors import ConfigError, ToolFailed
 from tailrace.evals.cases import Call, Case, as_json, brief
 from tailrace.signatures import UserFunction
@@ -21,7 +22,7 @@ MEMORY = "memory"
 """In `live`, it lets runs write to memory."""
 
 _KEPT = "key", "authorizer"
-"""They only decide. Any other function of a tool, such as its undo, could act."""
+"""They only decide. Any other function of a tool, such as its reconcile, could act."""
 
 
 @dataclass(slots=True)
@@ -37,7 +38,11 @@ SCENE: ContextVar[Scene] = ContextVar("scene")
 
 class Stage:
     def __init__(
-        self, agent: Agent[Any, Any], returns: Mapping[str, Any], live: Collection[str]
+        self,
+        agent: Agent[Any, Any],
+        others: Iterable[Agent[Any, Any]],
+        returns: Mapping[str, Any],
+        live: Collection[str],
     ) -> None:
         self.live = live
         self.returns = {
@@ -50,6 +55,8 @@ class Stage:
         self.agents: dict[Agent[Any, Any], Agent[Any, Any]] = {}
         self._of_memory: set[Tool[..., Any]] = set()
         self.agent = self._staged(agent)
+        self.others = [self._staged(each) for each in others]
+        """Those that an AgentRef names."""
         for name in [*returns, *(name for name in live if name != MEMORY)]:
             if name not in self.tools:
                 known = ", ".join(self.tools) or "none"
@@ -70,15 +77,23 @@ class Stage:
         staged = copy(tool)
         # Memory's own tools reach only the port, which is shielded instead.
         may_act = tool.name in self.live or tool in self._of_memory
-        for attribute, value in vars(tool).items():
-            if isinstance(value, Agent):
-                setattr(staged, attribute, self._staged(value))
-            elif isinstance(value, UserFunction) and not (may_act or attribute in _KEPT):
-                setattr(staged, attribute, StandIn(value, _do_nothing, is_async=True))
+        if isinstance(staged, Delegate) and isinstance(staged.agent, Agent):
+            staged.agent = self._staged(staged.agent)
+        if not may_act:
+            _disarm(staged)
         if tool.name not in self.live:
             is_harmless = may_act or (tool.effect == "read" and not tool.sends)
             staged.body = _Body(tool, self, is_harmless=is_harmless)
         return staged
+
+
+def _disarm(copied: Tool[..., Any]) -> None:
+    for attribute, value in list(vars(copied).items()):
+        if isinstance(value, UserFunction) and attribute not in _KEPT:
+            setattr(copied, attribute, StandIn(value, _do_nothing, is_async=True))
+    if copied.undoer is not None:
+        copied.undoer = copy(copied.undoer)
+        _disarm(copied.undoer)
 
 
 async def _do_nothing(*_: object) -> None:
