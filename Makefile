@@ -28,9 +28,10 @@ test-slow: setup ## Run the tests that need a large download or many minutes
 chaos: setup ## Kill and freeze real processes at full size, and print each audit
 	for suite in trixie sid; do \
 		server=$$(scripts/debian-nats $$suite) && \
-		TAILRACE_NATS_SERVER=$$server $(BIN)/pytest -q -m "" tests/bus tests/erasure/test_cluster.py || exit; \
+		TAILRACE_NATS_SERVER=$$server $(BIN)/pytest -q -n 2 -m "" tests/bus tests/erasure/test_cluster.py || exit; \
 	done
-	$(BIN)/pytest -q -s -m "" -k "not short" tests/chaos
+	$(BIN)/pytest -q -n 2 -rP --show-capture=stdout -m "" -k "not (short or trixie or sid)" tests/chaos
+	$(BIN)/pytest -q -s -m "" -k "trixie or sid" tests/chaos
 
 simulate: setup ## Check the promises on 100,000 seeded schedules; ARGS="--seed N --jobs J"
 	$(BIN)/python -m tests.simulation --schedules 100000 $(ARGS)
