@@ -6,6 +6,7 @@ from typing import Any
 
 from tailrace.agent import Agent
 from tailrace.context import ToolContext
+from tailrace.delegates import Delegate
 from tailrace.ports import ToolRegistry
 from tailrace.signatures import UserFunction
 from tailrace.tools import Tool
@@ -46,7 +47,20 @@ class _Substituted:
 def with_each_tool[Input, Output](
     agent: Agent[Input, Output], change: Callable[[Tool[..., Any]], Tool[..., Any]]
 ) -> Agent[Input, Output]:
-    """The model sees the same agent."""
-    changed = copy(agent)
-    changed.tools = _Substituted(agent.tools, change)
-    return changed
+    """And so for the agents that it delegates to. Each one's model sees the same agent."""
+    copies: dict[Agent[Any, Any], Agent[Any, Any]] = {}
+
+    def copy_of(original: Agent[Any, Any]) -> Agent[Any, Any]:
+        if original not in copies:
+            copies[original] = copy(original)
+            copies[original].tools = _Substituted(original.tools, changed)
+        return copies[original]
+
+    def changed(tool: Tool[..., Any]) -> Tool[..., Any]:
+        tool = change(tool)
+        if isinstance(tool, Delegate) and isinstance(child := tool.agent, Agent):
+            tool = copy(tool)
+            tool.agent = copy_of(child)
+        return tool
+
+    return copy_of(agent)

@@ -152,8 +152,8 @@ async def test_the_commands_report_and_set_the_exit_code(stack, tmp_path, monkey
         importlib.invalidate_caches()
         try:
             await command(*arguments, **options)
-        except SystemExit as exit:
-            return exit.code, capsys.readouterr().out
+        except SystemExit as ended:
+            return ended.code, capsys.readouterr().out
         return 0, capsys.readouterr().out
 
     await export(finished, output=tmp_path / "run.jsonl", common=Common(tenant="acme"))

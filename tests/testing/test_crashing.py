@@ -56,7 +56,7 @@ async def test_without_reconcile_it_is_safe_and_parks():
 async def test_a_reconcile_that_always_says_no_repeats_the_write(effects):
     report = await crash_test(payer(reconcile=lambda: None), "Pay.", effects=effects)
     assert len(report.unsafe) == 2
-    with pytest.raises(AssertionError, match="before storing model.requested repeats"):
+    with pytest.raises(AssertionError, match=r"before storing model\.requested repeats"):
         report.assert_safe()
 
 

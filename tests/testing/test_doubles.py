@@ -49,7 +49,7 @@ async def test_a_fake_never_calls_the_real_reconcile():
 def test_mistakes_with_fakes_are_named():
     def other() -> str: ...
 
-    with pytest.raises(ConfigError, match="has no tool other. It has: find_order, refund"):
+    with pytest.raises(ConfigError, match=r"has no tool other\. It has: find_order, refund"):
         with_fakes(shop(), FakeTool(other))
     with pytest.raises(ConfigError, match="takes 'order'"):
         FakeTool(other, lambda order: order)

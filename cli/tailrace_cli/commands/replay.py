@@ -128,6 +128,10 @@ def _say(lines: Iterable[str], style: str = "") -> None:
 def _show_replay(file: str, result: Replay) -> None:
     for divergence in result.divergences:
         _say([*divergence.lines(), ""], "red")
+    if result.skipped:
+        _say(
+            [f"{file}: no code is here for the children of {', '.join(result.skipped)}."], "yellow"
+        )
     if result.identical:
         sizes = f"{count(result.runs, 'run')}, {count(result.events, 'event')}"
         _say([f"{file}: identical. {sizes}; the code decided {result.decided:,} again."], "green")

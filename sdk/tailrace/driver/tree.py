@@ -50,7 +50,7 @@ class Tree:
         state, ending = recorder.state, Ending()
         while state.result is None:
             if state.asking is not None:
-                ending.cause = await self._ask(recorder, state.asking)
+                ending.cause = await self.ask(recorder, state.asking)
             elif state.live_children():
                 await self._run_children(hosted, recorder)
             else:
@@ -62,7 +62,7 @@ class Tree:
             await self._extract(hosted, state)
         return ending
 
-    async def _ask(self, recorder: Recorder, approval: Approval) -> Exception | None:
+    async def ask(self, recorder: Recorder, approval: Approval) -> Exception | None:
         now, deadline = recorder.clock.now(), recorder.state.accepted.deadline
         until = min(approval.expires_at, deadline or approval.expires_at)
         limit = asyncio.timeout((until - now).total_seconds())

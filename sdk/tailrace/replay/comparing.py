@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct, json, structs
 
 from tailrace_schemas.conversation import ToolSpec
-from tailrace_schemas.facts import RunStarted
+from tailrace_schemas.facts import RunStarted, ToolStarted
 
 UNKNOWN_TEXT = "{from the record}"
 """Stands for what a function of the instructions would have fetched."""
@@ -35,6 +35,9 @@ class Change(NamedTuple):
 
 def decided(value: object) -> object:
     """A fact without its times, prices and notes. It needs no list of the kinds of fact."""
+    if isinstance(value, ToolStarted) and value.business_key is not None:
+        # It is made from the business key, and from how often other runs have undone that.
+        value = structs.replace(value, idempotency_key="")
     match value:
         case Struct():
             fields = (name for name in value.__struct_fields__ if name not in _CIRCUMSTANCES)

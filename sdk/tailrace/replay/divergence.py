@@ -5,6 +5,7 @@ from msgspec import Struct, json
 from tailrace.engine.state import RunState
 from tailrace.replay.comparing import Change, where_they_differ
 from tailrace_schemas import facts
+from tailrace_schemas.approvals import Approval
 from tailrace_schemas.events import type_of
 from tailrace_schemas.facts import Fact
 
@@ -93,6 +94,10 @@ def described(state: RunState, fact: Fact) -> str:
             return f"refuses {_call(state, fact.call)}: {why}"
         case facts.ToolFinished():
             return f"{_call(state, fact.call)} ends {fact.outcome}: {fact.detail or fact.content}"
+        case Approval(call=call, why=why):
+            return f"asks a person about {_call(state, call)}: {why}"
+        case facts.ChildrenRequested(children=children):
+            return f"delegates to {', '.join(child.agent for child in children)}"
         case facts.OutputRejected(feedback=feedback):
             return f"rejects the answer: {feedback}"
         case facts.RunReleased(message=message):
@@ -110,8 +115,19 @@ def _call(state: RunState, index: int) -> str:
     return f"{call.name}({call.arguments})"
 
 
+def _is_a_refusal(fact: Fact | str) -> bool:
+    return isinstance(fact, Approval) or getattr(fact, "outcome", None) == "denied"
+
+
 def _advice(recorded: Fact, instead: Fact | str) -> str:
+    if any(map(_is_a_refusal, (recorded, instead))):
+        return (
+            f"The tool's authorize rule or scopes have changed. {_IF_INTENDED} If the rule reads "
+            "the time or a global, replay with --no-hooks."
+        )
     match recorded, instead:
+        case facts.ToolStarted(), facts.ToolStarted() if recorded.undoable != instead.undoable:
+            cause = "The tool's undo"
         case facts.ToolStarted(), facts.ToolStarted():
             return (
                 "The tool's key has changed, so an operation that was done under the old key "
@@ -124,11 +140,6 @@ def _advice(recorded: Fact, instead: Fact | str) -> str:
             _,
         ):
             cause = "A validator of the tool's arguments"
-        case (_, facts.ToolFinished(outcome="denied")) | (facts.ToolFinished(outcome="denied"), _):
-            return (
-                f"The tool's authorize rule or scopes have changed. {_IF_INTENDED} If the rule "
-                "reads the time or a global, replay with --no-hooks."
-            )
         case (
             facts.OutputRejected() | facts.RunResult(),
             facts.OutputRejected() | facts.RunResult(),

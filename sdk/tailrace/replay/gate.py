@@ -19,7 +19,7 @@ from tailrace.engine.state import RunState
 from tailrace.errors import ConfigError, NotFound, RequestError
 from tailrace.replay.divergence import Divergence
 from tailrace.replay.offline import OfflineModel
-from tailrace.replay.playing import Agents, Player
+from tailrace.replay.playing import Agents, Player, with_families
 from tailrace.replay.recording import Events
 from tailrace.replay.sealing import Outside, sealed
 from tailrace.shapes import Misfit
@@ -77,6 +77,7 @@ async def check(
     """
     if not 0 <= sample <= MAX_SAMPLE:
         raise RequestError(f"sample is a number from 0 to {MAX_SAMPLE}.")
+    agents = with_families(agents)
     gate = _Gate(agents, settings or configured_settings(), pools, hooks)
     for client in clients if isinstance(clients, Iterable) else [clients]:
         runs = await _open_runs(client) + await _sample(client, agents, sample)
@@ -172,7 +173,7 @@ def _misfit(agent: Agent[Any, Any], state: RunState) -> str | None:
     """An input is validated as its run starts. A finished run stands for the next such task."""
     task = state.accepted
     matters = state.needs_setup if state.result is None else state.setup is not None
-    if not matters or task.as_text or task.learns_from is not None:
+    if not matters or state.undoing or task.as_text or task.learns_from is not None:
         return None
     try:
         with suppress(Outside), sealed():

@@ -15,6 +15,7 @@ from tailrace.replay.sealing import Outside, outside
 from tailrace.replay.tape import Diverged, Tape
 from tailrace.tools import Tool
 from tailrace_schemas import facts
+from tailrace_schemas.approvals import Approval
 from tailrace_schemas.checks import Check, Verdict
 from tailrace_schemas.remembering_calls import Remember
 from tailrace_schemas.scopes import ANY
@@ -72,13 +73,15 @@ class Offline:
         self._decided_at = 0
 
     def host(self) -> Host:
+        is_deployed = not ran_in_process(self._tape.state)
         return Host(
             guardrail=self,
             budget=self,
             keys=self,
             authority=self,
             memory=cast("Memories", _NoMemory()),
-            can_park=not ran_in_process(self._tape.state),
+            can_park=is_deployed,
+            can_ask=is_deployed or any(isinstance(e.data, Approval) for e in self._tape.events),
             decide=self.decide,
         )
 
@@ -101,6 +104,7 @@ class Offline:
 
     def _must_be_looked_up(self, call: CallState) -> bool:
         tool = self._tool_named(call.call.name)
+        tool = tool.undoer if tool and call.undoes else tool
         can_reconcile = tool is not None and tool.reconciler is not None and not call.resolution
         return can_reconcile or (call.intent is not None and call.intent.business_key is not None)
 
@@ -124,7 +128,9 @@ class Offline:
         return Verdict("allow")
 
     async def reserve(self, hold: Hold) -> Grant:
-        if isinstance(self._tape.upcoming, facts.RunResult | facts.ValuesExtracted):
+        if isinstance(
+            self._tape.upcoming, facts.RunResult | facts.RunUndoing | facts.ValuesExtracted
+        ):
             raise Outside  # The model could not take the request.
         return GRANTED
 

@@ -1,7 +1,7 @@
 """Replay: the driver takes each step as far as it can offline, and the record does the rest."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
 from typing import Any
@@ -34,6 +34,8 @@ class Replay:
     decided: int
     """How many of the events the code decided again. The others came from the record."""
     divergences: tuple[Divergence, ...]
+    skipped: tuple[str, ...]
+    """Agents of child runs that are not here, such as another team's."""
 
     @property
     def identical(self) -> bool:
@@ -59,22 +61,25 @@ async def replay(
     """
     if not isinstance(recording, Recording):
         recording = Recording.read(recording)
-    if lacking := _agents_of(recording.runs.values()) - {agent.name for agent in agents}:
-        known = ", ".join(sorted({agent.name for agent in agents})) or "none"
+    agents = with_families(agents)
+    known = {agent.name for agent in agents}
+    if recording.agent not in known:
         raise ConfigError(
-            f"The recording needs the agent {', '.join(sorted(lacking))[:200]}, "
-            f"and the agents here are: {known}."
+            f"The recording needs the agent {recording.agent[:64]}, "
+            f"and the agents here are: {', '.join(sorted(known)) or 'none'}."
         )
     settings = settings or configured_settings()
-    players = [Player(events, agents, settings, hooks) for events in recording.runs.values()]
+    runs = [events for events in recording.runs.values() if events[0].agent in known]
+    players = [Player(events, agents, settings, hooks) for events in runs]
     for player in players:
         await player.play()
     found = (each for player in players for each in player.divergences)
     return Replay(
         len(players),
-        sum(map(len, recording.runs.values())),
+        sum(map(len, runs)),
         sum(player.tape.matched for player in players),
         tuple(each for each in found if not (ignore_setup and each.changed)),
+        tuple(sorted({events[0].agent for events in recording.runs.values()} - known)),
     )
 
 
@@ -85,8 +90,8 @@ def replay_sync(
     return asyncio.run(replay(recording, *agents, **options))
 
 
-def _agents_of(runs: Iterable[Events]) -> set[str]:
-    return {events[0].agent for events in runs}
+def with_families(agents: Agents) -> tuple[Agent[Any, Any], ...]:
+    return tuple(dict.fromkeys(each for agent in dict.fromkeys(agents) for each in agent.family()))
 
 
 class Player:

@@ -39,6 +39,8 @@ _DECIDED_ERRORS = {
     ErrorCode.INVALID_INPUT,
     ErrorCode.INVALID_OUTPUT,
     ErrorCode.STEP_LIMIT,
+    ErrorCode.DEPTH_LIMIT,
+    ErrorCode.CHILD_FAILED,
     ErrorCode.OUTPUT_TRUNCATED,
     ErrorCode.MODEL_REFUSED,
     ErrorCode.OUTCOME_UNKNOWN,
@@ -72,21 +74,21 @@ class Tape(Recorder):
         self.matched = 0
         self.ruled: set[Stage] = set()
         """The stages at which a guard has stepped in during this turn."""
-        self._events = events
+        self.events = events
         self._on_start = on_start
         self._claimant = ""
 
     @property
     def head(self) -> Event[Fact] | None:
         place = self.state.ordinal
-        return self._events[place] if place < len(self._events) else None
+        return self.events[place] if place < len(self.events) else None
 
     @property
     def upcoming(self) -> Fact | None:
         return None if self.head is None else self.head.data
 
     def now(self) -> datetime:
-        return (self.head or self._events[-1]).time
+        return (self.head or self.events[-1]).time
 
     @property
     def is_due(self) -> bool:
@@ -141,10 +143,10 @@ class Tape(Recorder):
         match fact:
             case facts.RunReleased(reason=reason):
                 return reason in _RELEASES_FROM_OUTSIDE
-            case facts.RunResult(error=error):
+            case facts.RunResult(error=error) | facts.RunUndoing(error=error):
                 return error is not None and error.code not in _DECIDED_ERRORS
             case facts.ModelRequested(aside=aside):
                 return aside is not None and aside.purpose == "summary"
             case facts.ToolFinished(outcome="denied"):
                 return "tool_arguments" in self.ruled
-        return isinstance(fact, _AMBIENT | _FROM_THE_MODEL | facts.RunClaimed)
+        return isinstance(fact, _AMBIENT | _FROM_THE_MODEL | facts.RunClaimed | facts.MessageAdded)

@@ -45,9 +45,11 @@ def understudy(agent: Agent[Any, Any], tape: Tape, *, hooks: bool) -> Agent[Any,
 
         harmless = copy(tool)
         # Every function, so that one which tools gain later is safe without a word here.
-        for name, function in vars(tool).items():
-            if isinstance(function, UserFunction):
-                setattr(harmless, name, StandIn(function, outside, is_async=True))
+        for name, part in vars(tool).items():
+            if isinstance(part, UserFunction):
+                setattr(harmless, name, StandIn(part, outside, is_async=True))
+            elif isinstance(part, Tool):
+                setattr(harmless, name, disarmed(part))
         harmless.body = StandIn(tool.body, body, is_async=True)
         harmless.key = tool.key and _sealed_key(tool.key)
         harmless.authorizer = tool.authorizer and hook(tool.authorizer, permission)

@@ -15,7 +15,7 @@ from msgspec import structs
 from tailrace.agent import Agent, RunOptions
 from tailrace.budget import RunCeiling
 from tailrace.config_loader import load_settings
-from tailrace.driver import Host
+from tailrace.driver import Host, Hosted
 from tailrace.engine.state import RunState
 from tailrace.errors import ConfigError
 from tailrace.guards import guardrail_for
@@ -23,6 +23,7 @@ from tailrace.hosting import hosting
 from tailrace.inprocess import MemoryJournal, MemoryKeyValue
 from tailrace.library import run_here
 from tailrace.ports import Fenced
+from tailrace.replay.playing import with_families
 from tailrace.residents import residents_here
 from tailrace.testing.trials import Trial
 from tailrace_schemas.events import Event
@@ -96,7 +97,9 @@ async def crash_test[Input](
         raise ConfigError("Each crash needs a world of its own: give fresh_deps=, a function.")
     settings = options.setdefault("settings", options.get("settings") or load_settings())
     guardrail = options.setdefault("guardrail", guardrail_for(settings))
-    hosted = hosting(agent, options.get("model", agent.model), settings, residents_here())
+    models = {agent: options.get("model", agent.model)}
+    family = with_families([agent, *options.get("agents", ())])
+    hosted = [hosting(a, models.get(a, a.model), settings, residents_here()) for a in family]
     first = await _acceptance(agent, input, options)
     assert isinstance(first.data, RunAccepted)
     # No deadline, since the clock skips the waits.
@@ -109,7 +112,8 @@ async def crash_test[Input](
                 deps = await world.enter_async_context(agent.lifespan())
             before = await _observed(effects, deps)
             host = Host(guardrail, RunCeiling(), MemoryKeyValue(), memory=options.get("memory"))
-            trial = Trial(host, replace(hosted, deps=deps, input_is_valid=True), crash_at)
+            ready = [await _with_deps(each, agent, deps, world) for each in hosted]
+            trial = Trial(host, ready, options.get("approve"), crash_at)
             # A new id, so that no receiver takes this run's calls for an earlier one's.
             run = f"run_{uuid.uuid4().hex}"
             empty = RunState(first.tenant, first.user, run, first.agent, first.traceparent)
@@ -126,7 +130,7 @@ async def crash_test[Input](
     for number in range(len(moments)):
         met, ended, seen = await attempt(number)
         if number < len(met):
-            lost = _beyond(whole, seen) if ended == "completed" else ()
+            lost = _beyond(whole, seen) if ended == ending else ()
             crashes.append(Crash(met[number], ended, _beyond(seen, whole), lost))
     return CrashReport(ending, tuple(whole), tuple(crashes))
 
@@ -134,6 +138,15 @@ async def crash_test[Input](
 def crash_test_sync[Input](agent: Agent[Input, Any], input: Input, **options: Any) -> CrashReport:
     """`crash_test`, for code that is not async."""
     return asyncio.run(crash_test(agent, input, **options))
+
+
+async def _with_deps(
+    hosted: Hosted, root: Agent[Any, Any], deps: object, world: AsyncExitStack
+) -> Hosted:
+    """As in library mode, a child shares the root's deps unless it has a lifespan of its own."""
+    if (lifespan := hosted.agent.lifespan) is not None and lifespan != root.lifespan:
+        deps = await world.enter_async_context(lifespan())
+    return replace(hosted, deps=deps, input_is_valid=hosted.agent is root)
 
 
 class _FirstEvent(MemoryJournal):

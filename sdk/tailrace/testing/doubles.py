@@ -9,13 +9,14 @@ from typing import Any
 from tailrace.agent import Agent
 from tailrace.config import Settings
 from tailrace.context import ToolContext
+from tailrace.delegates import AgentRef
 from tailrace.errors import ConfigError
 from tailrace.library import DEFAULT_TENANT
 from tailrace.models.scripted import ScriptedModel, Turn
 from tailrace.ports import ModelRequest
 from tailrace.signatures import UserFunction
 from tailrace.substitution import StandIn, with_each_tool
-from tailrace.tools import Tool
+from tailrace.tools import Tool, Toolbox
 
 
 class FunctionModel(ScriptedModel):
@@ -43,9 +44,13 @@ class FakeTool(Tool[..., Any]):
     They are used in turn, and the last one from then on.
     """
 
-    def __init__(self, real: Callable[..., Any], *answers: object) -> None:
-        tool = real if isinstance(real, Tool) else Tool(real)
-        vars(self).update(vars(tool))
+    def __init__(self, real: Callable[..., Any] | AgentRef[Any, Any], *answers: object) -> None:
+        registry = Toolbox([real])
+        tool = registry.get(registry.specs()[0].name)
+        assert tool is not None
+        vars(self).update(vars(tool), parse_arguments=tool.parse_arguments)
+        self.is_question, self.opinions_of = False, ()
+        self.undoer: FakeTool | None = tool.undoer and FakeTool(tool.undoer)
         self.calls: list[dict[str, Any]] = []
         """The arguments of each call, as validated."""
         self._answers = [self._checked(answer) for answer in answers or [None]]
@@ -87,11 +92,12 @@ async def _nothing(*_: object) -> None:
 def with_fakes[Input, Output](
     agent: Agent[Input, Output], *fakes: FakeTool
 ) -> Agent[Input, Output]:
-    """A copy of the agent with these in place of its tools of the same names."""
+    """A copy with these in place of its tools, and its children's, of those names."""
     by_name = {fake.name: fake for fake in fakes}
-    if strangers := [name for name in by_name if agent.tools.get(name) is None]:
-        own = ", ".join(spec.name for spec in agent.tools.specs()) or "none"
-        raise ConfigError(f"The agent {agent.name} has no tool {strangers[0]}. It has: {own}.")
+    own = [spec.name for each in agent.family() for spec in each.tools.specs()]
+    if strangers := [name for name in by_name if name not in own]:
+        listed = ", ".join(own) or "none"
+        raise ConfigError(f"The agent {agent.name} has no tool {strangers[0]}. It has: {listed}.")
     return with_each_tool(agent, lambda tool: by_name.get(tool.name, tool))
 
 

@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from tailrace.engine.fold import fold, replay
+from tailrace.engine.state import CallState
 from tailrace.models.scripted import Call
 from tailrace.replay import Recording
 from tailrace_schemas.events import Event
-from tailrace_schemas.facts import Fact, ModelReplied, Outcome, RunAccepted, ToolFinished
+from tailrace_schemas.facts import Fact, Outcome, RunAccepted, ToolFinished
 
 type Expected = str | Call
 """A tool's name, or `call(name, ...)` with the arguments that matter."""
@@ -58,18 +60,23 @@ class Trace:
 
     @property
     def calls(self) -> list[Called]:
-        """In the model's order, with those that were refused. A child's calls are its own."""
-        calls: list[Called] = []
-        turn = 0
-        for event in self.recording.events:
-            match event.data:
-                case ModelReplied(reply=reply) if reply.stop == "tool_calls":
-                    turn = len(calls)
-                    calls += (Called(each.name, _parsed(each.arguments)) for each in reply.calls)
-                case ToolFinished(call=index, outcome=outcome, content=content):
-                    called = calls[turn + index]
-                    calls[turn + index] = called._replace(outcome=outcome, result=content)
-        return calls
+        """In order, with refused calls and undos. A child's calls are its own."""
+        first, *events = self.recording.events
+        state = replay([first])
+        made: dict[int, CallState] = {}
+        endings: dict[int, tuple[Outcome, str]] = {}
+        for event in events:
+            if isinstance(fact := event.data, ToolFinished):
+                endings[id(state.calls[fact.call])] = fact.outcome, fact.content
+            made |= {id(each): each for each in fold(state, event).calls}
+        return [
+            Called(
+                f"undo_{each.call.name}" if each.undoes else each.call.name,
+                _parsed(each.call.arguments),
+                *endings.get(key, ()),
+            )
+            for key, each in made.items()
+        ]
 
     def assert_calls(self, *expected: Expected) -> None:
         """Exactly these ran, in this order."""
