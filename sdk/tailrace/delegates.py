@@ -93,13 +93,13 @@ class Delegate(Tool[..., None]):
         passed: Any = {k: v for k, v in options.items() if k not in ("description", "on_failure")}
         super().__init__(body, **ToolOptions(name=name, effect="read") | passed)
         schema = agent.input.schema or {}
-        self._is_bare = not self.is_scatter and "properties" in schema
-        if self._is_bare:  # An object's fields are the arguments, as a function's would be.
+        self.is_bare = not self.is_scatter and "properties" in schema
+        if self.is_bare:  # An object's fields are the arguments, as a function's would be.
             fields = {key: value for key, value in schema.items() if key != "title"}
             self.spec = structs.replace(self.spec, parameters=fields)
 
     def parse_arguments(self, text: str) -> dict[str, Any]:
-        if self._is_bare:
+        if self.is_bare:
             return {"input": self.agent.input.parse_json(text.strip() or "{}")}
         return super().parse_arguments(text)
 
@@ -108,7 +108,7 @@ class Delegate(Tool[..., None]):
         given = msgspec.json.decode(text.strip() or "{}")
         if self.is_scatter:
             return list(given["inputs"])
-        return [given if self._is_bare else given["input"]]
+        return [given if self.is_bare else given["input"]]
 
 
 _ONE = "Give a task to the agent {agent}, and get its answer."

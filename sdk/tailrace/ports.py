@@ -32,6 +32,8 @@ class ModelRequest:
     """Lowers the model's cap, and so the bound, for this request."""
     phrases: Phrases = DEFAULT_PHRASES
     """For whatever has to be said in repairing the history."""
+    task_at: int | None = None
+    """Where the run's own task is among `messages`. None for a request of the kit's own."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -62,6 +62,13 @@ class UserFunction:
         """None if it has no such parameter."""
         return next((self._hint(each) for each in self.parameters if each.name == name), None)
 
+    def returns(self) -> Any:
+        """The type of its result; `str` if it does not say."""
+        hint = inspect.signature(self.function).return_annotation
+        if hint is inspect.Signature.empty:
+            return str
+        return self._resolved(hint) or type(None)
+
     def call_now(self, context: ToolContext[Any], arguments: Mapping[str, Any]) -> Any:
         if not self._takes_all and len(arguments) and arguments.keys() != self._names:
             arguments = {name: value for name, value in arguments.items() if name in self._names}

@@ -47,6 +47,7 @@ def request_of(state: RunState, aside: facts.Aside | None = None) -> ModelReques
         setup.output_schema,
         max_output_tokens=setup.max_output_tokens,
         phrases=setup.phrases,
+        task_at=state.prompt_at,
     )
 
 

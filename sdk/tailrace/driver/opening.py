@@ -15,6 +15,7 @@ from tailrace.driver.shift import Shift, encodable
 from tailrace.errors import ConfigError, InvalidInput, RunError
 from tailrace.guards.scrubbing import redact_secrets
 from tailrace.media import detach, kinds_in
+from tailrace.program import Program
 from tailrace.prompts import Fragment
 from tailrace.registry import shortcoming, unfit
 from tailrace.scrubber import scrub
@@ -110,6 +111,8 @@ async def _masked(shift: Shift, prompt: str, is_json: bool) -> str:
 
 def _usable(shift: Shift, alias: str) -> str:
     try:
+        if isinstance(shift.agent, Program):  # Its tools were never meant for a model's hands.
+            raise ConfigError(f"{shift.agent.name} is a program, which {alias} cannot take over.")
         if problem := shortcoming(shift.agent, shift.hosted.model(alias)):
             raise unfit(shift.agent, f"{alias} {problem}")
     except ConfigError as error:
