@@ -37,7 +37,9 @@ if TYPE_CHECKING:
     from tailrace.media import Document, Image
     from tailrace.memory.declaration import Memory
     from tailrace.outcome import Result
+    from tailrace.program import Program
     from tailrace.prompts import Fragment
+    from tailrace.steps import StepFailed, Steps, step, together
     from tailrace.streaming import Discard, Text
     from tailrace.tools import Tool, second_opinions, tool
     from tailrace_schemas.approvals import Approval, Decision
@@ -61,7 +63,12 @@ else:
         "Image": "media",
         "Memory": "memory.declaration",
         "Phrases": "agent",
+        "Program": "program",
         "Result": "outcome",
+        "step": "steps",
+        "StepFailed": "steps",
+        "Steps": "steps",
+        "together": "steps",
         "Text": "streaming",
         "second_opinions": "tools",
         "Tool": "tools",
@@ -103,11 +110,14 @@ __all__ = [
     "NotFound",
     "OutcomeUnknown",
     "Phrases",
+    "Program",
     "RateLimited",
     "RequestError",
     "Result",
     "RunCancelled",
     "RunError",
+    "StepFailed",
+    "Steps",
     "StillRunning",
     "TailraceError",
     "Text",
@@ -121,5 +131,7 @@ __all__ = [
     "ask_person",
     "scatter",
     "second_opinions",
+    "step",
+    "together",
     "tool",
 ]
