@@ -6,11 +6,13 @@ from decimal import Decimal
 import pytest
 from pydantic import BaseModel
 
-from tailrace import AgentRef, LimitReached, (
+from tailrace import (
     Agent,
+    AgentRef,
     Budget,
     ConfigError,
     InvalidInput,
+    LimitReached,
     Memory,
     ToolFailed,
     second_opinions,
@@ -28,10 +30,9 @@ from tailrace.evals import (
     evaluate,
     load_cases,
 )
-from tailrace.evals.stand_ins import SCENE, Scene, Stage
+from tailrace.evals.stand_ins import Stage
 from tailrace.evals.trials import Witness
 from tailrace.models.scripted import ScriptedModel, call
-from tailrace.signatures import UserFunction
 from tailrace_schemas.errors import ErrorCode
 
 
