@@ -8,6 +8,7 @@ from msgspec import structs
 
 from tailrace.engine.children import opinions
 from tailrace.engine.state import RunState
+from tailrace.errors import Conflict
 from tailrace_schemas import facts
 from tailrace_schemas.approvals import Approval
 from tailrace_schemas.conversation import Usage
@@ -94,10 +95,8 @@ def inheritance(past: Iterable[Fact]) -> list[Fact]:
     ended = {fact.result.run_id for fact in past if isinstance(fact, facts.ChildFinished)}
     for fact in past:
         match fact:
-            case facts.UndoBegun():
+            case _ if _begins_undo(fact):
                 break  # Only a past in which no undo took effect is taken up.
-            case facts.ChildrenRequested(children) if children[0].undoes:
-                break
             case Approval(status="pending" | "withdrawn"):
                 continue  # The new run asks for itself.
             case facts.ChildrenRequested(children) if any(c.run not in ended for c in children):
@@ -116,10 +115,17 @@ def inheritance(past: Iterable[Fact]) -> list[Fact]:
     return copied
 
 
+def _begins_undo(fact: Fact) -> bool:
+    is_below = isinstance(fact, facts.ChildrenRequested) and any(c.undoes for c in fact.children)
+    return is_below or isinstance(fact, facts.UndoBegun)
+
+
 def taking_up(past: Sequence[Fact], child: facts.Child, parent: RunState) -> list[Fact]:
     """What follows the acceptance of a child that carries an earlier one on, or undoes it."""
     if child.undoes is None:
         return [*inheritance(past), facts.RunMoved(parent.run)]
+    if any(map(_begins_undo, past)):
+        raise Conflict(f"{child.undoes} has already undone what it could.")
     undone = ErrorInfo(ErrorCode.CANCELLED, f"This run undid {child.undoes}, as its parent ended.")
     return [*inheritance(past), facts.RunUndoing(undone)]
 

@@ -2,7 +2,7 @@
 
 from msgspec import json, structs
 
-from tailrace.engine.children import fatal_to_parent
+from tailrace.engine.children import fatal_to_parent, is_own
 from tailrace.engine.state import CallState, RunState, Write
 from tailrace_schemas import facts
 from tailrace_schemas.approvals import Approval
@@ -50,8 +50,8 @@ def _settle_effect(state: RunState, call: CallState, fact: facts.ToolFinished) -
     if call.undoes is not None:
         state.set_effect(call.undoes.key, status="undone" if happened else "done")
         return
-    if call.children and any(state.child_results[child.run].effects for child in call.children):
-        state.writes.append(Write("", call.call, fact.content, undoable=False))
+    if call.children and (below := state.effects_below(call)):
+        state.writes.append(Write("", call.call, fact.content, undoable=False, below=below))
     intent = call.intent
     effect = state.effects.get(intent.idempotency_key) if intent else None
     if intent is None or effect is None or effect.status != "unknown":
@@ -112,7 +112,7 @@ def approval_changed(state: RunState, approval: Approval) -> None:
     call.approval = None if approval.status == "withdrawn" else approval
     if approval.edited is not None:
         call.call = structs.replace(call.call, arguments=json.encode(approval.edited).decode())
-        call.is_edited = True
+        call.is_edited, call.intent = True, None  # An earlier try's keys name another operation.
     state.make_runnable()
 
 
@@ -129,6 +129,8 @@ def children_requested(state: RunState, fact: facts.ChildrenRequested) -> None:
                 call.children += (child,)
             else:
                 call.children = tuple(child if c.run == child.origin else c for c in call.children)
+                for write in state.writes:  # Its effects are now its successor's to undo.
+                    write.undoable &= write.key != child.origin
 
 
 def child_finished(state: RunState, fact: facts.ChildFinished) -> None:
@@ -139,9 +141,10 @@ def child_finished(state: RunState, fact: facts.ChildFinished) -> None:
         known = state.effects.get(effect.idempotency_key)
         if known is None or not effect.reused:
             state.effects[effect.idempotency_key] = effect
-    # One that failed has undone what it could.
-    if result.error is None and any(e.undoable and e.status == "done" for e in result.effects):
-        state.writes.append(Write(result.run_id, None, "", undoable=True))
+    if any(effect.undoable and effect.status == "done" for effect in result.effects):
+        # One that failed has undone what it could, unless it was left to be continued.
+        is_owed = result.error is None or not is_own(state, state.children[result.run_id])
+        state.writes.append(Write(result.run_id, None, "", undoable=is_owed))
     state.fatal = state.fatal or fatal_to_parent(state, result)
     if not state.live_children():
         state.make_runnable()
@@ -149,7 +152,7 @@ def child_finished(state: RunState, fact: facts.ChildFinished) -> None:
 
 def undoing(state: RunState, fact: facts.RunUndoing) -> None:
     state.undoing, state.fatal, state.retry_at = fact.error, None, None
-    state.crashes = state.crashes_outside_model = state.crashes_alone = 0
+    state.crashes = state.crashes_outside_model = state.crashes_alone = state.crashes_isolated = 0
     if fact.given_up is not None:
         state.calls[fact.given_up].phase = "done"
     state.make_runnable()

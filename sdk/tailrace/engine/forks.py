@@ -36,14 +36,18 @@ def later_writes(
         return call_digest(call.name, restore(call.arguments, True))
 
     status = {key: effect.status for key, effect in origin.effects.items()}
+
+    def fates(keys: tuple[str, ...]) -> set[str]:
+        return {status.get(key, "done") for key in keys}
+
     made = [
         EarlierWrite(
             digest(write.call),
             write.key,
-            None if status.get(write.key) == "unknown" else restore(write.content, False),
+            restore(write.content, False) if fate == {"done"} else None,
         )
         for write in origin.writes[len(shared.writes) :]
-        if write.call is not None and status.get(write.key) != "undone"
+        if write.call is not None and (fate := fates(write.below or (write.key,))) != {"undone"}
     ]
     reads = {tool.name for tool in origin.started.tools if tool.effect == "read"}
     is_live = origin.result is None
@@ -52,6 +56,10 @@ def later_writes(
         for call in origin.calls
         if call.undoes is None
         and call.result is None
-        and (call.in_doubt or call.children or (is_live and call.call.name not in reads))
+        and (
+            call.in_doubt
+            or (is_live and (call.children or call.call.name not in reads))
+            or fates(origin.effects_below(call)) - {"undone"}
+        )
     ]
     return (*made, *unsure, *(origin.fork.later_writes if origin.fork else ()))

@@ -47,6 +47,8 @@ class Write:
     content: str
     undoable: bool
     """It has an undo, which has not been begun."""
+    below: tuple[str, ...] = ()
+    """Of a call that children answered: the keys of their effects."""
 
 
 @dataclass(slots=True)
@@ -192,6 +194,10 @@ class RunState:
             self.spent += to_nanos(charge.usd)
             if charge.usage is not None:
                 self.usage += charge.usage
+
+    def effects_below(self, call: CallState) -> tuple[str, ...]:
+        results = filter(None, (self.child_results.get(child.run) for child in call.children))
+        return tuple(effect.idempotency_key for result in results for effect in result.effects)
 
     def set_effect(self, key: str, **changes: Any) -> None:
         self.effects[key] = structs.replace(self.effects[key], **changes)

@@ -189,19 +189,24 @@ UPDATE runs SET stage = 'stopped' FROM unnest($1::text[], $2::text[]) AS switch 
 WHERE stage = 'ready' AND runs.tenant = switch.tenant AND runs.agent = switch.agent
 """
 
+# What is listed goes to the back, so that runs with damaged journals cannot fill every list.
 _DUE = """
 WITH fired AS (
     UPDATE runs SET stage = 'ready' WHERE stage = 'timer' AND due_at <= $1 RETURNING tenant, pool
+), expired AS (
+    UPDATE runs SET deadline = $1 WHERE id = ANY (ARRAY(
+        SELECT id FROM runs WHERE deadline <= $1 AND stage NOT IN ('undelivered', 'done')
+        ORDER BY deadline LIMIT 500
+    )) RETURNING id, tenant, pool
+), noticed AS (
+    UPDATE runs SET due_at = $1 WHERE id = ANY (ARRAY(
+        SELECT id FROM runs WHERE stage = 'asking' AND due_at <= $1 ORDER BY due_at LIMIT 500
+    )) RETURNING id, tenant, pool
 )
 SELECT DISTINCT 'timer' AS why, '' AS id, tenant, pool FROM fired
+UNION ALL SELECT 'deadline', * FROM expired
+UNION ALL SELECT 'approval', * FROM noticed
 UNION ALL (
-    SELECT 'deadline', id, tenant, pool FROM runs
-    WHERE deadline <= $1 AND stage NOT IN ('undelivered', 'done')
-    ORDER BY deadline LIMIT 500
-) UNION ALL (
-    SELECT 'approval', id, tenant, pool FROM runs WHERE stage = 'asking' AND due_at <= $1
-    ORDER BY due_at LIMIT 500
-) UNION ALL (
     SELECT 'undelivered', id, tenant, pool FROM runs WHERE stage = 'undelivered'
     ORDER BY random() LIMIT 200
 )
