@@ -1,4 +1,4 @@
-"""Receiving a webhook: check its signature, decide, store, and answer. The run begins afterwards."""
+"""Receiving a webhook: check its signature, decide, store, and answer. The run begins later."""
 
 import asyncio
 import logging

@@ -92,7 +92,7 @@ class Forwarder:
         )
 
     async def _release_others(self) -> None:
-        """A consumer that nobody reads any more would keep its tenant's results from being trimmed."""
+        """A consumer that nobody reads would keep its tenant's results from being trimmed."""
 
         async def release(tenant: str) -> None:
             with suppress(Refused):  # Mostly, there is none.

@@ -1,6 +1,7 @@
 """What is said in the issue or thread that started a run, and in Slack's channels for approvals."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from tailrace.bus.journal import JetStreamJournal
 from tailrace_gateway.deliveries import delivery_id
@@ -39,12 +40,12 @@ class Replies:
                 elif isinstance(event.data, RunResult):
                     notes = [self._note(origin, model, event.data)]
                     notes += [self._note(origin, each.model, each) for each in event.data.opinions]
-                    await self._post(tenant, run, user, origin, notes)
+                    await self._post(tenant, run, user, origin, dict(enumerate(notes)))
                     return
 
     async def refusal(self, tenant: str, trigger: Waiting, code: str) -> None:
         note = Note(trigger.origin.agent, f"This could not be started: {code}.")
-        await self._post(tenant, trigger.run, trigger.user, trigger.origin, [note])
+        await self._post(tenant, trigger.run, trigger.user, trigger.origin, {code: note})
 
     async def approval(self, tenant: str, event_id: str, user: str, approval: Approval) -> None:
         origin = await self._triggers.origin_of(tenant, approval.root)
@@ -68,13 +69,14 @@ class Replies:
                 yield poster, {"channel": channel}
 
     async def _post(
-        self, tenant: str, run: str, user: str | None, origin: Origin, notes: list[Note]
+        self, tenant: str, run: str, user: str | None, origin: Origin, notes: Mapping[Any, Note]
     ) -> None:
+        """A note's key tells it from the run's others."""
         poster = self._posters.get((tenant, origin.sender))
         if poster is None or origin.thread is None:
             return
-        for number, note in enumerate(notes):
-            id_ = delivery_id("reply", run, str(number))
+        for key, note in notes.items():
+            id_ = delivery_id("reply", run, str(key))
             request = poster.post(origin.thread, note, id_)
             await self._deliveries.enqueue(
                 tenant, id_, request, kind="reply", user=user, run=run, series=run

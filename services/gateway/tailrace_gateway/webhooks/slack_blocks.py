@@ -1,4 +1,4 @@
-"""Slack messages. Others' words go in rich text's `text` elements, in which Slack reads no markup."""
+"""Slack messages. Others' words go in rich text's `text` elements, which take no markup."""
 
 from typing import Any
 

@@ -14,7 +14,7 @@ from tailrace.errors import TailraceError, Unavailable
 from tailrace.postgres import Connection
 from tailrace.recorder import SYSTEM_CLOCK
 from tailrace.tasks import background
-from tailrace_gateway.audit import OK, outcome_of
+from tailrace_gateway.audit import outcome_of
 from tailrace_gateway.chores import Chores
 from tailrace_gateway.erasures import Erased
 from tailrace_gateway.gateway import Gateway
@@ -76,7 +76,7 @@ class Starter:
 
     async def _start(self, sender: Sender, trigger: Waiting) -> None:
         gateway, caller, origin = self._gateway, sender.caller(trigger.user), trigger.origin
-        details, outcome = {"run": trigger.run, "agent": origin.agent}, OK
+        details = {"run": trigger.run, "agent": origin.agent}
         try:
             await gateway.identities.confirm(caller)
             task = msgspec.json.decode(trigger.task)
@@ -84,19 +84,20 @@ class Starter:
             await gateway.intake.accept(caller, event, len(trigger.task))
         except Unavailable:
             raise
-        except Erased as refusal:
-            await gateway.audit.record(sender.caller(), _ACT, details, outcome_of(refusal))
-            await self._triggers.forget(trigger.run)
-            return
         except Exception as refusal:
-            outcome = outcome_of(refusal)
             if isinstance(refusal, TailraceError | Invalid):
                 details["error"] = without_secrets(refusal.info.message)[:500]
             else:
                 log.exception("The task of %s could not be accepted", trigger.run)
-            await self._replies.refusal(sender.config.tenant, trigger, outcome)
-        await gateway.audit.record(caller, _ACT, details, outcome)
-        await self._triggers.settle(trigger.run)
+            if isinstance(refusal, Erased):
+                caller = sender.caller()
+            else:
+                await self._replies.refusal(caller.tenant, trigger, outcome_of(refusal))
+            await gateway.audit.record(caller, _ACT, details, outcome_of(refusal))
+            await self._triggers.forget(trigger.run)  # As with any task, it may be sent again.
+        else:
+            await gateway.audit.record(caller, _ACT, details)
+            await self._triggers.settle(trigger.run)
 
     async def _keep_sweeping(self) -> NoReturn:
         retention = timedelta(days=self._gateway.bus.settings.storage.retention_days)

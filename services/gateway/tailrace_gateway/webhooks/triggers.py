@@ -26,7 +26,7 @@ DELETE FROM triggers WHERE received_at < $1 AND NOT EXISTS (SELECT FROM runs WHE
 
 
 class Origin(Struct, frozen=True):
-    """Kept here, and not read from a result's `context`, which a product or a runner could write."""
+    """Not read from a result's `context`, which a product or a runner could have written."""
 
     sender: str
     task_id: str
