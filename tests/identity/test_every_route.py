@@ -7,6 +7,7 @@ import pytest
 from tailrace_gateway.routing import Route
 from tailrace_gateway.web import ROUTES
 from tailrace_schemas import subjects
+from tests.identity.doors import door_requests
 from tests.identity.estate import AGENT, CONTENT, USER, furnish, requests_for
 from tests.identity.kit import bearer
 from tests.memory.conftest import provider, settings_overrides  # noqa: F401
@@ -29,7 +30,11 @@ class Walk:
             ROUTES,
             key=lambda r: (r.method != "GET", r.method == "DELETE", r.path in ERASES, -len(r.path)),
         )
-        self.requests = [each for route in routes for each in requests_for(route, ids)]
+        self.requests = [
+            each
+            for route in routes
+            for each in door_requests(route, ids) or requests_for(route, ids)
+        ]
         self.private = [CONTENT, USER, *(each for some in ids.values() for each in some)]
         self.overseer = bearer(operator.token) | {"Tailrace-Tenant": "acme"}
 
@@ -66,6 +71,7 @@ class Walk:
         return seen
 
 
+@pytest.mark.settings(gateway={"default_agent": AGENT.name})
 async def test_no_wrong_credential_reads_or_changes_anything(
     stack, bus, acme, globex, operator, monkeypatch
 ):
@@ -89,7 +95,11 @@ async def test_no_wrong_credential_reads_or_changes_anything(
 
     for request in walk.requests:
         route = request.route
-        await walk.is_refused(request, {}, 401)
+        if route.anonymous is None:
+            await walk.is_refused(request, {}, 401)
+        else:
+            for each in [request, *walk.with_odd_ids(request)]:
+                await walk.learns_nothing(each, {})
         for dead in (revoked, orphan):
             assert (await walk.learns_nothing(request, bearer(dead.token))).status == 401, request
         if route.scope is not None:
@@ -133,7 +143,8 @@ async def _as_themselves(walk, request, headers):
     answer = await walk.learns_nothing(request, headers)
     for odd in walk.with_odd_ids(request):
         await walk.learns_nothing(odd, headers)
-    if request.values and request.route.method != "PUT":
+    is_shared = "{agent}" in request.route.path  # Every user may know which agents there are.
+    if request.values and request.route.method != "PUT" and not is_shared:
         real = request.values[-1]
         absent = real[:-1] + ("0" if real[-1] != "0" else "1")
         of_none = await request.with_id(len(request.values) - 1, absent).send(walk.stack, headers)

@@ -71,7 +71,7 @@ async def call(
         message = wire.Message(
             message_id=ctx.idempotency_key or uuid.uuid4().hex,
             context_id=context,
-            task_id=task and task.id,
+            task_id=task.id if task else None,
             role=wire.ROLE_USER,
             parts=[part_of(arguments["input" if task is None else "answer"])],
         )

@@ -23,7 +23,7 @@ from tailrace.errors import AccessDenied, NotFound, TailraceError, Unavailable
 from tailrace_gateway import a2a_messages
 from tailrace_gateway.a2a_cards import agent_meant, card_for
 from tailrace_gateway.a2a_push_configs import PushConfigs
-from tailrace_gateway.a2a_tasks import Updates, context_of, has_halted, task_of
+from tailrace_gateway.a2a_tasks import Update, Updates, context_of, has_halted, task_of
 from tailrace_gateway.refusals import without_secrets
 from tailrace_gateway.restating import agent_named, ask, giving, respond, submit
 from tailrace_gateway.routing import Call
@@ -244,7 +244,7 @@ class _Door(RequestHandler):
         await respond(self._call, "POST", "/v1/approvals/{id}", approval, body=decision)
         return story.run
 
-    async def _updates(self, story: Story, updates: Updates) -> AsyncGenerator[Event]:
+    async def _updates(self, story: Story, updates: Updates) -> AsyncGenerator[Update]:
         """Until the task ends, or asks something that this stream's reader has not yet seen."""
         seen = {asked.id for asked in story.asked}
         async with aclosing(following(self._call, story)) as news:

@@ -29,7 +29,7 @@ def decision_in(message: wire.Message, story: Story) -> tuple[str, dict[str, Any
         return pending[0].id, {"decision": "answer", "answer": said}
     match said:
         case {"approval": str(id), **decision} if run_of(id) in [each.run_id for each in pending]:
-            return id, decision
+            return id, {str(field): value for field, value in decision.items()}
     raise errors.InvalidParamsError(
         f'Reply with one data part: {{"approval": "{pending[0].id}", "decision": "approve"}}, '
         'or "deny".'
