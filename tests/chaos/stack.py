@@ -74,6 +74,8 @@ class Stack:
         twice = [task for p in products for task, copies in p.copies.items() if len(copies) > 1]
         spent = {product.tenant: await self.spent(product.tenant) for product in products}
         verified = await eventually(lambda: self.operate("ledger", "verify"), timeout=60)
+        tokens = [TOKENS[product.tenant] for product in products]
+        await asyncio.to_thread(self.deployment.replay_runs, _gateway(self.settings), tokens)
         figures = {
             "accepted": sum(len(product.accepted) for product in products),
             "results": dict(Counter(map(ending, results))),

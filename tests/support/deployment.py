@@ -4,7 +4,9 @@ import json
 import os
 import subprocess
 import sys
+from http.client import HTTPConnection
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import psutil
 import pytest
@@ -111,6 +113,19 @@ class Deployment:
             if process.info["cwd"] and Path(process.info["cwd"]).is_relative_to(self.folder)
         ]
 
+    def replay_runs(self, gateway, tokens):
+        """Every run of these tenants must replay identically, if the gateway is there to ask."""
+        if tokens := [token for token in tokens if _has_runs(gateway, token)]:
+            done = subprocess.run(
+                [sys.executable, "-m", "tests.support.replaying", gateway, *tokens],
+                cwd=self.folder,
+                env=self.env | {"PYTHONPATH": f"{self.env['PYTHONPATH']}{os.pathsep}{REPOSITORY}"},
+                capture_output=True,
+                text=True,
+            )
+            assert done.returncode == 0, done.stderr
+            print(done.stdout)
+
     def close(self):
         """End every process, and print its log: pytest shows that if the test failed."""
         for process in reversed(self.processes):
@@ -121,8 +136,24 @@ class Deployment:
     def __enter__(self):
         return self
 
-    def __exit__(self, *_):
-        self.close()
+    def __exit__(self, kind, *_):
+        try:
+            is_up = any(each.exit_code is None for each in self.processes)
+            if kind is None and is_up and (self.state / "connection.json").exists():
+                self.replay_runs(self.gateway, map(self.token, self.connection["tenants"]))
+        finally:
+            self.close()
+
+
+def _has_runs(gateway, token):
+    connection = HTTPConnection(urlsplit(gateway).netloc, timeout=5)
+    try:
+        connection.request("GET", "/v1/runs?limit=1", headers={"Authorization": f"Bearer {token}"})
+        return bool(json.load(connection.getresponse()).get("runs"))
+    except OSError:
+        return False
+    finally:
+        connection.close()
 
 
 @pytest.fixture

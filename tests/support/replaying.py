@@ -84,7 +84,8 @@ def pytest_configure(config):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item):
-    if item.get_closest_marker("no_replay"):
+    # The simulation uses its ids again and again; tests/replay replays its schedules.
+    if item.get_closest_marker("no_replay") or item.path.parent.name == "simulation":
         return (yield)
     with pytest.MonkeyPatch.context() as patch:
         witness = Witness(patch)

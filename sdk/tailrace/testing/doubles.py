@@ -50,7 +50,7 @@ class FakeTool(Tool[..., Any]):
         assert tool is not None
         vars(self).update(vars(tool), parse_arguments=tool.parse_arguments)
         self.is_question, self.opinions_of = False, ()
-        self.undoer: FakeTool | None = tool.undoer and FakeTool(tool.undoer)
+        self.undoer: FakeTool | None = FakeTool(tool.undoer) if tool.undoer else None
         self.calls: list[dict[str, Any]] = []
         """The arguments of each call, as validated."""
         self._answers = [self._checked(answer) for answer in answers or [None]]

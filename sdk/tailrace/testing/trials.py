@@ -147,7 +147,8 @@ class Trial:
         state = recorder.state
         hosted = await self._find(state.agent)
         deadlines = [call.intent.deadline + CLOCK_SKEW for call in state.calls if call.intent]
-        for moment in filter(None, [*deadlines, state.released and state.released.until]):
+        until = state.released.until if state.released else None
+        for moment in filter(None, [*deadlines, until]):
             self._skipped += max(timedelta(), moment - self.now())
         claim(recorder, hosted, "crash test", wake=0, delivery=state.claims + 1)
         with self.fuse.runner():
