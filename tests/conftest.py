@@ -5,7 +5,12 @@ import pytest
 
 from tailrace_cli.dev import ports
 
-pytest_plugins = ["tests.support.servers", "tests.support.deployment", "tests.support.stack"]
+pytest_plugins = [
+    "tests.support.servers",
+    "tests.support.deployment",
+    "tests.support.stack",
+    "tests.support.replaying",
+]
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
