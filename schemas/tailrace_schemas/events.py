@@ -18,6 +18,7 @@ RUN_ISOLATED = "tailrace.run.isolated.v1"
 RUN_STARTED = "tailrace.run.started.v1"
 RUN_RELEASED = "tailrace.run.released.v1"
 RUN_MOVED = "tailrace.run.moved.v1"
+RUN_ADVANCED = "tailrace.run.advanced.v1"
 RUN_COMPLETED = "tailrace.run.completed.v1"
 RUN_FAILED = "tailrace.run.failed.v1"
 RUN_CANCELLED = "tailrace.run.cancelled.v1"
@@ -84,6 +85,7 @@ FACT_TYPES: dict[str, type[Fact]] = {
     CHILD_FINISHED: facts.ChildFinished,
     RUN_RELEASED: facts.RunReleased,
     RUN_MOVED: facts.RunMoved,
+    RUN_ADVANCED: facts.RunAdvanced,
     RUN_FORKED: facts.RunForked,
     RUN_UNDOING: facts.RunUndoing,
     UNDO_BEGUN: facts.UndoBegun,

@@ -22,7 +22,15 @@ type Outcome = Literal["ok", "failed", "retryable", "invalid", "denied", "unknow
 """How an attempt at a tool call ended. All but `ok` and `unknown` mean that nothing happened."""
 
 type ReleaseReason = Literal[
-    "handover", "timer", "stopped", "stalled", "incompatible", "outcome_unknown", "children"
+    "handover",
+    "timer",
+    "stopped",
+    "stalled",
+    "incompatible",
+    "outcome_unknown",
+    "children",
+    "model_step",
+    "tool_step",
 ]
 
 
@@ -51,6 +59,8 @@ class RunAccepted(Struct, frozen=True, kw_only=True, omit_defaults=True):
     origin: str | None = None
     """The run whose past this one copies."""
     stream: bool = False
+    stepped: bool = False
+    """It is released before each model or tool step, until it is advanced."""
     models: tuple[str, ...] = ()
     """Aliases to ask for second opinions."""
     model: str | None = None
@@ -371,6 +381,12 @@ class RunMoved(Struct, frozen=True):
     by: str
 
 
+class RunAdvanced(Struct, frozen=True):
+    """A stepped run may take the step that it was released at."""
+
+    by: str
+
+
 class SideEffect(Struct, frozen=True, omit_defaults=True):
     tool: str
     status: Literal["done", "undone", "unknown"]
@@ -473,6 +489,7 @@ type Fact = (
     | ToolResolved
     | RunReleased
     | RunMoved
+    | RunAdvanced
     | RunForked
     | MessageAdded
     | Approval

@@ -50,6 +50,9 @@ class Task(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     models: Annotated[
         tuple[Label, ...], Meta(max_length=8, description="Aliases to ask for second opinions.")
     ] = ()
+    stepped: Annotated[
+        bool, Meta(description="Wait to be advanced before each model or tool step.")
+    ] = False
     untrusted: Annotated[
         bool,
         Meta(description="An outsider wrote the input, so the taint rule holds from the start."),

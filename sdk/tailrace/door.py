@@ -89,6 +89,7 @@ async def acceptance(
         masked=bool(on_input.placeholders),
         dry_run=on_input.dry_run + on_context.dry_run,
         stream=task.stream,
+        stepped=task.stepped,
         models=task.models,
     )
 

@@ -30,6 +30,7 @@ AGENT = Agent("echo", model=ScriptedModel(lambda _: CONTENT, price=Price(input="
 SAMPLES = {
     "Resolution": {"outcome": "fail"},
     "Step": {"step": 1},
+    "Advance": {"ordinal": 1},
     "NewSchedule": {"task": {"agent": "echo", "input": "Replaced.", "user": USER}, "delay": 1e6},
     "ScheduleOwner": {"user": USER},
     "MessageFilter": {"user": USER},

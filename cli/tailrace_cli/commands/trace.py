@@ -36,6 +36,8 @@ _WAITS = {
     "incompatible": "for a runner whose agent fits this run",
     "outcome_unknown": "for a person, as a write may or may not have happened",
     "children": "for its child runs",
+    "model_step": "to be advanced to its next model call",
+    "tool_step": "to be advanced to its next tool call",
 }
 
 

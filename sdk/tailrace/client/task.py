@@ -40,6 +40,8 @@ class TaskOptions(TypedDict, total=False):
     """Aliases to ask for second opinions."""
     stream: bool
     """Publish the model's text as it is written."""
+    stepped: bool
+    """Wait to be advanced before each model or tool step."""
     untrusted: bool
     """An outsider wrote the input, so the taint rule holds from the start."""
     traceparent: str | None
@@ -67,6 +69,7 @@ def encode_task(
             budget=run_budget(options.get("budget")),
             timeout=options.get("timeout"),
             stream=options.get("stream", False),
+            stepped=options.get("stepped", False),
             untrusted=options.get("untrusted", False),
             models=tuple(options.get("models", ())),
         ),

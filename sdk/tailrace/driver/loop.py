@@ -184,6 +184,8 @@ async def _carry_out(shift: Shift, command: engine.Command) -> None:
                 await collect(shift, call)
         case engine.Undo(write):
             begin_undo(shift, write)
+        case engine.Pause(before):
+            shift.recorder.record(RunReleased(before, None, "Waiting to be advanced."))
         case engine.Wait(until):
             await _wait(shift, until, "Waiting to try again.")
         case engine.Recover(call):

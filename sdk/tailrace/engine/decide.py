@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Literal
 
 from tailrace.engine.requests import PAGER, page
 from tailrace.engine.state import CallState, RunState, Write
@@ -84,6 +85,13 @@ class Undo:
 
 
 @dataclass(slots=True)
+class Pause:
+    """A stepped run waits to be advanced. It never does while it undoes its effects."""
+
+    before: Literal["model_step", "tool_step"]
+
+
+@dataclass(slots=True)
 class Wait:
     until: datetime
 
@@ -105,6 +113,7 @@ type Command = (
     | Collect
     | Tell
     | Undo
+    | Pause
     | Wait
     | Fail
 )
@@ -131,14 +140,21 @@ def decide(state: RunState, now: datetime) -> Command:
     if state.accepted.models and not state.children:
         return AskOpinions()
     if state.calls:
-        return _next_calls(state, now)
+        command = _next_calls(state, now)
+        return _held_back(command) if state.must_pause else command
     if state.answer is not None:
         return CheckAnswer(state.answer)
     cap = state.started.limits.max_steps
     if state.steps - state.steps_before_setup >= cap:
         message = f"The model had not answered after {cap} calls, the agent's max_steps."
         return Fail(ErrorInfo(ErrorCode.STEP_LIMIT, message))
-    return AskModel()
+    return Pause("model_step") if state.must_pause else AskModel()
+
+
+def _held_back(command: Command) -> Command:
+    if isinstance(command, RunCalls):
+        return Pause("tool_step")
+    return Pause("model_step") if isinstance(command, Extract) else command
 
 
 def is_suspect(state: RunState) -> bool:

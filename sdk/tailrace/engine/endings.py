@@ -24,6 +24,7 @@ _NOT_INHERITED = (
     | facts.EmbeddingCounted
     | facts.RunReleased
     | facts.RunMoved
+    | facts.RunAdvanced
     | facts.RunResult
     | facts.RunUndoing
     | facts.ModelRequested
@@ -139,6 +140,7 @@ def status_after(fact: Fact) -> facts.Status:
             return "outcome_unknown"
         case (
             facts.RunReleased(reason="timer" | "stopped" | "incompatible" | "children")
+            | facts.RunReleased(reason="model_step" | "tool_step")
             | facts.ChildFinished()
             | Approval(status="pending")
         ):
@@ -147,6 +149,7 @@ def status_after(fact: Fact) -> facts.Status:
             facts.RunAccepted()
             | facts.RunReleased()
             | facts.RunMoved()
+            | facts.RunAdvanced()
             | facts.RunForked()
             | facts.RunUndoing()
             | Approval()

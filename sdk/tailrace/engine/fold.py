@@ -70,7 +70,7 @@ def replay(events: Iterable[Event[Fact]]) -> RunState:
 
 
 def _accepted(state: RunState, fact: facts.RunAccepted) -> None:
-    state.accepted = fact
+    state.accepted, state.must_pause = fact, fact.stepped
     if not fact.trusted:
         state.taint("the task's input")
     if not fact.joins_session:
@@ -107,6 +107,11 @@ def _moved(state: RunState, _: facts.RunMoved) -> None:
     state.make_runnable()
 
 
+def _advanced(state: RunState, _: facts.RunAdvanced) -> None:
+    state.must_pause = False
+    state.make_runnable()
+
+
 def _forked(state: RunState, fact: facts.RunForked) -> None:
     """The past's effects stay the other run's, so this one never undoes them."""
     state.fork, state.unsaid, state.needs_setup = fact, fact.message, True
@@ -128,6 +133,7 @@ _TRANSITIONS: dict[type[Fact], Callable[[RunState, Any], None]] = {
     facts.EmbeddingCounted: _embedding_counted,
     facts.RunReleased: _released,
     facts.RunMoved: _moved,
+    facts.RunAdvanced: _advanced,
     facts.RunForked: _forked,
     facts.RunResult: _ended,
     facts.MessageAdded: fold_conversation.added,

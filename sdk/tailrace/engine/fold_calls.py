@@ -35,7 +35,9 @@ def tool_finished(state: RunState, fact: facts.ToolFinished) -> None:
 
     if fact.retry_at is not None:
         call.phase = "ready"
-    elif call.in_doubt:
+        return
+    state.end_step()
+    if call.in_doubt:
         call.phase = "unknown"
     elif fact.quarantined:
         call.phase, call.quarantined = "quarantined", fact
@@ -107,6 +109,7 @@ def approval_changed(state: RunState, approval: Approval) -> None:
     if approval.status == "pending":
         state.claim, state.released, state.runnable_since = None, None, 0
         state.asking = approval
+        state.end_step()
         return
     state.asking = None
     call.approval = None if approval.status == "withdrawn" else approval

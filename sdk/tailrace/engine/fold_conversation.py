@@ -98,6 +98,7 @@ def replied(state: RunState, fact: facts.ModelReplied) -> None:
     state.charge(fact.charge)
     state.request, state.model_failures, state.outages, state.outage_began = None, 0, 0, None
     state.crashes = state.crashes_outside_model = state.crashes_alone = state.crashes_isolated = 0
+    state.end_step()
     if fact.aside:
         return
     state.steps += 1

@@ -92,6 +92,8 @@ class RunState:
     released: RunReleased | None = None
     runnable_since: int = 0
     """The ordinal that a valid wake names; 0 while the run needs a person."""
+    must_pause: bool = False
+    """It is stepped, and has not been advanced since its last step ended."""
     asking: Approval | None = None
     undoing: ErrorInfo | None = None
     """What the run ends with, once it has undone its effects."""
@@ -188,6 +190,9 @@ class RunState:
 
     def make_runnable(self) -> None:
         self.claim, self.released, self.runnable_since = None, None, self.ordinal
+
+    def end_step(self) -> None:
+        self.must_pause = self.accepted.stepped
 
     def charge(self, charge: Charge | None) -> None:
         if charge is not None:

@@ -24,6 +24,7 @@ type Stage = Literal[
     "admitted",  # In the work queue, or with a runner.
     "timer",  # Ready at due_at.
     "children",  # Awaits its child runs.
+    "paused",  # Stepped, and awaits its next advance.
     "parked",  # Needs a person, to resolve an outcome.
     "asking",  # Has a pending approval, whose next notice or expiry is at due_at.
     "undelivered",  # Ended, its result not yet stored for consumers.
@@ -45,6 +46,7 @@ _INDEXED_TYPES = frozenset(
         events.RUN_CLAIMED,
         events.RUN_RELEASED,
         events.RUN_MOVED,
+        events.RUN_ADVANCED,
         events.RUN_FORKED,
         events.RUN_UNDOING,
         *events.APPROVAL_TYPES.values(),
@@ -138,6 +140,8 @@ class Change(msgspec.Struct, omit_defaults=True):
             case facts.RunReleased(reason="children"):
                 self.stage = "children"
                 self.deadline = _NEVER if fact.ending else self.deadline
+            case facts.RunReleased(reason="model_step" | "tool_step"):
+                self.stage = "paused"
             case facts.RunUndoing():
                 self.deadline = _NEVER
             case Approval(status="pending"):

@@ -37,7 +37,8 @@ SELECT id, stage FROM (
 ) AS waiting
 WHERE NOT EXISTS (
     SELECT FROM runs active
-    WHERE {_OF_SESSION} AND stage IN ('ready', 'stopped', 'admitted', 'timer', 'children')
+    WHERE {_OF_SESSION}
+    AND stage IN ('ready', 'stopped', 'admitted', 'timer', 'paused', 'children')
     AND NOT (stage = 'children' AND untold IS TRUE AND EXISTS (
         SELECT FROM runs WHERE root = active.id AND stage IN ('parked', 'asking')
     ))

@@ -61,7 +61,7 @@ class Watcher:
             listener.dismiss()
 
     @asynccontextmanager
-    async def _listening(self, *wanted: str) -> AsyncIterator[Listener]:
+    async def listening(self, *wanted: str) -> AsyncIterator[Listener]:
         listener = Listener()
         listener.dismissed = self._dismissed
         self._listeners.add(listener)
@@ -82,7 +82,7 @@ class Watcher:
         if not wait or not names.RUN.fullmatch(run):
             return self._explained(await self.last_event(tenant, run))
         give_up = time.monotonic() + wait
-        async with self._listening(subjects.halted(tenant, run)) as halted:
+        async with self.listening(subjects.halted(tenant, run)) as halted:
             first = last = await self.last_event(tenant, run)
             while not (_has_halted(last, first) or self._dismissed):
                 if (left := give_up - time.monotonic()) <= 0:
@@ -106,7 +106,7 @@ class Watcher:
     async def events(self, tenant: str, run: str, after: int) -> AsyncGenerator[bytes]:
         """Each event past the ordinal `after`, with no gap or repeat, and text as it is written."""
         async with (
-            self._listening(subjects.progress(tenant, run), subjects.text(tenant, run)) as live,
+            self.listening(subjects.progress(tenant, run), subjects.text(tenant, run)) as live,
             aclosing(Frames(after).follow(self._journal, tenant, run, live)) as frames,
         ):
             async for frame in frames:

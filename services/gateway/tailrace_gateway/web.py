@@ -34,6 +34,7 @@ from tailrace_gateway import (
     routes_schedules,
     routes_sessions,
     routes_spend,
+    routes_stepping,
     routes_tenants,
     routes_webhooks,
 )
@@ -44,6 +45,7 @@ from tailrace_schemas.errors import ErrorCode, ErrorInfo
 
 ROUTES = [
     *routes_runs.ROUTES,
+    *routes_stepping.ROUTES,
     *routes_export.ROUTES,
     *routes_approvals.ROUTES,
     *routes_sessions.ROUTES,
