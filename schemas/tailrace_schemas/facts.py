@@ -11,6 +11,7 @@ from tailrace_schemas.conversation import Effect, JsonSchema, Media, Message, Re
 from tailrace_schemas.errors import ErrorInfo
 from tailrace_schemas.money import Usd
 from tailrace_schemas.phrases import DEFAULT_PHRASES, Phrases
+from tailrace_schemas.rooms import RoomTurn
 from tailrace_schemas.spending import Charge, Held, Share
 
 type Ending = Literal["completed", "failed", "cancelled"]
@@ -72,6 +73,17 @@ class RunAccepted(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """How many more levels of children the runs above it allow."""
     learns_from: datetime | None = None
     """Makes this run an extraction of facts from its parent, which was accepted at this time."""
+    room: RoomTurn | None = None
+    """Its children and copies keep this, as they too may hold what was said there."""
+
+    @property
+    def speaks_in_room(self) -> bool:
+        return self.room is not None and self.parent is None
+
+    @property
+    def listens(self) -> bool:
+        """It is the turn itself, and not a child or a copy, so the room's messages reach it."""
+        return self.speaks_in_room and self.origin is None
 
     @property
     def joins_session(self) -> bool:
@@ -373,6 +385,9 @@ class MessageAdded(Struct, frozen=True, omit_defaults=True):
     text: str
     by: str
     replaces_task: bool = False
+    seq: int = 0
+    """Its place in the run's room, if it was said there."""
+    trusted: bool = True
 
 
 class RunMoved(Struct, frozen=True):

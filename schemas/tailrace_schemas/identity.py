@@ -25,6 +25,8 @@ _USER = (
     "usage:read",
     "approvals:read",
     "approvals:answer",
+    "rooms:read",
+    "rooms:write",
 )
 _OBSERVER = (
     "agents:read",
@@ -34,6 +36,7 @@ _OBSERVER = (
     "consumers:read",
     "deliveries:read",
     "policy:read",
+    "rooms:read",
     "approvals:read",
     "schedules:read",
 )
@@ -52,6 +55,7 @@ BUILT_IN_ROLES: Mapping[str, tuple[str, ...]] = {
         "memory:*",
         "vocabulary:*",
         "schedules:*",
+        "rooms:create",
         "users:erase",
         "guard:scan",
         "tokens:mint",

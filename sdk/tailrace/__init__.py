@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from tailrace.outcome import Result
     from tailrace.program import Program
     from tailrace.prompts import Fragment
+    from tailrace.rooms import hand_off
     from tailrace.steps import StepFailed, Steps, step, together
     from tailrace.streaming import Discard, Text
     from tailrace.tools import Tool, second_opinions, tool
@@ -60,6 +61,7 @@ else:
         "Discard": "streaming",
         "Document": "media",
         "Fragment": "prompts",
+        "hand_off": "rooms",
         "Image": "media",
         "Memory": "memory.declaration",
         "Phrases": "agent",
@@ -129,6 +131,7 @@ __all__ = [
     "Unavailable",
     "Waiting",
     "ask_person",
+    "hand_off",
     "scatter",
     "second_opinions",
     "step",

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tailrace.config import Settings
     from tailrace.egress import FetchOptions, Response
     from tailrace.memory.of_run import RunMemory
+    from tailrace.rooms import InRoom
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +46,8 @@ class ToolContext[Deps]:
     """The same for every try of one call and, with `key=`, for every call of one operation."""
     undone_key: str = field(default="", kw_only=True)
     """In an undo: the idempotency key of the call that it undoes."""
+    room: "InRoom | None" = field(default=None, kw_only=True)
+    """If the run is a turn in a room."""
     settings: "Settings | None" = field(default=None, repr=False, kw_only=True)
     run_memory: "RunMemory | None" = field(default=None, repr=False, kw_only=True)
     is_paid: bool = field(default=False, init=False, repr=False)

@@ -12,6 +12,7 @@ from tailrace.driver.containment import contained
 from tailrace.driver.learning import set_up_extraction
 from tailrace.driver.recalling import recalled
 from tailrace.driver.shift import Shift, encodable
+from tailrace.engine.rooms import briefing, opening_line, without_idle_handoff
 from tailrace.errors import ConfigError, InvalidInput, RunError
 from tailrace.guards.scrubbing import redact_secrets
 from tailrace.media import detach, kinds_in
@@ -36,7 +37,9 @@ async def set_up(shift: Shift) -> None:
         return
     media: list[Media] = []
     prompt = task.input if task.as_text else _prompt(shift, media)
-    if shift.state.setup is None:
+    if shift.state.setup is None and task.speaks_in_room:
+        prompt = await _masked(shift, opening_line(shift.state, prompt), True)
+    elif shift.state.setup is None:
         prompt = await _masked(shift, prompt, not (task.as_text or agent.input.is_text))
     schema = None if task.as_text else agent.output.schema
     fork = shift.state.fork
@@ -50,6 +53,8 @@ async def set_up(shift: Shift) -> None:
             agent.phrases.answer_format.format(schema=msgspec.json.encode(schema).decode())
         )
     tools = _harmless_tools(shift) if task.model else agent.spec.tools
+    tools = without_idle_handoff(shift.state, tools)
+    parts.append(briefing(shift.state, agent.phrases, tools))
     chosen = task.model or (fork and fork.model)
     alias = _usable(shift, chosen) if chosen else hosted.alias
     if (memory := shift.memory) is not None:

@@ -15,11 +15,13 @@ from tailrace.delegates import Delegate
 from tailrace.door import ruling, verdict_on
 from tailrace.driver.host import Host, Hosted
 from tailrace.driver.paid_memory import PaidMemory
+from tailrace.engine.rooms import may_hand_to
 from tailrace.engine.state import CallState
 from tailrace.errors import BudgetExceeded
 from tailrace.guards import combined, restore
 from tailrace.memory.of_run import RunMemory
 from tailrace.recorder import Recorder
+from tailrace.rooms import InRoom
 from tailrace.tasks import backoff, until_available
 from tailrace.tools import Tool
 from tailrace_schemas.checks import PLACEHOLDER_STAGES, Check, Stage, Verdict
@@ -125,6 +127,7 @@ class Shift:
             task.project,
             idempotency_key,
             undone_key=undone.key if undone else "",
+            room=task.room and InRoom(task.room.id, may_hand_to(state), self.agent.phrases),
             settings=self.hosted.settings,
             run_memory=self.memory and self.memory.for_step("tool", idempotency_key),
         )

@@ -127,6 +127,8 @@ class RunState:
     fork: RunForked | None = None
     unsaid: str | None = None
     """The fork's message, until it has passed the guards."""
+    heard_to: int = 0
+    """The last entry of its room: of the earlier conversation, and once it starts of steering."""
 
     # The model.
     models: tuple[str, ...] = ()
