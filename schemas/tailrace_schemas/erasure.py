@@ -17,6 +17,7 @@ class Removed(Struct, frozen=True):
     payloads: int = 0
     waiting_tasks: int = 0
     schedules: int = 0
+    room_entries: int = 0
     webhooks: int = 0
     deliveries: int = 0
     wakes: int = 0

@@ -1,7 +1,7 @@
 """What the runs in one event loop share."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
@@ -16,6 +16,7 @@ from tailrace.ports import Authority, BudgetPolicy, Guardrail, KeyValueStore, Mo
 from tailrace.tools import Tool
 from tailrace_schemas.events import Event
 from tailrace_schemas.facts import RunReleased, TextDelta
+from tailrace_schemas.rooms import Listening, Said
 
 if TYPE_CHECKING:
     from tailrace.memory.memory_ports import Memories
@@ -57,6 +58,8 @@ class Host:
     authority: Authority | None = None
     on_text: Callable[[Event[TextDelta]], None] = lambda _: None
     memory: "Memories | None" = None
+    hear: Callable[[Listening], Awaitable[list[Said]]] | None = None
+    """Asks a run's room what was said. May raise Unavailable."""
     decide: Callable[[RunState, datetime], engine.Command] = engine.decide
     """A replay wraps it, to keep the run in step with its record."""
 

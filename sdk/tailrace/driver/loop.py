@@ -7,6 +7,7 @@ from tailrace.driver.answer import check_answer
 from tailrace.driver.calling import run_calls
 from tailrace.driver.delegation import ask_opinions, collect
 from tailrace.driver.extraction import extract
+from tailrace.driver.hearing import hears_more
 from tailrace.driver.host import Host, Hosted
 from tailrace.driver.learning import leave_episode
 from tailrace.driver.opening import set_up
@@ -114,8 +115,11 @@ async def _advance_to_deadline(shift: Shift) -> None:
 
 async def _advance(shift: Shift) -> None:
     state = shift.state
+    listens = state.accepted.listens
     while state.claim is not None:
         command = shift.host.decide(state, shift.now())
+        if listens and await hears_more(shift, command):
+            continue
         if engine.is_accused(state) and not isinstance(command, engine.Wait | engine.Fail):
             await _carry_out_isolated(shift, command)
         # A library run may be inside another run's tool, which has the floor for both.

@@ -73,7 +73,7 @@ def length(message: Message) -> int:
 def cut_results(state: RunState, shown: int) -> ResultsStored | None:
     """Cut each result that the model has yet to read to `shown` characters, if that gains."""
     cuts = []
-    for place, (index, result) in enumerate(_unread_results(state.messages)):
+    for place, (index, result) in enumerate(_unread_results(state)):
         if len(result.content) > shown + _NOTICE_CHARS:
             # Not from the index, which a summary changes.
             handle = names.digest(str(state.steps), str(place), result.call_id)[:8]
@@ -88,7 +88,7 @@ def cut_results(state: RunState, shown: int) -> ResultsStored | None:
 
 def shorten(state: RunState, room_chars: int) -> ResultsStored | Summarise | None:
     """The next step towards `room_chars` of messages; None when nothing is left to shorten."""
-    unread = [len(result.content) for _, result in _unread_results(state.messages)]
+    unread = [len(result.content) for _, result in _unread_results(state)]
     shown = max(_LEAST_SHOWN, fair_cap(unread, int(room_chars * _TURN_RESULTS)))
     if cuts := cut_results(state, shown):
         return cuts
@@ -121,12 +121,14 @@ def fair_cap(lengths: Sequence[int], total: int) -> int:
     return max(lengths, default=0)
 
 
-def _unread_results(messages: Sequence[Message]) -> list[tuple[int, ToolResult]]:
+def _unread_results(state: RunState) -> list[tuple[int, ToolResult]]:
+    """A message that steers the run may have come after them."""
     unread = []
-    for index in reversed(range(len(messages))):
-        if not isinstance(message := messages[index], ToolResult):
+    for index in reversed(range(state.prompt_at, len(state.messages))):
+        if isinstance(message := state.messages[index], Reply):
             break
-        unread.append((index, message))
+        if isinstance(message, ToolResult):
+            unread.append((index, message))
     return unread
 
 

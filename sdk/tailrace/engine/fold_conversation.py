@@ -47,7 +47,7 @@ def forgotten(state: RunState, _: facts.MemoryForgotten) -> None:
 def started(state: RunState, fact: facts.RunStarted) -> None:
     bound_to = state.joined.prompt_digest if state.joined else ""
     if state.setup is None:
-        state.prompt_at = len(state.messages)
+        state.prompt_at, state.heard_to = len(state.messages), 0
         state.messages.append(UserMessage(fact.prompt, fact.media))
     else:
         bound_to = prompt_digest(state)
@@ -83,6 +83,9 @@ def _drop_signatures(state: RunState) -> None:
 
 def added(state: RunState, fact: facts.MessageAdded) -> None:
     state.answer = state.unsaid = None
+    state.heard_to = max(state.heard_to, fact.seq)
+    if not fact.trusted:
+        state.taint("what someone else said in the room")
     if fact.replaces_task:
         state.messages[state.prompt_at] = UserMessage(fact.text)
         state.rewrites += 1

@@ -46,8 +46,11 @@ def scope_of(declared: "Memory", state: RunState) -> Scope | None:
     """Where the run writes. None if it has no user, or no project, to keep the memory of.
 
     Each user has a part of their own in an agent's or a project's memory. Once their words were in
-    another's run, its model could repeat them anywhere, and no erasure could follow.
+    another's run, its model could repeat them anywhere, and no erasure could follow. For the same
+    reason a run in a room has none.
     """
+    if state.accepted.room is not None:
+        return None
     user = "" if declared.across_users else state.user
     match declared.scope:
         case "user" if state.user:

@@ -147,6 +147,8 @@ class Tape(Recorder):
                 return error is not None and error.code not in _DECIDED_ERRORS
             case facts.ModelRequested(aside=aside):
                 return aside is not None and aside.purpose == "summary"
+            case facts.MessageAdded(seq=seq):
+                return seq > 0  # From its room.
             case facts.ToolFinished(outcome="denied"):
                 return "tool_arguments" in self.ruled
         return isinstance(fact, _AMBIENT | _FROM_THE_MODEL | facts.RunClaimed | facts.MessageAdded)

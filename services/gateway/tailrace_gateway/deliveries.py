@@ -145,6 +145,10 @@ class Deliveries:
         theirs = "DELETE FROM deliveries WHERE tenant = $1 AND ($2::text IS NULL OR user_id = $2)"
         return int((await self._pool.execute(theirs, tenant, user)).split()[-1])
 
+    async def erase_runs(self, tenant: str, runs: list[str]) -> int:
+        theirs = "DELETE FROM deliveries WHERE tenant = $1 AND run = ANY ($2)"
+        return int((await self._pool.execute(theirs, tenant, runs)).split()[-1])
+
 
 def _host_of(url: str) -> str:
     try:

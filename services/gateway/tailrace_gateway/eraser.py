@@ -3,7 +3,7 @@ one by beginning it again."""
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Container, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import count
@@ -28,6 +28,7 @@ from tailrace_gateway.a2a_push import erase_push
 from tailrace_gateway.audit_erasure import erase_from_audit
 from tailrace_gateway.erasures import ASKED, Bar, Erasure
 from tailrace_gateway.gateway import Gateway
+from tailrace_gateway.rooms.erasing import EXPOSED_RUNS, RoomErasure
 from tailrace_gateway.schedule_store import ScheduleStore
 from tailrace_gateway.webhooks.triggers import Triggers
 from tailrace_schemas.remembering_calls import Erase
@@ -44,10 +45,12 @@ SELECT id, tenant, nullif(user_id, '') FROM (
     FROM erasures WHERE finished_at IS NULL
 ) AS open WHERE place <= 4
 """
-_THEIRS = "FROM runs WHERE tenant = $1 AND ($2::text IS NULL OR user_id = $2)"
+_THEIRS = f"""
+FROM runs WHERE tenant = $1 AND ($2::text IS NULL OR user_id = $2 OR id IN ({EXPOSED_RUNS}))
+"""
 # Parents first: each ends its own tree.
 _LIVE = f"SELECT id {_THEIRS} AND finished_at IS NULL ORDER BY parent IS NOT NULL"
-_ENDED = f"SELECT id {_THEIRS} AND finished_at IS NOT NULL LIMIT {_RUNS_IN_A_PASS}"
+_ENDED = f"SELECT id, room {_THEIRS} AND finished_at IS NOT NULL LIMIT {_RUNS_IN_A_PASS}"
 _GIVE_UP = "UPDATE runs SET finished_at = now() WHERE id = ANY ($1) AND finished_at IS NULL"
 _COUNT = """
 UPDATE erasures SET trouble = NULL,
@@ -126,6 +129,7 @@ class _Pass:
         self._shredder = gateway.shredder
         self._erasure = erasure
         self._whose = erasure.tenant, erasure.user
+        self._rooms = RoomErasure(gateway.pool, erasure)
 
     async def finishes(self) -> bool:
         """False if more has turned up meanwhile, which takes another pass."""
@@ -133,6 +137,7 @@ class _Pass:
         await bars.change(lambda held: held if bar in held else [*held, bar])
         await self._remove_tasks_to_come()
         await self._cancel_runs()
+        await self._rooms.await_turns()
         await self._remove_runs()
         await self._remove_embedding_calls()
         in_ledger = await Caller(self._bus, ERASE_IN_LEDGER)(Erase(*self._whose))
@@ -151,12 +156,15 @@ class _Pass:
         await self._index_catches_up()
         if await self._pool.fetchval(f"SELECT true {_THEIRS} LIMIT 1", *self._whose):
             return False
+        if not await self._rooms.finish():
+            return False
         # The planner's statistics quote common values.
         await self._pool.execute("ANALYZE (SKIP_LOCKED) runs, keys, audit, audit_outcomes")
         await bars.change(lambda held: [other for other in held if other != bar])
         return bool(await self._pool.fetchval(_FINISH, erasure.id, asked))
 
     async def _remove_tasks_to_come(self) -> None:
+        await self._count(room_entries=await self._rooms.blank())
         await self._count(schedules=await ScheduleStore(self._pool).erase(*self._whose))
         await erase_push(self._pool, *self._whose)
         await self._count(webhooks=await Triggers(self._pool).erase(*self._whose))
@@ -185,10 +193,15 @@ class _Pass:
     async def _remove_runs(self) -> None:
         """The rows go last: they are how a later pass would find the rest."""
         erasure, shredder = self._erasure, self._shredder
-        runs = {run for (run,) in await self._pool.fetch(_ENDED, *self._whose)}
+        ended = await self._pool.fetch(_ENDED, *self._whose)
+        runs, in_rooms = {run for run, _ in ended}, {run for run, room in ended if room}
         await self._count(wakes=await shredder.wakes(runs))
         await self._count(operation_results=await shredder.operation_results(erasure, runs))
-        await self._remove_journals(runs)
+        await self._remove_journals(runs, in_rooms)
+        if in_rooms:  # Some are other users', so they cannot be found by name later.
+            await self._count(results=await shredder.results(erasure, in_rooms))
+            deliveries = self._gateway.deliveries
+            await self._count(deliveries=await deliveries.erase_runs(erasure.tenant, [*in_rooms]))
         await self._count(payloads=await shredder.payloads(erasure, runs))
         await self._index_catches_up()  # Or a save that is on its way could put a row back.
         await self._pool.execute("DELETE FROM runs WHERE id = ANY ($1)", list(runs))
@@ -202,10 +215,11 @@ class _Pass:
             await Caller(self._bus, FORGET_CALLS)(calls)
         return bool(calls)
 
-    async def _remove_journals(self, runs: Iterable[str]) -> None:
+    async def _remove_journals(self, runs: Iterable[str], in_rooms: Container[str] = ()) -> None:
         await self._catches_up(partial(Caller(self._bus, SETTLED), 0))
         for run in runs:
-            await self._count(journal_records=await self._shredder.journal(self._erasure, run))
+            removed = await self._shredder.journal(self._erasure, run, anyones=run in in_rooms)
+            await self._count(journal_records=removed)
 
     async def _erase_memory(self) -> None:
         erased = await Caller(self._bus, ERASE_IN_MEMORY)(Erase(*self._whose))

@@ -114,6 +114,7 @@ class Change(msgspec.Struct, omit_defaults=True):
     untold: bool | None = None
     root: str | None = None
     bounds: str | None = None
+    room: str | None = None
 
     def apply(self, event: Event[Raw], fact: facts.Fact, position: int, now: datetime) -> None:
         self.status = status_after(fact)
@@ -127,7 +128,7 @@ class Change(msgspec.Struct, omit_defaults=True):
                 self.pool, self.agent, self.user_id = fact.pool, event.agent, event.user
                 self.task_id, self.accepted_at = fact.task_id, event.time
                 self.deadline, self.parent, self.root = fact.deadline, fact.parent, fact.root
-                self.bounds = _bounds_of(event, fact)
+                self.bounds, self.room = _bounds_of(event, fact), fact.room and fact.room.id
                 if fact.joins_session:
                     self.session, self.stage = fact.session, "turn"
                 elif fact.session is not None and fact.parent is None:

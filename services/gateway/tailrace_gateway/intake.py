@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from tailrace.bus.connection import INLINE_BYTES
 from tailrace.bus.journal import JetStreamJournal
@@ -22,11 +22,19 @@ from tailrace_gateway.refusals import without_secrets
 from tailrace_schemas import names
 from tailrace_schemas.cloudevent import Incoming, Salvaged, task_in
 from tailrace_schemas.errors import ErrorInfo
-from tailrace_schemas.facts import RunAccepted
+from tailrace_schemas.facts import RunAccepted, RunForked
+from tailrace_schemas.rooms import RoomTurn
 from tailrace_schemas.task import Task
 from tailrace_schemas.trace import traceparent_for
 
 _PATIENCE_SECONDS = 10
+
+
+class InRoom(Struct, frozen=True):
+    """Makes a task a turn in a room. No door takes this from outside."""
+
+    turn: RoomTurn
+    fork: RunForked | None
 
 
 @asynccontextmanager
@@ -64,7 +72,9 @@ class Intake:
         self._capacity = capacity
         self._erasures = erasures
 
-    async def accept(self, caller: Caller, event: Incoming, size: int) -> str:
+    async def accept(
+        self, caller: Caller, event: Incoming, size: int, room: InRoom | None = None
+    ) -> str:
         """The id of the task's run, once that is durable. A repeated task gets its first run."""
         tenant, task = caller.tenant, permitted(caller, task_in(event))
         run = names.run_id(tenant, event.source, event.id)
@@ -75,7 +85,7 @@ class Intake:
             return run
         try:
             with at_the_door(tenant, run, traceparent_for(run, event.traceparent)):
-                await self._begin(caller, run, event, task, size)
+                await self._begin(caller, run, event, task, size, room)
         except TailraceError as refusal:
             # What was accepted once stays accepted, even if it would be refused today.
             if await self._is_repeat(tenant, run, event, task):
@@ -97,7 +107,7 @@ class Intake:
         return earlier is not None
 
     async def _begin(
-        self, caller: Caller, run: str, event: Incoming, task: Task, size: int
+        self, caller: Caller, run: str, event: Incoming, task: Task, size: int, room: InRoom | None
     ) -> None:
         tenant = caller.tenant
         agent = await self._catalogue.find(tenant, task.agent)
@@ -117,7 +127,11 @@ class Intake:
         traceparent = traceparent_for(run, event.traceparent)
         state = RunState(tenant, task.user or "", run, task.agent, traceparent, agent.spec.version)
         recorder = Recorder(self._journal, state)
+        if room is not None:  # The model is told the user's name too, which a policy may hide.
+            accepted = structs.replace(accepted, room=room.turn, masked=True)
         recorder.record(structs.replace(accepted, principal=caller.principal, scopes=caller.scopes))
+        if room is not None and room.fork is not None:
+            recorder.record(room.fork)
         async with impatiently():
             await recorder.commit()
 

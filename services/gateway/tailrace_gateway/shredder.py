@@ -35,6 +35,7 @@ class _Published(msgspec.Struct):
     """A result, an approval, or a budget alert."""
 
     user: str = ""
+    run: str = ""
     data: _Payer = msgspec.field(default_factory=_Payer)
 
 
@@ -94,13 +95,13 @@ class Shredder:
                 await self._bury(tenant, run, after=0)
         return await self._shred(subjects.intake_stream(tenant), message.seq)
 
-    async def journal(self, erasure: Erasure, run: str) -> int:
+    async def journal(self, erasure: Erasure, run: str, *, anyones: bool = False) -> int:
         """Of a run that has ended. Its tombstone stays, and keeps out every later append."""
         tenant = erasure.tenant
         (stream, subject), removed = self._journal.locate(tenant, run), 0
         head = await self._bus.stored(stream, last_by_subj=subject)
         if head is not None and not await self._journal.tombstone(tenant, run):
-            if await self._is_anothers(erasure, run):
+            if not anyones and await self._is_anothers(erasure, run):
                 return 0
             await self._bury(tenant, run, head.seq)
         for position in await self._journal.buried(tenant, run):
@@ -161,11 +162,13 @@ class Shredder:
             removed += await self._shred_where(queue, subjects.work(pool), is_theirs)
         return removed
 
-    async def results(self, erasure: Erasure) -> int:
+    async def results(self, erasure: Erasure, runs: Container[str] = ()) -> int:
+        """The user's, and those of these runs."""
+
         def is_theirs(message: Stored) -> bool:
             event = msgspec.json.decode(message.data, type=_Published)
             payer = event.data.name if event.data.scope == "user" else ""
-            return erasure.covers(payer or event.user)
+            return erasure.covers(payer or event.user) or event.run in runs
 
         stream = subjects.results_stream(erasure.tenant)
         return await self._shred_where(stream, subjects.outbox(erasure.tenant, ">"), is_theirs)

@@ -13,11 +13,13 @@ import msgspec
 from nats.aio.msg import Msg
 
 from tailrace.bus.authority import RemoteAuthority
+from tailrace.bus.calls import Caller
 from tailrace.bus.control import stop_switches, switch_stopping
 from tailrace.bus.journal import JetStreamJournal, decode_event
 from tailrace.bus.pool import PoolBus
 from tailrace.bus.pull import Puller, delivery_of
 from tailrace.bus.remote import RemoteBudget, RemoteGuardrail, RemoteKeys
+from tailrace.bus.rooms import HEAR
 from tailrace.bus.work import Eviction, Wake
 from tailrace.driver import Host, Hosted
 from tailrace.driver.host import Gates
@@ -81,6 +83,7 @@ class Runner:
             interruption=self._interruption,
             on_text=self._publish_text,
             memory=RemoteMemories(bus, patience=0),
+            hear=Caller(bus, HEAR),
         )
         self._leases: dict[int, _Lease] = {}
         self._runs = Spawned()

@@ -1,0 +1,1 @@
+"""Rooms. Their record is in Postgres, and each turn of an agent is an ordinary run."""

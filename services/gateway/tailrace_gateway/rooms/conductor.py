@@ -1,0 +1,65 @@
+"""The leading gateway looks at a room when it changes, or when one of its runs halts."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from datetime import timedelta
+from typing import NoReturn
+
+from tailrace.errors import Unavailable
+from tailrace.postgres import Connection
+from tailrace.tasks import background
+from tailrace_gateway.chores import Chore, Chores, Subject
+from tailrace_gateway.gateway import Gateway
+from tailrace_gateway.rooms.record import CHANNEL
+from tailrace_gateway.rooms.turns import Turns
+
+_SWEEP_SECONDS = 600
+
+_BUSY = "SELECT tenant, id FROM rooms WHERE id IN (SELECT room FROM room_requests)"
+# While any of its runs is kept, an erasure needs the room to say whose words that run may hold.
+_DROP = """
+DELETE FROM rooms WHERE id IN (
+    SELECT id FROM rooms WHERE active_at < now() - $1::interval
+    AND NOT EXISTS (SELECT FROM runs WHERE room = rooms.id)
+    AND NOT EXISTS (SELECT FROM room_requests WHERE room = rooms.id)
+    LIMIT 20 FOR UPDATE SKIP LOCKED
+) RETURNING id
+"""
+
+
+class Conductor:
+    """One term as leader."""
+
+    def __init__(self, gateway: Gateway) -> None:
+        self._gateway = gateway
+        self._record = gateway.rooms.record
+        self._chores = Chores()
+        self._is_over = False
+
+    @asynccontextmanager
+    async def conducting(self, db: Connection) -> AsyncIterator[None]:
+        """`db` holds the leader's lock, so the term ends if a notification could be lost."""
+        await db.add_listener(CHANNEL, self._on_change)
+        try:
+            self._chores.inherit([self._advancing(*row) for row in await self._record.fetch(_BUSY)])
+            async with background(self._keep_sweeping()):
+                yield
+        finally:
+            self._is_over = True
+            await self._chores.finish()
+
+    def _on_change(self, _db: object, _pid: int, _channel: str, payload: object) -> None:
+        if not self._is_over:
+            self._chores.see_to(*self._advancing(*str(payload).split()))
+
+    def _advancing(self, tenant: str, room: str) -> tuple[Subject, Chore]:
+        return (tenant, room), Turns(self._gateway, tenant, room).advance
+
+    async def _keep_sweeping(self) -> NoReturn:
+        retention = timedelta(days=self._gateway.bus.settings.storage.retention_days)
+        while True:
+            with suppress(Unavailable):
+                if await self._record.fetch(_DROP, retention):
+                    continue
+            await asyncio.sleep(min(_SWEEP_SECONDS, retention.total_seconds()))
