@@ -20,6 +20,7 @@ COMMANDS = {
     "check": ("commands.replay:check", "Say which runs this code could not continue."),
     "approvals": ("commands.approvals:app", "List and decide what runs ask of people."),
     "sessions": ("commands.sessions:app", "List sessions, and read what was said in one."),
+    "room": ("commands.room:app", "Talk in rooms of several people and agents."),
     "schedule": ("commands.schedule:app", "Run agents at set times."),
     "agents": ("commands.run:agents", "List the agents that a tenant can use."),
     "eval": ("commands.evals:app", "Score an agent on a dataset, and compare it with a baseline."),

@@ -30,6 +30,9 @@ AGENT = Agent("echo", model=ScriptedModel(lambda _: CONTENT, price=Price(input="
 SAMPLES = {
     "Resolution": {"outcome": "fail"},
     "Step": {"step": 1},
+    "NewMessage": {"text": "Another.", "to": [], "user": USER},
+    "Seating": {"person": "another", "seat": "observer"},
+    "StopTurn": {"agent": "echo"},
     "Advance": {"ordinal": 1},
     "NewSchedule": {"task": {"agent": "echo", "input": "Replaced.", "user": USER}, "delay": 1e6},
     "ScheduleOwner": {"user": USER},
@@ -68,6 +71,8 @@ async def furnish(stack, acme, operator):
     await operator.ok("POST", "/v1/switches", {"tenant": "acme", "agent": "echo"})
     waiting = await acme.submit("echo", CONTENT, user=USER)
     await acme.ok("PUT", "/v1/consumers/acme-shop")
+    room = await acme.ok("POST", "/v1/rooms", {"title": CONTENT, "seats": {USER: "owner"}})
+    await acme.ok("POST", f"/v1/rooms/{room['id']}/messages", {"text": CONTENT, "user": USER})
     later = {"task": {"agent": "echo", "input": CONTENT, "user": USER}, "delay": 1e7}
     await acme.ok("PUT", "/v1/schedules/acme-digest", later)
     await acme.ok("PUT", "/v1/budgets", {"scope": "user", "name": USER, "usd": "77"})
@@ -90,6 +95,7 @@ async def furnish(stack, acme, operator):
         "/v1/runs/{id}": [ended, waiting],
         "/v1/sessions/{session}": ["acme-chat"],
         "/v1/consumers/{name}": ["acme-shop"],
+        "/v1/rooms/{id}": [room["id"]],
         "/v1/schedules/{name}": ["acme-digest"],
         "/v1/deliveries/{id}": [await failed_delivery(stack, USER)],
         "/v1/keys/{id}": [key.made["id"]],

@@ -17,6 +17,7 @@ from tailrace.client.approving import Approvals
 from tailrace.client.erasing import erase_tenant, erase_user
 from tailrace.client.exporting import export
 from tailrace.client.following import events_at
+from tailrace.client.rooms import Rooms
 from tailrace.client.schedules import Schedules
 from tailrace.client.task import Amount, TaskOptions, encode, encode_task, run_budget
 from tailrace.client.tokens import mint_token
@@ -309,6 +310,10 @@ class Client:
     ) -> ScopedMemory:
         """The memory of one user, agent or project. A user's own credential need name none."""
         return ScopedMemory(self, {"user": user, "agent": agent, "project": project})
+
+    @property
+    def rooms(self) -> Rooms:
+        return Rooms(self, self._transport)
 
     @property
     def schedules(self) -> Schedules:

@@ -20,8 +20,10 @@ from tailrace_gateway.amending import amend
 from tailrace_gateway.catalogue import misfits
 from tailrace_gateway.identity import Caller
 from tailrace_gateway.listing import After, Conditions, Limit, page_of
+from tailrace_gateway.rooms.seats import DECIDED_IN, RoomSeats
 from tailrace_schemas import scopes
-from tailrace_schemas.approvals import Approval, ApprovalList, Decision, run_of
+from tailrace_schemas.approvals import DECIDE, Approval, ApprovalList, Decision, run_of
+from tailrace_schemas.facts import RunAccepted
 from tailrace_schemas.task import Label
 
 READ = "approvals:read"
@@ -33,6 +35,7 @@ class ApprovalFilter(Struct, forbid_unknown_fields=True):
     agent: Label | None = None
     user: Label | None = None
     run: Annotated[Label | None, Meta(description="Of this run, or of any below it.")] = None
+    room: Annotated[Label | None, Meta(description="Of this room's runs.")] = None
     limit: Limit = 100
     after: After = None
 
@@ -47,7 +50,8 @@ def may_decide(caller: Caller, approval: Approval, now: datetime) -> bool:
 
 
 class Approvals:
-    def __init__(self, bus: Bus, pool: Pool, guardrail: Guardrail) -> None:
+    def __init__(self, bus: Bus, pool: Pool, guardrail: Guardrail, seats: RoomSeats) -> None:
+        self._seats = seats
         self._bus = bus
         self._pool = pool
         self._journal = JetStreamJournal(bus)
@@ -57,7 +61,11 @@ class Approvals:
         """Those of the oldest runs first."""
         caller.require(READ)
         user = caller.user_meant(wanted.user)
-        where = Conditions(tenant=caller.tenant, agent=wanted.agent, user_id=user)
+        where = Conditions(tenant=caller.tenant, agent=wanted.agent, room=wanted.room)
+        if caller.user is not None:
+            where.require(f"(user_id = {{}} OR room IN ({DECIDED_IN}))", user, user)
+        elif user is not None:
+            where.require("user_id = {}", user)
         where.require("stage = 'asking'")
         if wanted.run is not None:
             where.require("(id = {} OR root = {})", wanted.run, wanted.run)
@@ -65,7 +73,7 @@ class Approvals:
             rows, more = await page_of(
                 self._pool, "id, accepted_at", where, wanted.limit, wanted.after, newest_first=False
             )
-        found = await asyncio.gather(*(self._pending_in(caller.tenant, row["id"]) for row in rows))
+        found = await asyncio.gather(*(self.pending_in(caller.tenant, row["id"]) for row in rows))
         return ApprovalList(list(filter(None, found)), more)
 
     async def get(self, caller: Caller, id: str) -> Approval:
@@ -76,9 +84,14 @@ class Approvals:
         """Saying the same again is harmless; anything else after a decision is a conflict."""
         entries = await self._entries(caller, id)
         asked, accepted = _latest(entries, id), entries[0].events[0]
-        if not may_decide(caller, asked, SYSTEM_CLOCK.now()):
+        person, room = caller.user_meant(decision.user), _room_of(entries)
+        if not (
+            may_decide(caller, asked, SYSTEM_CLOCK.now())
+            or await self._is_seated(caller, asked, room)
+        ):
             raise AccessDenied(f"This credential lacks the scope {asked.scope}.")
-        person = caller.user_meant(decision.user)
+        if room is not None and (who := caller.person or person):
+            await self._seats.note_voice(caller.tenant, room, who)
         by = caller.name if caller.person or not person else f"{person} ({caller.principal})"
         state = Recorder.over(self._journal, entries).state
         decision = await self._screened(state, asked, decision)
@@ -106,7 +119,7 @@ class Approvals:
 
         await amend(self._bus, tenant, run, act)
 
-    async def _pending_in(self, tenant: str, run: str) -> Approval | None:
+    async def pending_in(self, tenant: str, run: str) -> Approval | None:
         try:
             last = await self._journal.last(tenant, run)
         except (Forged, ValueError, KeyError):
@@ -118,9 +131,19 @@ class Approvals:
     async def _entries(self, caller: Caller, id: str) -> list[Entry]:
         run = run_of(id)
         entries = await self._journal.read(caller.tenant, run) if run else []
-        if not entries or not caller.may_see(entries[0].events[0].user):
-            raise _no_such(id)
-        return entries
+        if entries and caller.may_see(entries[0].events[0].user):
+            return entries
+        room, user = _room_of(entries) if entries else None, caller.user
+        if room and user and await self._seats.sees_approvals(caller.tenant, room, user):
+            return entries
+        raise _no_such(id)
+
+    async def _is_seated(self, caller: Caller, asked: Approval, room: str | None) -> bool:
+        """A seat stands in for the common scope, and never for one that the approval names."""
+        if room is None or caller.user is None or asked.scope != DECIDE:
+            return False
+        is_able = scopes.covers(caller.scopes, ANSWER)
+        return is_able and await self._seats.decides(caller.tenant, room, caller.user)
 
     async def _screened(self, state: RunState, asked: Approval, decision: Decision) -> Decision:
         """What a person writes goes into the journal and on to a model, as a task's input does."""
@@ -142,6 +165,11 @@ class Approvals:
 def is_of(approval: Approval, run: str) -> bool:
     """False for one in a past that was copied, and for one that a runner made up."""
     return approval.run_id == run == run_of(approval.id)
+
+
+def _room_of(entries: list[Entry]) -> str | None:
+    accepted = entries[0].events[0].data
+    return accepted.room.id if isinstance(accepted, RunAccepted) and accepted.room else None
 
 
 def _latest(entries: list[Entry], id: str) -> Approval:

@@ -19,6 +19,7 @@ from tailrace_gateway.intake import Intake
 from tailrace_gateway.keyring import Keyring
 from tailrace_gateway.keys import Keys
 from tailrace_gateway.provisioning import Provisioning
+from tailrace_gateway.rooms.application import Rooms
 from tailrace_gateway.roster import Roster
 from tailrace_gateway.schedules import Schedules
 from tailrace_gateway.shredder import Shredder
@@ -56,7 +57,17 @@ class Gateway:
         self.successors = Successors(
             JetStreamJournal(bus), guardrail, self.catalogue, capacity, self.erasures
         )
-        self.approvals = Approvals(bus, pool, guardrail)
+        self.rooms = Rooms(
+            bus,
+            pool,
+            self.schedules.makers,
+            self.catalogue,
+            guardrail,
+            self.erasures,
+            self.control,
+            self.watcher,
+        )
+        self.approvals = Approvals(bus, pool, guardrail, self.rooms.seats)
 
     async def require_run(self, caller: Caller, run: str) -> None:
         """To a user's credential, another user's run is the same as none."""

@@ -18,6 +18,8 @@ from tailrace_gateway.gateway import Gateway
 from tailrace_gateway.nats_door import nats_doors
 from tailrace_gateway.pool_door import PoolDoor
 from tailrace_gateway.reaper import Reaper
+from tailrace_gateway.rooms.conductor import Conductor
+from tailrace_gateway.rooms.hearing import answering_runs
 from tailrace_gateway.scheduler import Scheduler
 from tailrace_gateway.stream_lookups import answering_lookups
 from tailrace_gateway.tenants import declare_tenant
@@ -43,6 +45,7 @@ async def running(settings: Settings, bus: Bus) -> AsyncIterator[None]:
             async with (
                 pools.relaying_text(),
                 Scheduler(gateway).firing(db),
+                Conductor(gateway).conducting(db),
                 background(keep_pushing(gateway)),
                 Courier(settings, gateway.pool).delivering(db),
                 Forwarder(gateway).forwarding(),
@@ -58,6 +61,7 @@ async def running(settings: Settings, bus: Bus) -> AsyncIterator[None]:
             await asyncio.gather(*(declare_tenant(bus, tenant) for tenant in tenants))
         await enter(pools.open())
         await enter(gateway.identities.serving())
+        await enter(answering_runs(bus, gateway.rooms.record))
         await enter(gateway.audit.keeping())
         await enter(gateway.catalogue.mirroring())
         await enter(gateway.switches.mirroring())
