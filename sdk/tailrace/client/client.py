@@ -5,6 +5,7 @@ import time
 import uuid
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager
+from types import NoneType
 from typing import Any, Literal, Self, Unpack, overload
 from urllib.parse import quote
 
@@ -44,6 +45,7 @@ from tailrace_schemas.catalogue import AgentSpec
 from tailrace_schemas.events import CONTENT_TYPE, RESULT_TYPES, Event
 from tailrace_schemas.facts import Fact, RunResult, Status, TextDelta
 from tailrace_schemas.memory import CollectionList, CollectionSummary
+from tailrace_schemas.stepping import Advance, Position
 
 
 class Client:
@@ -214,6 +216,16 @@ class Client:
         """What the run sent to its model: the step's last request, or the one with this number."""
         query = {"step": step, "request": request}
         return await self.request("GET", _path(run_id, "prompt"), Prompt, query=query)
+
+    async def position(self, run_id: str, *, wait: float = 0) -> Position:
+        """Where the run stands, after waiting up to `wait` seconds while it is `working`."""
+        query = {"wait": min(wait, LONGEST_WAIT)}
+        return await self.request("GET", _path(run_id, "position"), Position, query=query)
+
+    async def advance(self, paused: Position) -> None:
+        """Let a stepped run take one step from there. Asking again does nothing."""
+        path, body = _path(paused.run_id, "advance"), Advance(paused.ordinal)
+        await self.request("POST", path, NoneType, body=body, repeatable=True)
 
     async def cancel(self, run_id: str, *, timeout: float = 60) -> RunResult:
         """End the run, and wait for any undoing. The result's `effects` say what it had done."""
