@@ -11,6 +11,7 @@ from tailrace_schemas.conversation import Effect, JsonSchema, Media, Message, Re
 from tailrace_schemas.errors import ErrorInfo
 from tailrace_schemas.money import Usd
 from tailrace_schemas.phrases import DEFAULT_PHRASES, Phrases
+from tailrace_schemas.proxied import ProxyAnswered, ProxyRequested
 from tailrace_schemas.rooms import RoomTurn
 from tailrace_schemas.spending import Charge, Held, Share
 
@@ -498,6 +499,8 @@ type Fact = (
     | ModelRequested
     | ModelReplied
     | ModelFailed
+    | ProxyRequested
+    | ProxyAnswered
     | OutputRejected
     | ToolStarted
     | ToolFinished
@@ -515,8 +518,9 @@ type Fact = (
 
 
 def held_in(fact: Fact) -> Held | None:
-    return fact.held if isinstance(fact, ModelRequested | ToolStarted) else None
+    return fact.held if isinstance(fact, ModelRequested | ToolStarted | ProxyRequested) else None
 
 
 def charge_in(fact: Fact) -> Charge | None:
-    return fact.charge if isinstance(fact, ModelReplied | ModelFailed | ToolFinished) else None
+    charging = ModelReplied, ModelFailed, ToolFinished, ProxyAnswered
+    return fact.charge if isinstance(fact, charging) else None

@@ -16,6 +16,7 @@ from tailrace.config_base import (
     Section,
     TenantName,
 )
+from tailrace.config_proxy import ProxyConfig
 from tailrace.config_webhooks import WebhooksConfig
 from tailrace.egress_rules import rule_from
 from tailrace_schemas import identity, policy, scopes
@@ -395,6 +396,7 @@ class Settings(Section):
     gateway: GatewayConfig = Field(default_factory=GatewayConfig)
     identity: IdentityConfig = Field(default_factory=IdentityConfig)
     runner: RunnerConfig = Field(default_factory=RunnerConfig)
+    proxy: ProxyConfig = Field(default_factory=ProxyConfig)
     guards: GuardConfig = Field(default_factory=GuardConfig)
     memory: MemoryConfig = Field(default_factory=MemoryConfig)
     webhooks: WebhooksConfig = Field(default_factory=WebhooksConfig)

@@ -1,5 +1,7 @@
 """What an agent's own code is given."""
 
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime
 from decimal import Decimal
@@ -14,6 +16,9 @@ if TYPE_CHECKING:
     from tailrace.config import Settings
     from tailrace.egress import FetchOptions, Response
     from tailrace.memory.of_run import RunMemory
+    from tailrace.proxy import ModelAccess
+
+    type Proxying = AbstractAsyncContextManager[ModelAccess]
     from tailrace.rooms import InRoom
 
 
@@ -52,6 +57,9 @@ class ToolContext[Deps]:
     run_memory: "RunMemory | None" = field(default=None, repr=False, kw_only=True)
     is_paid: bool = field(default=False, init=False, repr=False)
     reported_cost: str | None = field(default=None, init=False)
+    open_proxy: "Callable[[Sequence[str]], Proxying] | None" = field(
+        default=None, init=False, repr=False
+    )
 
     @property
     def memory(self) -> "RunMemory":
@@ -71,6 +79,12 @@ class ToolContext[Deps]:
         from tailrace.egress import EgressPolicy, fetch
 
         return await fetch(EgressPolicy.of(self._configured(), self.tenant), url, **options)
+
+    def model_proxy(self, *aliases: str) -> "Proxying":
+        """An address and a token with which any client calls these models, as part of this run."""
+        if self.open_proxy is None:
+            raise ConfigError("ctx.model_proxy works only in a tool's own function, in a run.")
+        return self.open_proxy(aliases)
 
     def report_cost(self, usd: str | Decimal) -> None:
         """Charge this, not the tool's whole `cost`, for the call."""

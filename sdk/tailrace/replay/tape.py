@@ -15,7 +15,7 @@ from tailrace.recorder import Recorder
 from tailrace.replay.comparing import decided
 from tailrace.replay.recording import Events
 from tailrace.replay.sealing import Outside
-from tailrace_schemas import facts
+from tailrace_schemas import facts, proxied
 from tailrace_schemas.checks import Stage
 from tailrace_schemas.errors import ErrorCode
 from tailrace_schemas.events import Event
@@ -26,6 +26,8 @@ _AMBIENT = (
     | facts.MemoryRecalled
     | facts.MemoryForgotten
     | facts.EmbeddingCounted
+    | proxied.ProxyRequested
+    | proxied.ProxyAnswered
     | facts.RunIsolated
 )
 """These tell of guards, memory and the runner, and can come between any two facts."""
