@@ -43,6 +43,17 @@ type Reason = (
     ]
 )
 
+PROFILES_OF: dict[TaskRole, tuple[TaskProfile, ...]] = {
+    "conversation": ("interactive_conversation",),
+    "memory": ("fact_extraction", "memory_summarization"),
+    "review": ("pr_review",),
+    "spec_review": ("spec_review",),
+    "jobs": ("scheduled_status",),
+    "implementation": ("implementation", "repo_exploration", "small_shell_task"),
+    "research": ("research",),
+}
+"""A role's first profile is its default."""
+
 
 # Dataclasses, so that they can be fields of an event and of an agent's Pydantic types alike.
 @dataclass(frozen=True, slots=True)
