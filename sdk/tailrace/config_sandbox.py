@@ -72,7 +72,7 @@ class SandboxConfig(Section):
     local_repositories: tuple[AbsolutePath, ...] = ()
     """Folders under which a repository may be named by its path."""
     git_timeout: Seconds = 300
-    checkpoint_mb: Count = 256
+    checkpoint_mb: Count = 100
     """The most new content in one checkpoint."""
     kubernetes: KubernetesConfig | None = None
     """Run commands as Jobs, and not under bubblewrap."""

@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol, get_args
@@ -74,6 +74,8 @@ class Command:
     profile: ProfileName
     env: Mapping[str, str] = field(default_factory=dict, repr=False)
     """It travels over the sandbox's own stream, so no process list or manifest shows it."""
+    network: bool = True
+    """Whether it may reach the hosts on its profile's allowlist."""
     service: Service | None = None
     mounts: Sequence[Path] = ()
     """Read-only, besides `sandbox.mounts`. A Job's image must hold them itself."""
@@ -148,11 +150,9 @@ class Sandbox(Protocol):
 async def run(sandbox: Sandbox, command: Command, stdin: bytes = b"") -> Finished:
     """Run a command to its end."""
     async with sandbox.start(command) as process:
-        try:
+        with suppress(ConnectionError):  # It need not read its input.
             await process.write(stdin)
             await process.close_stdin()
-        except ConnectionError:
-            pass  # It need not read its input.
         return Finished(
             await process.wait(), await process.stdout.read(), await process.stderr.read()
         )
