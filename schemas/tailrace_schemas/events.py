@@ -5,9 +5,10 @@ from typing import Any
 
 from msgspec import Raw, Struct, json, structs
 
-from tailrace_schemas import facts
+from tailrace_schemas import facts, proxied
 from tailrace_schemas.approvals import Approval
 from tailrace_schemas.facts import Fact, RunResult
+from tailrace_schemas.routes import RouteDecided
 
 FORMAT_VERSION = 1
 CONTENT_TYPE = "application/cloudevents+json"
@@ -25,6 +26,8 @@ RUN_CANCELLED = "tailrace.run.cancelled.v1"
 MODEL_REQUESTED = "tailrace.model.requested.v1"
 MODEL_REPLIED = "tailrace.model.replied.v1"
 MODEL_FAILED = "tailrace.model.failed.v1"
+PROXY_REQUESTED = "tailrace.proxy.requested.v1"
+PROXY_ANSWERED = "tailrace.proxy.answered.v1"
 OUTPUT_REJECTED = "tailrace.output.rejected.v1"
 TOOL_STARTED = "tailrace.tool.started.v1"
 TOOL_FINISHED = "tailrace.tool.finished.v1"
@@ -36,6 +39,7 @@ GUARD_RULED = "tailrace.guard.ruled.v1"
 MEMORY_RECALLED = "tailrace.memory.recalled.v1"
 MEMORY_FORGOTTEN = "tailrace.memory.forgotten.v1"
 EMBEDDING_COUNTED = "tailrace.embedding.counted.v1"
+ROUTE_DECIDED = "tailrace.route.decided.v1"
 RESULTS_STORED = "tailrace.history.stored.v1"
 HISTORY_COMPACTED = "tailrace.history.compacted.v1"
 CHILDREN_REQUESTED = "tailrace.children.requested.v1"
@@ -68,6 +72,8 @@ FACT_TYPES: dict[str, type[Fact]] = {
     MODEL_REQUESTED: facts.ModelRequested,
     MODEL_REPLIED: facts.ModelReplied,
     MODEL_FAILED: facts.ModelFailed,
+    PROXY_REQUESTED: proxied.ProxyRequested,
+    PROXY_ANSWERED: proxied.ProxyAnswered,
     OUTPUT_REJECTED: facts.OutputRejected,
     TOOL_STARTED: facts.ToolStarted,
     TOOL_FINISHED: facts.ToolFinished,
@@ -79,6 +85,7 @@ FACT_TYPES: dict[str, type[Fact]] = {
     MEMORY_RECALLED: facts.MemoryRecalled,
     MEMORY_FORGOTTEN: facts.MemoryForgotten,
     EMBEDDING_COUNTED: facts.EmbeddingCounted,
+    ROUTE_DECIDED: RouteDecided,
     RESULTS_STORED: facts.ResultsStored,
     HISTORY_COMPACTED: facts.HistoryCompacted,
     CHILDREN_REQUESTED: facts.ChildrenRequested,

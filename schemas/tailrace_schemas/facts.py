@@ -13,6 +13,7 @@ from tailrace_schemas.money import Usd
 from tailrace_schemas.phrases import DEFAULT_PHRASES, Phrases
 from tailrace_schemas.proxied import ProxyAnswered, ProxyRequested
 from tailrace_schemas.rooms import RoomTurn
+from tailrace_schemas.routes import RouteDecided
 from tailrace_schemas.spending import Charge, Held, Share
 
 type Ending = Literal["completed", "failed", "cancelled"]
@@ -487,6 +488,7 @@ type Fact = (
     | MemoryRecalled
     | MemoryForgotten
     | EmbeddingCounted
+    | RouteDecided
     | RunIsolated
     | ModelSwitched
     | ResultsStored

@@ -16,6 +16,7 @@ from tailrace.config_base import (
     Section,
     TenantName,
 )
+from tailrace.config_harness import HarnessConfig
 from tailrace.config_proxy import ProxyConfig
 from tailrace.config_webhooks import WebhooksConfig
 from tailrace.egress_rules import rule_from
@@ -397,6 +398,7 @@ class Settings(Section):
     identity: IdentityConfig = Field(default_factory=IdentityConfig)
     runner: RunnerConfig = Field(default_factory=RunnerConfig)
     proxy: ProxyConfig = Field(default_factory=ProxyConfig)
+    harness: HarnessConfig = Field(default_factory=HarnessConfig)
     guards: GuardConfig = Field(default_factory=GuardConfig)
     memory: MemoryConfig = Field(default_factory=MemoryConfig)
     webhooks: WebhooksConfig = Field(default_factory=WebhooksConfig)

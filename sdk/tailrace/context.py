@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from tailrace.proxy import ModelAccess
 
     type Proxying = AbstractAsyncContextManager[ModelAccess]
+    from tailrace.recorder import Recorder
     from tailrace.rooms import InRoom
 
 
@@ -55,6 +56,8 @@ class ToolContext[Deps]:
     """If the run is a turn in a room."""
     settings: "Settings | None" = field(default=None, repr=False, kw_only=True)
     run_memory: "RunMemory | None" = field(default=None, repr=False, kw_only=True)
+    recorder: "Recorder | None" = field(default=None, repr=False, kw_only=True)
+    """For the kit's own tools."""
     is_paid: bool = field(default=False, init=False, repr=False)
     reported_cost: str | None = field(default=None, init=False)
     open_proxy: "Callable[[Sequence[str]], Proxying] | None" = field(

@@ -16,6 +16,7 @@ from tailrace_schemas.approvals import Approval
 from tailrace_schemas.conversation import ToolCall, Usage
 from tailrace_schemas.events import Event
 from tailrace_schemas.facts import Fact
+from tailrace_schemas.routes import RouteDecided
 from tailrace_schemas.spending import Charge
 
 _EXCERPT = 160
@@ -240,6 +241,15 @@ def _aside(fact: Fact) -> _Step | None:
             ids, passages = " ".join(fact.memories), count(len(fact.passages), "passage")
             origin = None if fact.trusted else "of untrusted origin"
             return _Step("memory", "bold", [_facts("read", ids, passages, origin)])
+        case RouteDecided(routing):
+            route = routing.route
+            where = [route.harness, route.model] if route else [routing.action]
+            limit = f"up to {duration(routing.timeout)}"
+            about = _facts(routing.profile, *where, routing.permissions, limit, routing.reason)
+            others = ", ".join(f"{each.harness} ({each.reason})" for each in routing.rejected)
+            return _Step(
+                "route", "bold" if route else "red", [about, one_line(f"not {others}", "dim")]
+            )
         case facts.ModelSwitched():
             return _Step("fallback", "yellow", [_facts(f"to {fact.model}", fact.reason.code)])
         case facts.ResultsStored():

@@ -129,6 +129,7 @@ class Shift:
             undone_key=undone.key if undone else "",
             room=task.room and InRoom(task.room.id, may_hand_to(state), self.agent.phrases),
             settings=self.hosted.settings,
+            recorder=self.recorder,
             run_memory=self.memory and self.memory.for_step("tool", idempotency_key),
         )
 
@@ -183,12 +184,15 @@ class Shift:
         log.warning("%s raised in %s\n%s%s", where, self.state.run, frames, text[:2000])
         return text[:2000]
 
-    async def reserve(self, amount: int, kind: CostKind, item: str) -> Held | None:
+    async def reserve(
+        self, amount: int, kind: CostKind, item: str, *, within_tool: bool = False
+    ) -> Held | None:
         """Hold a call's worst case, waiting behind other holds. None if interrupted meanwhile."""
         state, recorder = self.state, self.recorder
         name = f"{state.run}.{recorder.writer}.{next(self._holds)}"
         for rounds in count(1):
             beside = self.held_by_tools()
+            may_shrink = bool(state.proxied if within_tool else beside)  # Not its own hold.
             hold = Hold(
                 name,
                 state.tenant,
@@ -206,7 +210,7 @@ class Shift:
             if grant.decision == "granted":
                 break
             # Reads that are still running may cost less than they hold.
-            if grant.decision == "refused" and not beside:
+            if grant.decision == "refused" and not may_shrink:
                 raise BudgetExceeded(grant.reason)
             await recorder.commit()  # This run's own last hold may be what is in the way.
             await self.pause(rounds)
@@ -216,7 +220,8 @@ class Shift:
 
     def held_by_tools(self) -> int:
         running = (call.intent for call in self.state.calls if call.phase == "running")
-        return sum(to_nanos(intent.held.usd) for intent in running if intent and intent.held)
+        holds = [intent.held for intent in running if intent and intent.held]
+        return sum(to_nanos(held.usd) for held in (*holds, *self.state.proxied.values()))
 
 
 def encodable(text: str) -> str:

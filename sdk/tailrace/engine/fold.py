@@ -8,11 +8,12 @@ from msgspec import structs
 
 from tailrace.engine import fold_calls, fold_conversation
 from tailrace.engine.state import RunState
-from tailrace_schemas import facts
+from tailrace_schemas import facts, proxied
 from tailrace_schemas.approvals import Approval
 from tailrace_schemas.events import Event, type_of
 from tailrace_schemas.facts import Fact
 from tailrace_schemas.money import to_nanos
+from tailrace_schemas.routes import RouteDecided
 
 
 def stamp(state: RunState, fact: Fact, writer: str, now: datetime) -> Event[Fact]:
@@ -131,6 +132,7 @@ _TRANSITIONS: dict[type[Fact], Callable[[RunState, Any], None]] = {
     facts.RunClaimed: _claimed,
     facts.RunIsolated: _isolated,
     facts.EmbeddingCounted: _embedding_counted,
+    RouteDecided: lambda *_: None,  # For people. The run goes by its tool's result.
     facts.RunReleased: _released,
     facts.RunMoved: _moved,
     facts.RunAdvanced: _advanced,
@@ -151,6 +153,8 @@ _TRANSITIONS: dict[type[Fact], Callable[[RunState, Any], None]] = {
     facts.HistoryCompacted: fold_conversation.compacted,
     facts.ToolStarted: fold_calls.tool_started,
     facts.ToolFinished: fold_calls.tool_finished,
+    proxied.ProxyRequested: fold_calls.proxy_requested,
+    proxied.ProxyAnswered: fold_calls.proxy_answered,
     facts.ValuesExtracted: fold_calls.extracted,
     facts.ToolResolved: fold_calls.resolved,
     facts.ChildrenRequested: fold_calls.children_requested,

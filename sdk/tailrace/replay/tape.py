@@ -20,12 +20,14 @@ from tailrace_schemas.checks import Stage
 from tailrace_schemas.errors import ErrorCode
 from tailrace_schemas.events import Event
 from tailrace_schemas.facts import Fact
+from tailrace_schemas.routes import RouteDecided
 
 _AMBIENT = (
     facts.GuardRuled
     | facts.MemoryRecalled
     | facts.MemoryForgotten
     | facts.EmbeddingCounted
+    | RouteDecided
     | proxied.ProxyRequested
     | proxied.ProxyAnswered
     | facts.RunIsolated
