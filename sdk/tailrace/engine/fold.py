@@ -71,7 +71,8 @@ def replay(events: Iterable[Event[Fact]]) -> RunState:
 
 
 def _accepted(state: RunState, fact: facts.RunAccepted) -> None:
-    state.accepted, state.must_pause = fact, fact.stepped
+    state.accepted = fact
+    state.is_stepped = state.must_pause = fact.stepped
     if not fact.trusted:
         state.taint("the task's input")
     if not fact.joins_session:

@@ -27,7 +27,7 @@ from tailrace_schemas.facts import (
     ToolStarted,
 )
 from tailrace_schemas.money import to_nanos
-from tailrace_schemas.spending import Charge, Share
+from tailrace_schemas.spending import Charge, Held, Share
 
 type Phase = Literal["ready", "running", "unknown", "quarantined", "delegated", "done"]
 """ready → running → done, or back to ready for a retry. Unknown is left only by an answer,
@@ -92,6 +92,7 @@ class RunState:
     released: RunReleased | None = None
     runnable_since: int = 0
     """The ordinal that a valid wake names; 0 while the run needs a person."""
+    is_stepped: bool = False
     must_pause: bool = False
     """It is stepped, and has not been advanced since its last step ended."""
     asking: Approval | None = None
@@ -140,6 +141,8 @@ class RunState:
     outage_began: datetime | None = None
     retry_at: datetime | None = None
     fatal: ErrorInfo | None = None
+    proxied: dict[str, Held] = field(default_factory=dict)
+    """The holds of the calls that tools have in flight through the model proxy."""
 
     # The latest reply's calls.
     calls: list[CallState] = field(default_factory=list)
@@ -194,7 +197,7 @@ class RunState:
         self.claim, self.released, self.runnable_since = None, None, self.ordinal
 
     def end_step(self) -> None:
-        self.must_pause = self.accepted.stepped
+        self.must_pause = self.is_stepped
 
     def charge(self, charge: Charge | None) -> None:
         if charge is not None:
