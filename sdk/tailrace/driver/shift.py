@@ -127,7 +127,9 @@ class Shift:
             task.project,
             idempotency_key,
             undone_key=undone.key if undone else "",
-            room=task.room and InRoom(task.room.id, may_hand_to(state), self.agent.phrases),
+            room=InRoom(task.room.id, may_hand_to(state), self.agent.phrases)
+            if task.room
+            else None,
             settings=self.hosted.settings,
             recorder=self.recorder,
             run_memory=self.memory and self.memory.for_step("tool", idempotency_key),
