@@ -18,6 +18,7 @@ from tailrace.config_base import (
 )
 from tailrace.config_harness import HarnessConfig
 from tailrace.config_proxy import ProxyConfig
+from tailrace.config_tls import TlsConfig
 from tailrace.config_webhooks import WebhooksConfig
 from tailrace.egress_rules import rule_from
 from tailrace_schemas import identity, policy, scopes
@@ -403,6 +404,7 @@ class Settings(Section):
     memory: MemoryConfig = Field(default_factory=MemoryConfig)
     webhooks: WebhooksConfig = Field(default_factory=WebhooksConfig)
     storage: StorageConfig = Field(default_factory=StorageConfig)
+    tls: TlsConfig = Field(default_factory=TlsConfig)
 
     @property
     def all_pools(self) -> dict[str, PoolConfig]:
