@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from tailrace.context import ToolContext
-from tailrace.errors import ToolFailed
+from tailrace.errors import ConfigError, ToolFailed
 from tailrace.tools import Tool
 from tailrace_schemas.phrases import Phrases
 from tailrace_schemas.rooms import HAND_OFF, MAX_TEXT_CHARS
@@ -23,7 +23,7 @@ class InRoom:
 
 def hand_off(
     description: str = "Pass the conversation to another agent in this room, with a note for it.",
-) -> Tool[..., str]:
+) -> Tool[..., Any]:
     """A tool that is offered only in a room, while the room's bound allows another handoff.
 
     It only records the wish. The room acts on that once the run has completed.
@@ -35,7 +35,7 @@ def hand_off(
         note: Annotated[str, Field(min_length=1, max_length=MAX_TEXT_CHARS)],
     ) -> str:
         if (room := ctx.room) is None:
-            raise ToolFailed
+            raise ConfigError("Only a run in a room can hand off.")
         if agent not in room.may_hand_to:
             raise ToolFailed(room.phrases.may_hand_to.format(agents=", ".join(room.may_hand_to)))
         return room.phrases.handed_off.format(agent=agent)

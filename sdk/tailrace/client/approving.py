@@ -21,11 +21,13 @@ class Approvals:
         run: str | None = None,
         agent: str | None = None,
         user: str | None = None,
+        room: str | None = None,
         limit: int | None = None,
         after: str | None = None,
     ) -> ApprovalList:
         """One page, those of the oldest runs first. `run` takes in the runs below it."""
         query = {"run": run, "agent": agent, "user": user, "limit": limit, "after": after}
+        query["room"] = room
         return await self._client.request("GET", "/v1/approvals", ApprovalList, query=query)
 
     async def get(self, id: str) -> Approval:

@@ -94,8 +94,8 @@ class Rooms:
         id: str | None = None,
     ) -> Entry:
         """`to` replaces the text's mentions of agents. The same `id` is posted once."""
-        agents, id = None if to is None else _names(to), id or str(uuid.uuid4())
-        body = NewMessage(text, agents, steer, run_budget(budget), user, id)
+        agents = None if to is None else _names(to)
+        body = NewMessage(text, agents, steer, run_budget(budget), user, id or str(uuid.uuid4()))
         return await self._post(f"{_path(room)}/messages", Entry, body)
 
     async def entries(self, room: str, *, after: int = 0, limit: int | None = None) -> EntryList:

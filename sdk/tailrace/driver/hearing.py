@@ -6,6 +6,7 @@ The journal says how far it has heard, so after a crash it hears nothing twice a
 from tailrace.driver.shift import Shift
 from tailrace.engine import decide as engine
 from tailrace.engine.rooms import attributed
+from tailrace.program import Program
 from tailrace.tasks import until_available
 from tailrace_schemas.facts import MessageAdded
 from tailrace_schemas.rooms import Listening, Said
@@ -26,6 +27,8 @@ async def hears_more(shift: Shift, command: engine.Command) -> bool:
 
 def _is_time_to_listen(shift: Shift, command: engine.Command) -> bool:
     state = shift.state
+    if isinstance(shift.agent, Program):  # Its steps depend on its input alone.
+        return False
     if isinstance(command, engine.CheckAnswer):
         # With no step left the answer stands, and the message begins the next turn.
         return state.steps - state.steps_before_setup < state.started.limits.max_steps

@@ -128,7 +128,8 @@ class Change(msgspec.Struct, omit_defaults=True):
                 self.pool, self.agent, self.user_id = fact.pool, event.agent, event.user
                 self.task_id, self.accepted_at = fact.task_id, event.time
                 self.deadline, self.parent, self.root = fact.deadline, fact.parent, fact.root
-                self.bounds, self.room = _bounds_of(event, fact), fact.room and fact.room.id
+                self.bounds = _bounds_of(event, fact)
+                self.room = fact.room.id if fact.room else None
                 if fact.joins_session:
                     self.session, self.stage = fact.session, "turn"
                 elif fact.session is not None and fact.parent is None:

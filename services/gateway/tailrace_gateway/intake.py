@@ -30,7 +30,7 @@ from tailrace_schemas.trace import traceparent_for
 _PATIENCE_SECONDS = 10
 
 
-class InRoom(Struct, frozen=True):
+class AsTurn(Struct, frozen=True):
     """Makes a task a turn in a room. No door takes this from outside."""
 
     turn: RoomTurn
@@ -73,7 +73,7 @@ class Intake:
         self._erasures = erasures
 
     async def accept(
-        self, caller: Caller, event: Incoming, size: int, room: InRoom | None = None
+        self, caller: Caller, event: Incoming, size: int, room: AsTurn | None = None
     ) -> str:
         """The id of the task's run, once that is durable. A repeated task gets its first run."""
         tenant, task = caller.tenant, permitted(caller, task_in(event))
@@ -107,7 +107,7 @@ class Intake:
         return earlier is not None
 
     async def _begin(
-        self, caller: Caller, run: str, event: Incoming, task: Task, size: int, room: InRoom | None
+        self, caller: Caller, run: str, event: Incoming, task: Task, size: int, room: AsTurn | None
     ) -> None:
         tenant = caller.tenant
         agent = await self._catalogue.find(tenant, task.agent)

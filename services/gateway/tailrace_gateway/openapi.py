@@ -33,10 +33,11 @@ def describe(routes: Sequence[Route]) -> Json:
     for route in routes:
         paths[route.path][route.method.lower()] = _operation(route, refs, components)
     paths["/v1/tasks"]["post"]["requestBody"] = _task_body(refs[Task])
-    stream = paths["/v1/runs/{id}/events"]["get"]
-    stream["parameters"].append({"name": "Last-Event-ID", "in": "header", "schema": _TEXT})
-    stream["responses"]["200"]["content"] = {"text/event-stream": {"schema": _TEXT}}
-    stream["responses"]["204"] = {"description": "The reader has every event."}
+    of_run, of_room = (paths[f"/v1/{kind}/{{id}}/events"]["get"] for kind in ("runs", "rooms"))
+    for stream in (of_run, of_room):
+        stream["parameters"].append({"name": "Last-Event-ID", "in": "header", "schema": _TEXT})
+        stream["responses"]["200"]["content"] = {"text/event-stream": {"schema": _TEXT}}
+    of_run["responses"]["204"] = {"description": "The reader has every event."}
     return {
         "openapi": "3.1.0",
         "info": {"title": "Tailrace", "version": version("tailrace")},

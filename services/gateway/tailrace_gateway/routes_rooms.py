@@ -80,18 +80,18 @@ async def room_entries(call: Call) -> EntryList:
 
 async def room_events(call: Call) -> Response:
     """The room's entries as server-sent events, whose ids are their `seq`."""
-    rooms, caller, id = call.gateway.rooms, call.caller, call.path("id")
+    rooms, caller, room = call.gateway.rooms, call.caller, call.path("id")
     given = call.request.headers.get("last-event-id", "").strip() or str(call.query.after)
     if not (given.isascii() and given.isdigit() and len(given) < 10):
         raise RequestError(f"{given[:40]!r} is not the number of one of the room's entries.")
-    after, last = int(given), (await rooms.get(caller, id)).last_seq
-    await rooms.entries(caller, id, EntryFilter(after, 1))  # So that a refusal has its status.
+    after, last = int(given), (await rooms.get(caller, room)).last_seq
+    await rooms.entries(caller, room, EntryFilter(after, 1))  # So that a refusal has its status.
     follows = call.query.follow and call.request.method != "HEAD"
 
     async def frames() -> AsyncIterator[bytes]:
         # The reader resumes, and is then told why it ended.
         with suppress(Unavailable, NotFound):
-            async with aclosing(rooms.follow(caller, id, after)) as pages:
+            async with aclosing(rooms.follow(caller, room, after)) as pages:
                 async for entries in pages:
                     yield b"".join(map(_frame, entries)) or _KEEP_ALIVE
                     if not follows and (not entries or entries[-1].seq >= last):

@@ -9,7 +9,7 @@ from msgspec import UNSET, Meta, Struct
 
 from tailrace.bus import Bus
 from tailrace.bus.journal import JetStreamJournal
-from tailrace.errors import AccessDenied, Conflict, RequestError
+from tailrace.errors import AccessDenied, Conflict, NotFound, RequestError
 from tailrace.ports import Guardrail
 from tailrace.postgres import Pool
 from tailrace_gateway.catalogue import Catalogue
@@ -110,14 +110,17 @@ class Rooms:
         await self._require_agents(caller, agents)
         for user in seats:
             await self._erasures.require_none(tenant, user)
-        id = f"room_{names.digest(tenant, caller.user or '', wanted.id or secrets.token_hex())}"
+        new = f"room_{names.digest(tenant, caller.user or '', wanted.id or secrets.token_hex())}"
         await self.record.fetch(
             _CREATE,
-            *(id, tenant, wanted.title and without_secrets(wanted.title), caller.person),
+            *(new, tenant, wanted.title and without_secrets(wanted.title), caller.person),
             *(agents, wanted.lead, wanted.max_handoffs, await self.seats.sponsorship(caller)),
             *(list(seats), list(seats.values())),
         )
-        return await self._view(caller, id)
+        try:
+            return await self._view(caller, new)
+        except NotFound:
+            raise Conflict("The room of this `id` was deleted, or left. Give a new one.") from None
 
     async def get(self, caller: Caller, id: str) -> Room:
         caller.require(READ)
@@ -212,21 +215,31 @@ class Rooms:
             working[room][agent] = run
         return [
             Room(
-                *(row.id, row.title, tuple(row.agents), row.lead, row.max_handoffs),
-                *(seats[row.id], await self.seats.stands(row.tenant, row.sponsor), working[row.id]),
-                *(row.last_seq, row.origin, row.created_at, row.active_at),
+                row.id,
+                row.title,
+                tuple(row.agents),
+                row.lead,
+                row.max_handoffs,
+                seats[row.id],
+                await self.seats.stands(row.tenant, row.sponsor),
+                working[row.id],
+                row.last_seq,
+                row.origin,
+                row.created_at,
+                row.active_at,
             )
             for row in rows
         ]
 
 
 async def _reseat(locked: Locked, person: str, seat: Seat | None) -> None:
-    db, id = locked.db, locked.room.id
-    await db.execute("DELETE FROM room_seats WHERE room = $1 AND user_id = $2", id, person)
+    db, room = locked.db, locked.room.id
+    await db.execute("DELETE FROM room_seats WHERE room = $1 AND user_id = $2", room, person)
     if seat is not None:
         require_space(locked.room)
-        _require_seats(1 + await db.fetchval("SELECT count(*) FROM room_seats WHERE room = $1", id))
-        await db.execute("INSERT INTO room_seats VALUES ($1, $2, $3)", id, person, seat)
+        taken = await db.fetchval("SELECT count(*) FROM room_seats WHERE room = $1", room)
+        _require_seats(taken + 1)
+        await db.execute("INSERT INTO room_seats VALUES ($1, $2, $3)", room, person, seat)
     await locked.add("seated", user_id=person, seat=seat)
     await locked.call_conductor()
 

@@ -1,4 +1,4 @@
-"""A new room with a copy of another's record. Copying begins no run, so it bills and does nothing."""
+"""A new room with a copy of another's record. Copying begins no run, so it is free."""
 
 import secrets
 

@@ -162,7 +162,7 @@ class Record:
                 row = await db.fetchrow(_LOCK, id, tenant) if ROOM_ID.fullmatch(id) else None
                 if row is None:
                     raise no_such_room(id)
-                locked = Locked(db, RoomRow(**row))
+                locked = Locked(db, RoomRow(**row))  # type: ignore[arg-type]
                 yield locked
         if locked.has_changed:
             await self._bus.publish(changed(id))

@@ -17,7 +17,7 @@ from tailrace.bus.remote import RemoteGuardrail
 from tailrace.door import screen
 from tailrace.errors import GuardBlocked, NotFound, TailraceError, Unavailable
 from tailrace_gateway.gateway import Gateway
-from tailrace_gateway.intake import InRoom
+from tailrace_gateway.intake import AsTurn
 from tailrace_gateway.refusals import without_secrets
 from tailrace_gateway.rooms.outcomes import Handoff, Outcome, outcome_in
 from tailrace_gateway.rooms.record import STEERS, Locked, Mandate, Recast, RoomRow, storable
@@ -45,7 +45,7 @@ _OPENER = "SELECT text, agent, rights FROM room_entries WHERE room = $1 AND seq 
 _BARRED = "SELECT call FROM room_writes WHERE room = $1 AND seq = 0 AND user_id = $2"
 _ANSWERED = f"""
 DELETE FROM room_requests next USING room_requests turn
-WHERE turn.run = $1 AND (next.run = $1 OR (next.seq <= $2::bigint AND {STEERS}))
+WHERE turn.run = $1 AND (next.run = $1 OR (next.seq <= $2 AND {STEERS}))
 RETURNING next.seq
 """
 _WROTE = "INSERT INTO room_writes SELECT $1, $2, $3, unnest($4::text[])"
@@ -146,7 +146,7 @@ class Turns:
         place = RoomTurn(self._id, _may_hand_to(room, turn), handed_by)
         try:
             caller = await gateway.schedules.makers.acting(room.tenant, turn.user_id, mandate.maker)
-            in_room = InRoom(place, await self._as_forked(room, turn))
+            in_room = AsTurn(place, await self._as_forked(room, turn))
             caller = replace(caller, agents=mandate.agents)
             await gateway.intake.accept(caller, event, len(text), in_room)
         except Unavailable:
@@ -176,7 +176,8 @@ class Turns:
     async def _close(self, turn: Turn, outcome: Outcome) -> None:
         handoff = outcome.handoff and await self._screened(turn, outcome.handoff)
         async with self._locked() as locked:
-            answered = await locked.db.fetch(_ANSWERED, turn.run, outcome.read_to)
+            read_to = min(outcome.read_to, locked.room.last_seq)  # A runner wrote it.
+            answered = await locked.db.fetch(_ANSWERED, turn.run, read_to)
             if not answered or locked.room.deleted:  # Another leader has closed it.
                 return
             if await locked.is_erasing():  # Its words may be those that are being erased.

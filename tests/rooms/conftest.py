@@ -1,0 +1,1 @@
+from tests.rooms.kit import people  # noqa: F401
