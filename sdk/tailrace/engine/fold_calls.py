@@ -9,6 +9,7 @@ from tailrace_schemas.approvals import Approval
 from tailrace_schemas.conversation import ToolResult
 from tailrace_schemas.facts import SideEffect
 from tailrace_schemas.money import to_nanos
+from tailrace_schemas.proxied import ProxyAnswered, ProxyRequested
 
 
 def tool_started(state: RunState, fact: facts.ToolStarted) -> None:
@@ -36,7 +37,8 @@ def tool_finished(state: RunState, fact: facts.ToolFinished) -> None:
     if fact.retry_at is not None:
         call.phase = "ready"
         return
-    state.end_step()
+    if state.is_stepped and not _has_reads_beside(state, call):
+        state.end_step()
     if call.in_doubt:
         call.phase = "unknown"
     elif fact.quarantined:
@@ -45,6 +47,14 @@ def tool_finished(state: RunState, fact: facts.ToolFinished) -> None:
         if not fact.trusted:
             state.taint(f"the result of {fact.tool}")
         _tell_model(state, call, fact.content, fact.outcome != "ok", fact)
+
+
+def _has_reads_beside(state: RunState, call: CallState) -> bool:
+    """Reads that go together are one step, which ends with the last of them."""
+    reads = {tool.name for tool in state.started.tools if tool.effect == "read"}
+    left = (each for each in state.calls if each is not call and each.phase in ("ready", "running"))
+    following = next(left, None)
+    return following is not None and {call.call.name, following.call.name} <= reads
 
 
 def _settle_effect(state: RunState, call: CallState, fact: facts.ToolFinished) -> None:
@@ -89,6 +99,15 @@ def _tell_model(
         state.calls = []
 
 
+def proxy_requested(state: RunState, fact: ProxyRequested) -> None:
+    state.proxied[fact.held.id] = fact.held
+
+
+def proxy_answered(state: RunState, fact: ProxyAnswered) -> None:
+    state.proxied.pop(fact.charge.hold, None)
+    state.charge(fact.charge)
+
+
 def extracted(state: RunState, fact: facts.ValuesExtracted) -> None:
     _tell_model(state, state.calls[fact.call], fact.content, not fact.ok)
 
@@ -121,6 +140,7 @@ def approval_changed(state: RunState, approval: Approval) -> None:
 
 def children_requested(state: RunState, fact: facts.ChildrenRequested) -> None:
     state.share = fact.share
+    state.end_step()
     for child in fact.children:
         state.children[child.run] = child
         if child.undoes is not None:
