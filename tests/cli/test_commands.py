@@ -135,7 +135,7 @@ def test_a_run_out_of_budget_is_continued_without_paying_twice(stack, cli):
 
     shown = cli("runs", "continue", run_id, "--budget", "1").stdout
 
-    assert f"continues {run_id}" in shown
+    assert f"takes up {run_id}" in shown
     assert (stack.folder / "wordy.paid").read_text() == "paid\n"
 
 

@@ -175,7 +175,7 @@ async def test_children_that_have_not_begun_never_do(stack, delegating, monkeypa
 async def test_a_new_leader_finishes_what_was_left(stack, delegating, monkeypatch, step):
     never, gate = Gate(), Gate()
     with monkeypatch.context() as patch:
-        patch.setattr(Trees, step, lambda *_: never.pass_through(step))
+        patch.setattr(Trees, step, lambda *_, **__: never.pass_through(step))
         await stack.up(echo("a"), gate.agent())
         run = await stack.submit("a", "held/leaf")
         if step == "_cancel":

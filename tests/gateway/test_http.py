@@ -23,7 +23,9 @@ async def test_every_route_wants_a_token(stack):
     wrong = ["", "Bearer", "Bearer é", f"Bearer {token[:-1]}", f"Basic {token}", token]
     for route in ROUTES:
         request = route.method, filled(route.path, "x")
-        for headers in [{}, *({"Authorization": value} for value in wrong)]:
+        given = [{"Authorization": value} for value in wrong]
+        # An A2A card has a form for those who bring no credential, which says nothing.
+        for headers in given[1:] if route.anonymous else [{}, *given]:
             answer = await stack.http(*request, who=None, headers=headers)
             assert answer.problem == (401, "unauthenticated"), request
             assert answer.headers["WWW-Authenticate"] == "Bearer"

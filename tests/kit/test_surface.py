@@ -30,6 +30,8 @@ def documented_parents():
 def test_the_exports_are_the_kit_and_the_error_tree():
     kit = {"Agent", "Ask", "Budget", "Client", "Memory", "Result", "Tool", "ToolContext", "tool"}
     kit |= {"Discard", "Document", "Fragment", "Image", "Phrases", "Text", "second_opinions"}
+    kit |= {"AgentRef", "Approval", "Decision", "Waiting", "ask_person", "scatter"}
+    kit |= {"Program", "StepFailed", "Steps", "step", "together", "hand_off"}
     assert set(dir(tailrace)) == kit | {"TailraceError", *documented_parents()}
     assert [getattr(tailrace, name).__name__ for name in tailrace.__all__] == tailrace.__all__
     assert not hasattr(tailrace, "Agnet")
