@@ -14,6 +14,7 @@ from tests.memory.conftest import provider, settings_overrides  # noqa: F401
 
 NAMED_SCOPES = {route.scope for route in ROUTES} - {None, "*"}
 ERASES = {"/v1/users/{user}", "/v1/data"}  # They leave nothing for other routes to find.
+NAMES_THE_CALLER = {("GET", "/v1/whoami"), ("POST", "/v1/rooms")}  # Some strangers are USER too.
 IGNORES_PUNCTUATION = {"/v1/vocabulary/terms/{term}"}  # A term is its words.
 
 
@@ -46,7 +47,7 @@ class Walk:
         answer = await request.send(self.stack, headers)
         assert answer.status < 300 or 400 <= answer.status < 500, (request, answer)
         asked = f"{request.values} {request.query} {request.body}"
-        asked += USER if request.route.path == "/v1/whoami" else ""  # Some strangers' own name.
+        asked += USER if (request.route.method, request.route.path) in NAMES_THE_CALLER else ""
         told = [word for word in self.private if word not in asked and word.encode() in answer.body]
         assert not told, (request, answer)
         return answer
