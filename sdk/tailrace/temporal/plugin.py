@@ -21,7 +21,7 @@ class TailracePlugin(SimplePlugin):
     ) -> None:
         super().__init__(
             "tailrace",
-            activities=client and Activities(client, tasks or {}).all,
+            activities=Activities(client, tasks or {}).all if client else None,
             workflows=[SteppedRun],
             workflow_runner=_sharing_our_modules,
         )

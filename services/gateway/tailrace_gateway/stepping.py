@@ -46,7 +46,8 @@ async def position(bus: Bus, watcher: Watcher, tenant: str, run: str, wait: floa
     soon = _FIRST_LOOK_AT_CHILDREN
     async with watcher.listening(subjects.progress(tenant, run)) as progress:
         while True:
-            found, pause = _after(await watcher.last_event(tenant, run)), LOOK_ANYWAY_SECONDS
+            found = _after(await watcher.last_event(tenant, run))
+            pause: float = LOOK_ANYWAY_SECONDS
             if found.state == "children":
                 found = await _among_children(journal, tenant, run)
                 # A child's beginning is no event of its parent's.
@@ -61,7 +62,7 @@ def _after(last: Event[facts.Fact]) -> Position:
     at = partial(Position, last.run, last.ordinal)
     match fact := last.data:
         case facts.RunResult(error=error):
-            return at(fact.status, error_code=error and error.code, cost_usd=fact.cost_usd)
+            return at(fact.status, error_code=error.code if error else None, cost_usd=fact.cost_usd)
         case Approval(status="pending") if is_of(fact, last.run):
             return at("approval", approval=fact.id)
         case facts.RunReleased(
