@@ -1,4 +1,4 @@
-"""Tools that cross a boundary. Each framework's adapter is a module that imports that framework."""
+"""Tools and agents that cross a boundary. A framework is imported only by its own adapter."""
 
 from tailrace.portable.contracts import contract
 from tailrace.portable.schema_tool import SchemaTool

@@ -12,6 +12,7 @@ import pydantic_core
 
 from tailrace.config import Settings
 from tailrace.context import Ask, ToolContext
+from tailrace.delegates import AgentRef, Delegate
 from tailrace.driver.attempt import text_of
 from tailrace.driver.containment import contained
 from tailrace.driver.shift import encodable
@@ -71,7 +72,11 @@ class Failure(Exception):
 
 
 def lendable(given: Callable[..., Any]) -> Tool[..., Any]:
+    if isinstance(given, AgentRef | Delegate):
+        raise ConfigError(f"{given.name} is an agent, which only a run can start.")
     tool = as_tool(given)
+    if tool.is_question:
+        raise ConfigError(f"{tool.name} waits for a person, which only a run can do.")
     if tool.extract is not None:
         raise ConfigError(f"{tool.name} quarantines its results, which only a run can do.")
     if tool.opinions_of:

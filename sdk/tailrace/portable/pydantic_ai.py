@@ -1,18 +1,23 @@
-"""Pydantic AI's tools in Tailrace, and Tailrace's in Pydantic AI."""
+"""Pydantic AI's tools and agents in Tailrace, and Tailrace's tools in Pydantic AI."""
 
 from collections.abc import Callable
+from contextlib import AsyncExitStack
 from dataclasses import replace
 from typing import Any, Unpack
 
 import pydantic_ai
 from pydantic import ValidationError
+from pydantic_ai.models import Model
 from pydantic_ai.models.test import TestModel
 from pydantic_core import to_json
 
 from tailrace.context import Ask, ToolContext
-from tailrace.errors import ConfigError, ToolFailed
+from tailrace.errors import ConfigError, RunError, ToolFailed
+from tailrace.portable.hosted import host
 from tailrace.portable.lending import Borrower, BorrowerOptions, Failure, call_for, lendable
 from tailrace.portable.schema_tool import SchemaTool
+from tailrace.program import Program
+from tailrace.proxy import ModelAccess
 from tailrace.shapes import problems_in
 from tailrace.tools import ToolOptions
 from tailrace_schemas import names
@@ -95,3 +100,44 @@ def to_pydantic_ai(given: Callable[..., Any], **borrower: Unpack[BorrowerOptions
         takes_ctx=True,
         sequential=tool.effect != "read",
     )
+
+
+def host_pydantic_ai(
+    name: str, theirs: pydantic_ai.Agent[Any, Any], *, model: str = "smart", **options: Any
+) -> Program[Any, Any]:
+    """It runs on the alias `model`, in place of its own. The options are `host`'s."""
+
+    async def loop(ctx: ToolContext[Any], access: ModelAccess, given: Any) -> Any:
+        prompt = given if isinstance(given, str) else to_json(given).decode()
+        async with AsyncExitStack() as stack:
+            proxied = await _proxied(access, model, stack)
+            result = await theirs.run(prompt, model=proxied, deps=ctx.deps)
+        if isinstance(result.output, pydantic_ai.DeferredToolRequests):
+            raise RunError("The agent asked for an approval, which a hosted agent cannot do.")
+        return result.output
+
+    if isinstance(theirs.output_type, type):
+        options.setdefault("output", theirs.output_type)
+    return host(name, loop, models=[model], **options)
+
+
+async def _proxied(access: ModelAccess, alias: str, closing: AsyncExitStack) -> Model:
+    """Under the provider's id, from which Pydantic AI tells what the model can do."""
+    model = access.models[alias]
+    if model.api == "anthropic":
+        from anthropic import AsyncAnthropic
+        from pydantic_ai.models.anthropic import AnthropicModel
+        from pydantic_ai.providers.anthropic import AnthropicProvider
+
+        anthropic = AsyncAnthropic(base_url=access.url, api_key=access.token)
+        await closing.enter_async_context(anthropic)
+        return AnthropicModel(model.id, provider=AnthropicProvider(anthropic_client=anthropic))
+
+    from openai import AsyncOpenAI
+    from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
+    from pydantic_ai.providers.openai import OpenAIProvider
+
+    openai = AsyncOpenAI(base_url=access.openai_url, api_key=access.token)
+    await closing.enter_async_context(openai)
+    kind = OpenAIChatModel if model.api == "openai-chat" else OpenAIResponsesModel
+    return kind(model.id, provider=OpenAIProvider(openai_client=openai))

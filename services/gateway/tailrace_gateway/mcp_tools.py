@@ -42,9 +42,10 @@ def tool_of(agent: AgentSpec) -> types.Tool:
     session = _TEXT | {"description": "Calls with the same session are one conversation."}
     arguments = _holding("input", agent.input_schema, session=session)
     result = _holding("output", agent.output_schema, run_id=_TEXT, status=_TEXT)
+    about = f"Give the agent {agent.name} a task, and get its answer."
     return types.Tool(
         name=agent.name,
-        description=f"Give the agent {agent.name} a task, and get its answer.",
+        description=f"{about} {agent.description}".rstrip(),
         input_schema=arguments | {"required": ["input"], "additionalProperties": False},
         output_schema=result | {"required": ["run_id", "status"]},
     )
