@@ -7,19 +7,31 @@ from typing import Any
 from tailrace.context import ToolContext
 from tailrace.driver.attempt import Attempt
 from tailrace.driver.containment import contained
+from tailrace.driver.proxying import Proxying
 from tailrace.driver.shift import milliseconds
+from tailrace.engine.endings import lost_call
 from tailrace.errors import ToolFailed, ToolRetry
 
 
 async def invoke(attempt: Attempt, context: ToolContext[Any]) -> None:
     shift, tool = attempt.shift, attempt.tool
     began, context.is_paid = shift.now(), attempt.held is not None
-    ended = await contained(_body(attempt, context), (context.deadline - began).total_seconds())
+    proxying = Proxying(shift, attempt.call.index, tool)
+    context.open_proxy = proxying.open
+    try:
+        ended = await contained(_body(attempt, context), (context.deadline - began).total_seconds())
+    finally:
+        proxying.close()
     attempt.latency_ms = milliseconds(began, shift.now())
     attempt.check_cost(context.reported_cost)
     if ended.error is None:
         attempt.cost(context.reported_cost or (attempt.held.usd if attempt.held else None))
         await attempt.succeeded(ended.value, context)
+    elif proxying.is_stopped:
+        index = attempt.call.index
+        shift.finished(lost_call(index, tool.name, tool.effect, attempt.held, shift.now()))
+    elif ended.error is proxying.ending:
+        _broke(attempt, str(ended.error))
     elif ended.timed_out:  # Whatever it raised on being cut short, it cannot know.
         _broke(
             attempt,
@@ -35,6 +47,8 @@ async def invoke(attempt: Attempt, context: ToolContext[Any]) -> None:
             shift.phrases.tool_raised.format(error=type(ended.error).__name__),
             detail=detail,
         )
+    if proxying.ending is not None:  # Even if the tool made light of it.
+        raise proxying.ending
 
 
 async def _body(attempt: Attempt, context: ToolContext[Any]) -> object:

@@ -11,10 +11,11 @@ from tailrace.engine.state import RunState
 from tailrace.errors import Conflict
 from tailrace_schemas import facts
 from tailrace_schemas.approvals import Approval
-from tailrace_schemas.conversation import Usage
+from tailrace_schemas.conversation import Effect, Usage
 from tailrace_schemas.errors import ErrorCode, ErrorInfo
 from tailrace_schemas.facts import Fact
 from tailrace_schemas.money import to_usd
+from tailrace_schemas.proxied import ProxyAnswered, ProxyRequested
 from tailrace_schemas.spending import Charge, Held
 
 _NOT_INHERITED = (
@@ -29,6 +30,8 @@ _NOT_INHERITED = (
     | facts.RunUndoing
     | facts.ModelRequested
     | facts.ModelFailed
+    | ProxyRequested
+    | ProxyAnswered
 )
 _INTERRUPTED = "The call was interrupted before its outcome was recorded."
 
@@ -36,6 +39,26 @@ _INTERRUPTED = "The call was interrupted before its outcome was recorded."
 def at_worst(held: Held) -> Charge:
     """The charge for a call whose cost was never learnt."""
     return Charge(held.id, held.usd, held.kind, held.item, estimated=True)
+
+
+def unanswered(held: Held) -> ProxyAnswered:
+    return ProxyAnswered(at_worst(held), error=ErrorInfo(ErrorCode.MODEL_UNAVAILABLE, _INTERRUPTED))
+
+
+def lost_call(
+    index: int, tool: str, effect: Effect, held: Held | None, now: datetime
+) -> facts.ToolFinished:
+    """It was cut short through no fault of its own."""
+    return facts.ToolFinished(
+        index,
+        tool,
+        "retryable" if effect == "read" else "unknown",
+        _INTERRUPTED,
+        trusted=True,
+        retry_at=now if effect in ("read", "idempotent") else None,
+        lost=True,
+        charge=at_worst(held) if held else None,
+    )
 
 
 def loose_ends(state: RunState, now: datetime) -> list[Fact]:
@@ -46,20 +69,10 @@ def loose_ends(state: RunState, now: datetime) -> list[Fact]:
     if state.request is not None:
         error = ErrorInfo(ErrorCode.MODEL_UNAVAILABLE, _INTERRUPTED)
         ends.append(facts.ModelFailed(error, at_worst(state.request.held), now, lost=True))
+    ends += map(unanswered, state.proxied.values())
     for call in state.calls:
         if call.phase == "running" and (intent := call.intent) is not None:
-            ends.append(
-                facts.ToolFinished(
-                    call.index,
-                    intent.tool,
-                    "retryable" if intent.effect == "read" else "unknown",
-                    _INTERRUPTED,
-                    trusted=True,
-                    retry_at=now if intent.effect in ("read", "idempotent") else None,
-                    lost=True,
-                    charge=at_worst(intent.held) if intent.held else None,
-                )
-            )
+            ends.append(lost_call(call.index, intent.tool, intent.effect, intent.held, now))
     return ends
 
 

@@ -53,29 +53,29 @@ class HttpModel:
         self.timeout = config.timeout
         self.provider = str(endpoint.url.origin())
         self._alias = alias
-        self._config = config
+        self.config = config
         self._endpoint = endpoint
-        self._dialect = dialect
+        self.dialect = dialect
         self._origin = f"{config.api}:{endpoint.url.host}:{config.model}"
         self._memo_key = f"model:{alias}"
-        self._tariff = _find_tariff(alias, config, endpoint, dialect)
-        self._transport = Transport(alias, endpoint, config.idle_timeout)
+        self.tariff = _find_tariff(alias, config, endpoint, dialect)
+        self.transport = Transport(alias, endpoint, config.idle_timeout)
         self._never = frozenset(() if follows_schemas(config) else [SCHEMA])
         self._refused: frozenset[tuple[str, bytes]] = frozenset()
 
     @cached_property
     def capabilities(self) -> Capabilities:
-        return capabilities_of(self._config, self._listed_window)
+        return capabilities_of(self.config, self._listed_window)
 
     def prepare(self, request: ModelRequest) -> "_HttpCall":
         run: _Run | None = request.memo.get(self._memo_key)
         if run is None:
-            transcript = Transcript(self._dialect, request, self._origin, self._attach)
+            transcript = Transcript(self.dialect, request, self._origin, self.attach)
             run = request.memo[self._memo_key] = _Run(transcript)
         history = run.transcript.encode(request.messages)
-        most = self._config.max_output_tokens
+        most = self.config.max_output_tokens
         cap = min(request.max_output_tokens or most, most)
-        load, tariff = run.transcript.load, self._tariff()
+        load, tariff = run.transcript.load, self.tariff()
         text = len(self.opening(run, request, cap)) + len(history) - load.size
         bound = tariff.bound(text + load.bound + HIDDEN_TOKENS, cap)
         return _HttpCall(
@@ -83,25 +83,25 @@ class HttpModel:
         )
 
     async def aclose(self) -> None:
-        await self._transport.aclose()
+        await self.transport.aclose()
 
     def opening(self, run: _Run, request: ModelRequest, cap: int) -> bytes:
         if run.made_for != (wanted := (cap, len(self._refused))):
             refused = {name for name, _ in self._refused if _use(name, request) in self._refused}
             run.without = self._never | refused
-            settings = self._dialect.settings(request, cap, run.without)
-            settings[self._dialect.history_field] = ()
+            settings = self.dialect.settings(request, cap, run.without)
+            settings[self.dialect.history_field] = ()
             run.opening, run.made_for = encode(settings).removesuffix(b"]}"), wanted
         return run.opening
 
     async def complete(self, call: "_HttpCall") -> Completion:
         body, without = call.body, call.run.without
-        return self._completion(call, without, await self._transport.post(body))
+        return self._completion(call, without, await self.transport.post(body))
 
     async def stream(self, call: "_HttpCall", on_text: Callable[[str], None]) -> Completion:
-        body, without = call.ending_in(self._dialect.stream_flags), call.run.without
-        reader = StreamReader(self._dialect.assembler(), on_text)
-        async with self._transport.stream(body) as response:
+        body, without = call.ending_in(self.dialect.stream_flags), call.run.without
+        reader = StreamReader(self.dialect.assembler(), on_text)
+        async with self.transport.stream(body) as response:
             if response.chunks is not None:
                 try:
                     response.body = await reader.read(response.chunks, self._endpoint.framing)
@@ -119,7 +119,7 @@ class HttpModel:
             raise self._failure(call, without, response, said)
         transcript = call.run.transcript
         try:
-            reply, metered = self._dialect.read(response.body, call.cap, transcript.call_ids)
+            reply, metered = self.dialect.read(response.body, call.cap, transcript.call_ids)
         except (Unfinished, *UNREADABLE) as error:
             said = read_complaint(response.body) or Complaint(f"The body is no reply. {error}")
             raise self._failure(call, without, response, said) from None
@@ -132,7 +132,7 @@ class HttpModel:
     def _failure(
         self, call: "_HttpCall", without: Set[str], response: Response, said: Complaint
     ) -> CallFailed:
-        message = self._transport.describe(f"answered HTTP {response.status}", said.message)
+        message = self.transport.describe(f"answered HTTP {response.status}", said.message)
         failed = failure(message, response.status, response.headers, said)
         refused = failed.code is ErrorCode.MODEL_REJECTED and response.status in (400, 422)
         if refused and self._concede(call, without, said, message):
@@ -141,9 +141,9 @@ class HttpModel:
 
     def _concede(self, call: "_HttpCall", without: Set[str], said: Complaint, message: str) -> bool:
         """If the server refused a feature that we can do without, leave it out from now on."""
-        request, settings = call.request, self._dialect.settings
+        request, settings = call.request, self.dialect.settings
         sent = encode(settings(request, call.cap, without))
-        for each in self._dialect.negotiable:
+        for each in self.dialect.negotiable:
             plainer = encode(settings(request, call.cap, {*without, each.feature}))
             if plainer != sent and each.refusal.search(said.message):
                 if (use := _use(each.feature, request)) not in self._refused:
@@ -152,7 +152,7 @@ class HttpModel:
                 return True
         return False
 
-    def _attach(self, media: Media) -> tuple[Part, Load]:
+    def attach(self, media: Media) -> tuple[Part, Load]:
         window = self._listed_window or self.capabilities.context_window
         return Attacher(self._alias, self.name, self.capabilities, window).attach(media)
 

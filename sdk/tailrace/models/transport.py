@@ -48,11 +48,11 @@ class Transport:
         )
         self._session: aiohttp.ClientSession | None = None
 
-    async def post(self, body: bytes) -> Response:
+    async def post(self, body: bytes, extra: Mapping[str, str] | None = None) -> Response:
         """The whole response, whatever its status."""
         session, url = self._session or self._open(), self._endpoint.url
         credentials = self._endpoint.credentials
-        headers = await self._signed(credentials, url, body) if credentials else None
+        headers = await self._signed(credentials, url, body, extra) if credentials else extra
         try:
             async with session.post(
                 url, data=body, headers=headers, allow_redirects=False
@@ -62,14 +62,16 @@ class Transport:
             raise self._broken(error) from None
 
     @asynccontextmanager
-    async def stream(self, body: bytes) -> AsyncIterator[Response]:
+    async def stream(
+        self, body: bytes, extra: Mapping[str, str] | None = None
+    ) -> AsyncIterator[Response]:
         """An error comes whole, and so does the reply of a server that cannot stream."""
         session, url = (
             self._session or self._open(),
             self._endpoint.stream_url or self._endpoint.url,
         )
         credentials = self._endpoint.credentials
-        headers = await self._signed(credentials, url, body) if credentials else None
+        headers = await self._signed(credentials, url, body, extra) if credentials else extra
         try:
             answer = await session.post(
                 url, data=body, headers=headers, allow_redirects=False, timeout=self._patience
@@ -88,12 +90,16 @@ class Transport:
 
     def describe(self, what: str, detail: str) -> str:
         """A one-line message that is safe to store and show, though a server wrote the detail."""
+        detail = self.without_credentials(detail)
+        printable = "".join(each if each.isprintable() else " " for each in detail[:_MAX_DETAIL])
+        return f"Model {self._alias!r} {what}: {' '.join(printable.split()) or 'no detail'}"
+
+    def without_credentials(self, text: str) -> str:
         tokens = self._endpoint.credentials.secrets if self._endpoint.credentials else ()
         for secret in (self._endpoint.key, self._proxy and self._proxy.raw_password, *tokens):
             if secret:
-                detail = detail.replace(secret, "[secret]")
-        printable = "".join(each if each.isprintable() else " " for each in detail[:_MAX_DETAIL])
-        return f"Model {self._alias!r} {what}: {' '.join(printable.split()) or 'no detail'}"
+                text = text.replace(secret, "[secret]")
+        return text
 
     async def aclose(self) -> None:
         session, self._session = self._session, None
@@ -110,9 +116,11 @@ class Transport:
         )
         return self._session
 
-    async def _signed(self, credentials: Credentials, url: URL, body: bytes) -> Mapping[str, str]:
+    async def _signed(
+        self, credentials: Credentials, url: URL, body: bytes, extra: Mapping[str, str] | None
+    ) -> Mapping[str, str]:
         try:
-            return await credentials.headers(str(url), body)
+            return {**(extra or {}), **await credentials.headers(str(url), body)}
         except NoCredentials as error:
             raise CallFailed(
                 self.describe("has no credentials", str(error)),

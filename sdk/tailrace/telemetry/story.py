@@ -12,6 +12,7 @@ from tailrace_schemas import facts
 from tailrace_schemas.conversation import Usage
 from tailrace_schemas.events import Event
 from tailrace_schemas.names import digest
+from tailrace_schemas.proxied import ProxyAnswered, ProxyRequested
 from tailrace_schemas.spending import Charge
 from tailrace_schemas.trace import callers_span
 
@@ -67,6 +68,7 @@ class Story:
         """The claim or the wait that the run is in."""
         self._is_claimed = False
         self._request: _Open | None = None
+        self._proxied: dict[str, tuple[bytes, _Open]] = {}
         self._calls: dict[int, _Call] = {}
         self._steps = self._notes = self._free_since = 0
 
@@ -80,8 +82,10 @@ class Story:
             self._notes += 1
             self._run.parts += wire.event(at, event.type, {})
 
-    def _close(self, span: _Open, at: int, *parts: bytes, kind: int = wire.INTERNAL) -> None:
-        parent = self._parent if span is self._run else self._id
+    def _close(
+        self, span: _Open, at: int, *parts: bytes, kind: int = wire.INTERNAL, parent: bytes = b""
+    ) -> None:
+        parent = parent or (self._parent if span is self._run else self._id)
         said = span.parts, self._whose, self._version, *parts
         self.emit(
             span.service, wire.span(self._trace, span.id, parent, kind, span.began, at, *said)
@@ -162,10 +166,20 @@ class Story:
     def _end_request(self, at: int, charge: Charge | None, parts: bytes) -> None:
         if self._request is None or charge is None:
             return  # A past that was copied from another run, whose spans tell it.
-        usage = _tokens(charge.usage) if charge.usage else b""
-        cost = _cost(float(charge.usd)) + common(names.ESTIMATED, charge.estimated)
-        self._close(self._request, at, parts, usage, cost, kind=wire.CLIENT)
+        self._close(self._request, at, parts, _charged(charge), kind=wire.CLIENT)
         self._request = None
+
+    def _proxy_requested(self, event: Event[Any], fact: ProxyRequested, at: int) -> None:
+        parts = wire.name(f"chat {fact.held.item}") + common(names.OPERATION, "chat")
+        parts += common(names.MODEL, fact.held.item) + common(names.ALIAS, fact.alias)
+        span = _Open(event_span(self._id, event.ordinal), at, parts)
+        self._proxied[fact.held.id] = call_span(self._id, self._steps, fact.call), span
+
+    def _proxy_answered(self, _: Event[Any], fact: ProxyAnswered, at: int) -> None:
+        if (opened := self._proxied.pop(fact.charge.hold, None)) is not None:
+            tool, span = opened
+            problem = wire.failure(fact.error.code, fact.error.message) if fact.error else b""
+            self._close(span, at, problem, _charged(fact.charge), kind=wire.CLIENT, parent=tool)
 
     def _call(self, index: int, tool: str) -> _Call:
         call = self._calls.get(index) or self._calls.setdefault(index, _Call(tool, b""))
@@ -232,6 +246,11 @@ def _cost(usd: float) -> bytes:
     return attribute(names.COST, usd) + _IN_DOLLARS
 
 
+def _charged(charge: Charge) -> bytes:
+    usage = _tokens(charge.usage) if charge.usage else b""
+    return usage + _cost(float(charge.usd)) + common(names.ESTIMATED, charge.estimated)
+
+
 def _tokens(usage: Usage) -> bytes:
     read, written = usage.cache_read_tokens, usage.cache_write_tokens
     return (
@@ -252,6 +271,8 @@ _TELLERS: dict[type, Callable[[Story, Event[Any], Any, int], None]] = {
     facts.ModelRequested: Story._requested,
     facts.ModelReplied: Story._replied,
     facts.ModelFailed: Story._model_failed,
+    ProxyRequested: Story._proxy_requested,
+    ProxyAnswered: Story._proxy_answered,
     facts.ToolStarted: Story._tool_started,
     facts.ToolFinished: Story._tool_finished,
     facts.RunResult: Story._ended,

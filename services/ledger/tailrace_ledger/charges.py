@@ -14,7 +14,9 @@ from tailrace_schemas.spending import Charge
 
 log = logging.getLogger("tailrace.ledger")
 
-CHARGING_TYPES = frozenset({events.MODEL_REPLIED, events.MODEL_FAILED, events.TOOL_FINISHED})
+CHARGING_TYPES = frozenset(
+    {events.MODEL_REPLIED, events.MODEL_FAILED, events.TOOL_FINISHED, events.PROXY_ANSWERED}
+)
 
 type EntryRow = tuple[str, str, *tuple[object, ...]]
 """The columns of `entries`, of which the first two are the hold and the tenant."""
