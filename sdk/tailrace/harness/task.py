@@ -18,9 +18,7 @@ class CodingTask(BaseModel):
     branch: str | None = Field(
         None, description="The branch to read, or to continue and push. It need not exist yet."
     )
-    base: str | None = Field(
-        None, description="Where a new branch starts, if not at the default branch."
-    )
+    base: str | None = Field(None, description="Where a new branch starts, if not at main.")
 
     @model_validator(mode="after")
     def _branches_have_a_repository(self) -> Self:
