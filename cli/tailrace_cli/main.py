@@ -26,6 +26,7 @@ COMMANDS = {
     "eval": ("commands.evals:app", "Score an agent on a dataset, and compare it with a baseline."),
     "tools": ("commands.mcp:contracts", "Print the contracts of the agents' tools, as JSON."),
     "a2a": ("commands.mcp:a2a", "Pin the cards of A2A peers."),
+    "route": ("commands.route:app", "See and change which harness does a coding task."),
     "mcp": ("commands.mcp:app", "Pin the tools of MCP servers."),
     "consumer": ("commands.consumer:app", "Add, list and remove durable consumers of results."),
     "webhooks": ("commands.webhooks:app", "List and resend deliveries, and make a secret."),

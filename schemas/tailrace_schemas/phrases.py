@@ -144,6 +144,7 @@ class Phrases(Struct, frozen=True, omit_defaults=True, kw_only=True):
         "you. It may hold unfinished work on this same task, so look before you change it."
     )
     may_read: str = "The workspace is {folder}. It is read-only."
+    branch_diff: str = "What its branch has changed so far is in {path}."
     project_scope: str = "The project is {project}. {scope}"
     operator_preferences: str = "The operator's preferences:\n{text}"
     behaviour_rules: str = "Rules that you must follow:\n{text}"

@@ -48,7 +48,7 @@ class _Desk:
 
 
 class _Calls:
-    def __init__(self, source: Source, profile: ProfileName, seconds: float) -> None:
+    def __init__(self, source: Source | Workspace, profile: ProfileName, seconds: float) -> None:
         self._source, self._profile, self._seconds = source, profile, seconds
 
     async def look(
@@ -116,6 +116,9 @@ class _Calls:
     async def _open(self, ctx: ToolContext[Any], claim: int) -> AsyncIterator[_Desk]:
         settings = ctx.settings or Settings()
         sandbox = sandbox_for(settings)
+        if isinstance(self._source, Workspace):  # Whoever opened it also closes it.
+            yield _Desk(settings, sandbox, self._source)
+            return
         found = self._source if isinstance(self._source, Repository) else self._source(ctx)
         async with open_workspace(
             settings,
@@ -129,7 +132,7 @@ class _Calls:
 
 
 def sandbox_tools(
-    repository: Source,
+    repository: Source | Workspace,
     *,
     profile: ProfileName = "read-only",
     network: bool = False,

@@ -123,12 +123,12 @@ class Workspace:
                 await self._push()
             return self.head
 
-    async def checkpoint_every(self, seconds: float) -> NoReturn:
+    async def checkpoint_every(self, seconds: float, *, key: str = "") -> NoReturn:
         """For a task beside a long command. It ends only by BranchMoved, or by being cancelled."""
         while True:
             await asyncio.sleep(seconds)
             try:
-                await self.checkpoint()
+                await self.checkpoint(key=key)
             except (GitFailed, InvalidInput) as error:
                 log.warning("Run %s missed a checkpoint. %s", self._run_id, error)
 
