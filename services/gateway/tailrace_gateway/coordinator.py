@@ -8,6 +8,7 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Coroutine
+from contextlib import nullcontext
 from functools import partial
 from itertools import compress, starmap
 from typing import Any
@@ -23,7 +24,7 @@ from tailrace.errors import Unavailable
 from tailrace.postgres import Connection, load_cursors
 from tailrace.recorder import SYSTEM_CLOCK
 from tailrace.tasks import background
-from tailrace_gateway import index
+from tailrace_gateway import index, verdicts
 from tailrace_gateway.acceptances import Acceptances
 from tailrace_gateway.admission import Seats
 from tailrace_gateway.approvals import is_of
@@ -31,6 +32,7 @@ from tailrace_gateway.ballast import keep_ballast
 from tailrace_gateway.chores import Chore, Chores, Subject
 from tailrace_gateway.extractions import begin_extraction
 from tailrace_gateway.gateway import Gateway
+from tailrace_gateway.idle_parents import keep_finding_idle_parents
 from tailrace_gateway.index import Change
 from tailrace_gateway.lost_wakes import LostWakes
 from tailrace_gateway.observer import Observer
@@ -42,6 +44,7 @@ from tailrace_gateway.turns import Turns
 from tailrace_schemas.approvals import Approval
 from tailrace_schemas.events import Event
 from tailrace_schemas.facts import Fact, RunResult
+from tailrace_schemas.oversight import Ruling
 
 _TICK_SECONDS = 1.0
 _NEEDS_A_PERSON = "parked", "asking"
@@ -69,6 +72,7 @@ class Coordinator:
         self._lost_wakes = LostWakes(bus, gateway.pool)
         self._observer = Observer(bus, gateway.pool)
         self._changes: dict[str, Change] = {}
+        self._rulings: list[Ruling] = []
         self._saved: dict[int, int] = {}
 
     async def lead(self) -> None:
@@ -81,6 +85,7 @@ class Coordinator:
             self._chores.inherit(starmap(self._reconciling, await index.waiting_parents(self._db)))
             async with (
                 feed.following(),
+                background(keep_finding_idle_parents(self._pool, self._reconcile)),
                 self._observer.observing(),
                 background(self._lost_wakes.keep_looking(), keep_ballast(self._bus)),
             ):
@@ -102,9 +107,11 @@ class Coordinator:
         told: list[tuple[Event[Raw], Fact]] = []
         sources: list[tuple[Appended, Raw]] = []
         for appended in batch:
+            self._rulings += verdicts.in_the_run(appended)
             for event, encoded in zip(appended.events, appended.encoded, strict=True):
                 self._seats.heard_from(event.run, now)
                 if fact := index.indexed_fact(event):
+                    self._rulings += verdicts.at_the_door(event, fact)
                     told.append((event, fact))
                     sources.append((appended, encoded))
         # The event that was indexed: a runner may have put anything after it in the same record.
@@ -200,8 +207,12 @@ class Coordinator:
     async def _save(self, cursors: dict[int, int]) -> None:
         moved = {p: at for p, at in cursors.items() if at != self._saved.get(p)}
         changes, self._changes = self._changes, {}
+        rulings, self._rulings = self._rulings, []
         if changes or moved:
-            rows = await index.save(self._db, changes.values(), moved)
+            async with self._db.transaction() if rulings else nullcontext():
+                rows = await index.save(self._db, changes.values(), moved)
+                if rulings:
+                    await verdicts.add(self._db, rulings)
             self._seats.agree_with(rows, time.monotonic())
             self._saved |= moved
             for row in rows:
@@ -209,9 +220,9 @@ class Coordinator:
 
     def _follow_up(self, row: index.Row) -> None:
         if row.stage == "children":
-            self._chores.see_to(*self._reconciling(row.tenant, row.id))
+            self._reconcile(row.tenant, row.id)
         elif row.stage == "done" and row.parent is not None:
-            self._chores.see_to(*self._reconciling(row.tenant, row.parent))
+            self._reconcile(row.tenant, row.parent)
         elif row.stage in _NEEDS_A_PERSON and row.root is not None:
             aside = partial(self._step_aside, row.root)
             self._chores.see_to((row.tenant, f"step aside {row.root}"), aside)
@@ -224,6 +235,9 @@ class Coordinator:
 
     def _next_turn(self, session: index.SessionKey) -> tuple[Subject, Chore]:
         return session, partial(self._turns.advance, session)
+
+    def _reconcile(self, tenant: str, parent: str) -> None:
+        self._chores.see_to(*self._reconciling(tenant, parent))
 
     def _reconciling(self, tenant: str, parent: str) -> tuple[Subject, Chore]:
         return (tenant, f"reconcile {parent}"), partial(self._trees.reconcile, tenant, parent)
