@@ -1,6 +1,7 @@
 """Programs: agents whose steps are chosen by code."""
 
 import itertools
+from types import SimpleNamespace
 from typing import Literal
 
 import pytest
@@ -19,6 +20,7 @@ from tailrace import (
 from tailrace.models.scripted import ScriptedModel
 from tailrace.ports import ModelRequest
 from tailrace.program import Program
+from tailrace.replay import Recording, replay
 from tailrace.steps import StepFailed, step, together
 from tailrace_schemas.conversation import ToolResult, UserMessage
 
@@ -162,3 +164,17 @@ async def test_mistakes_are_named():
         Program("p", lambda text: text)
     with pytest.raises(ConfigError, match="instructions is only for a model"):
         Program("p", wrong, instructions="Be brief.")
+
+
+async def test_replay_runs_the_steps_again_and_finds_a_change():
+    def looking_for(order_id):
+        def steps(_):
+            return (yield from step(find, order_id=order_id)).id
+
+        return Program("p", steps, tools=[find])
+
+    events = []
+    await looking_for("a").run("go", tracer=SimpleNamespace(record=events.append))
+    (await replay(Recording.of(events), looking_for("a"))).assert_identical()
+    [divergence] = (await replay(Recording.of(events), looking_for("b"))).divergences
+    assert '\\"a\\"' in divergence.recorded and '\\"b\\"' in divergence.now

@@ -13,6 +13,7 @@ from tailrace.driver.text_stream import TextStream
 from tailrace.engine.endings import at_worst
 from tailrace.engine.requests import offered_tools
 from tailrace.engine.state import RunState
+from tailrace.errors import InvalidInput, RunError
 from tailrace.ports import CallFailed, Completion, Model, ModelCall, ModelRequest
 from tailrace_schemas import facts
 from tailrace_schemas.conversation import Message, Reply, UserMessage
@@ -108,6 +109,8 @@ async def _attempt(
         return None
     except Exception as error:
         broke = ErrorInfo(ErrorCode.AGENT_ERROR, f"{model.name} raised {type(error).__name__}.")
+        if isinstance(error, RunError | InvalidInput):  # A program's own choice of ending.
+            broke = error.info
         shift.recorder.record(facts.ModelFailed(broke, at_worst(held)))
         raise
     charge = at_worst(held)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any
 
@@ -12,8 +12,10 @@ from tailrace.agent import Agent
 from tailrace.config import Settings
 from tailrace.config_loader import configured_settings
 from tailrace.driver import Hosted, drive
+from tailrace.driver.asking import request_of
 from tailrace.driver.loop import cannot_continue
 from tailrace.errors import ConfigError
+from tailrace.program import ProgramModel
 from tailrace.registry import route
 from tailrace.replay.comparing import changes
 from tailrace.replay.divergence import Divergence, of_course, of_setup, of_stranding
@@ -102,6 +104,7 @@ class Player:
         self.divergences: list[Divergence] = []
         self._state = self.tape.state
         self._settings = settings
+        self._memos: dict[ProgramModel, dict[str, Any]] = {}
         self._understudies = {
             agent.spec_under(settings.pins).version: understudy(agent, self.tape, hooks=hooks)
             for agent in agents
@@ -118,18 +121,41 @@ class Player:
     async def play(self) -> None:
         tape, host = self.tape, self._offline.host()
         while tape.head is not None:
-            if not tape.is_due:
-                tape.take()
-                continue
-            hosted = self._hosted()
-            try:
-                with sealed():
-                    await drive(host, hosted, tape)
-            except Outside:
-                tape.take()
-            except Diverged as diverged:
-                self.divergences.append(self._explained(hosted, diverged))
+            if tape.is_due:
+                hosted = self._hosted()
+                try:
+                    with sealed():
+                        await drive(host, hosted, tape)
+                    continue
+                except Outside:
+                    pass
+                except Diverged as diverged:
+                    self.divergences.append(self._explained(hosted, diverged))
+                    return
+            if divergence := await self._programs_objection():
+                self.divergences.append(divergence)
                 return
+            tape.take()
+
+    async def _programs_objection(self) -> Divergence | None:
+        """A model's reply is given, but a program's is code, and is decided again."""
+        recorded, model, state = self.tape.upcoming, self._agent.model, self._state
+        if not (isinstance(model, ProgramModel) and isinstance(recorded, facts.ModelReplied)):
+            return None
+        if recorded.aside or state.started.model != model.name:
+            return None
+        request = replace(request_of(state), memo=self._memos.setdefault(model, {}))
+        try:
+            with sealed():
+                reply = (await model.prepare(request).send()).reply
+        except (Exception, Outside) as error:
+            return of_course(state, recorded, f"raises {type(error).__name__}")
+        was = recorded.reply
+        same_calls = [call.id for call in reply.calls] == [call.id for call in was.calls]
+        # A guard may have changed the answer, or have refused it.
+        if was.stop == "refused" or (same_calls and (recorded.redacted or reply.text == was.text)):
+            return None
+        return of_course(state, recorded, structs.replace(recorded, reply=reply))
 
     def _explained(self, hosted: Hosted, diverged: Diverged) -> Divergence:
         recorded = self.tape.upcoming
