@@ -97,10 +97,11 @@ async def test_the_stop_switch_revokes_the_token_and_the_run_goes_on_later(stack
 
 
 async def test_no_call_follows_a_cancel_even_if_the_tool_ignores_it(stack):
-    ended, refusal = asyncio.Event(), asyncio.Future()
+    answered, ended, refusal = asyncio.Event(), asyncio.Event(), asyncio.Future()
 
     async def work(client, _):
         await client.say("One.")
+        answered.set()
         while not ended.is_set():
             with suppress(asyncio.CancelledError):
                 await ended.wait()
@@ -111,7 +112,7 @@ async def test_no_call_follows_a_cancel_even_if_the_tool_ignores_it(stack):
     async with FakeAnthropic(lambda _: "Yes.") as fake:
         await up(stack, fake, lending(work))
         run = await stack.submit("foreign")
-        await eventually(lambda: fake.requests)
+        await answered.wait()
         result = await stack.ok("POST", f"/v1/runs/{run}/cancel", {})
         ended.set()
         await refusal

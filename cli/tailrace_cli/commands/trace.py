@@ -16,6 +16,7 @@ from tailrace_schemas.approvals import Approval
 from tailrace_schemas.conversation import ToolCall, Usage
 from tailrace_schemas.events import Event
 from tailrace_schemas.facts import Fact
+from tailrace_schemas.proxied import ProxyAnswered, ProxyRequested
 from tailrace_schemas.routes import RouteDecided
 from tailrace_schemas.spending import Charge
 
@@ -117,6 +118,15 @@ class Trace:
                 about = _facts(fact.charge.item, fact.error.code, _cost(fact.charge), retry)
                 label = "retry" if fact.retry_at else "model"
                 return _Step(label, "yellow", [about, one_line(fact.error.message, "dim")])
+            case ProxyAnswered(charge, reply=reply, error=error):
+                self.model_calls += 1
+                code = error.code if error else None
+                lines = [_facts(charge.item, "for a tool", code, _cost(charge))]
+                if words := error.message if error else reply and reply.text:
+                    lines.append(self._excerpt(words))
+                return _Step("proxy", "yellow" if error else "cyan", lines)
+            case ProxyRequested():
+                self.activity = f"waiting for {fact.held.item}, in a tool"
             case facts.OutputRejected():
                 about = Text("the answer did not fit the schema")
                 return _Step("repair", "yellow", [about, self._excerpt(fact.feedback)])

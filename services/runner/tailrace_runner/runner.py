@@ -125,12 +125,13 @@ class Runner:
         self._runs.start(self._bus.publish(subject, msgspec.json.encode(event)))
 
     def _interruption(self, state: RunState) -> RunReleased | None:
-        if self._draining:
-            return RunReleased("handover", SYSTEM_CLOCK.now())
+        # The switch comes first: a tool that is let finish in a drain must still obey it.
         if switch := switch_stopping(self._switches.items, state.tenant, state.agent):
             # The pause keeps the run from bouncing while the gateway has yet to see the switch.
             until = SYSTEM_CLOCK.now() + timedelta(seconds=1)
             return RunReleased("stopped", until, f"The stop switch is on. {switch.reason}".strip())
+        if self._draining:
+            return RunReleased("handover", SYSTEM_CLOCK.now())
         return None
 
     async def _pull(self, puller: Puller) -> None:
