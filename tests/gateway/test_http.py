@@ -8,6 +8,7 @@ import openapi_spec_validator
 
 from tailrace_gateway.web import ROUTES
 from tests.gateway.kit import Gate, echo, listed, publish, valid_event
+from tests.identity.estate import SAMPLES
 from tests.support.servers import TOKENS
 from tests.support.stack import task_event
 from tests.support.waiting import eventually
@@ -40,7 +41,7 @@ async def test_no_route_reaches_another_tenants_run(stack):
     await stack.up(echo(), without=["runner"])
     run = await stack.submit("echo")
     for route in (route for route in ROUTES if "/runs/{id}" in route.path):
-        body = {"outcome": "fail"} if route.path.endswith("resolve") else None
+        body = SAMPLES.get(route.body.__name__) if route.body else None
         query = {"step": 1} if route.path.endswith("prompt") else {}
         path = filled(route.path, run)
         answer = await stack.http(route.method, path, body, who="globex", **query)

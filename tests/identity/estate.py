@@ -12,10 +12,11 @@ import msgspec
 import pytest
 from yarl import URL
 
-from tailrace import Agent
+from tailrace import Agent, ask_person
 from tailrace.config import Price
-from tailrace.models.scripted import ScriptedModel
+from tailrace.models.scripted import ScriptedModel, call
 from tests.gateway.kit import listed
+from tests.gateway.travel import pending
 from tests.support.deliveries import failed_delivery
 from tests.support.stack import STRUCTURED, Answer, task_event
 
@@ -24,11 +25,19 @@ CONTENT = "the-private-words"
 MCP = {"Content-Type": "application/json", "Accept": "application/json"}
 PARAMETER = re.compile(r"{(\w+)[^}]*}")
 
-AGENT = Agent("echo", model=ScriptedModel(lambda _: CONTENT, price=Price(input="3", output="15")))
+
+def _reply(request):
+    return call("ask_person", question=CONTENT) if request.messages[-1].text == "Ask." else CONTENT
+
+
+AGENT = Agent(
+    "echo", model=ScriptedModel(_reply, price=Price(input="3", output="15")), tools=[ask_person()]
+)
 
 # By the name of the route's query or body. Each write would change what is there.
 SAMPLES = {
     "Resolution": {"outcome": "fail"},
+    "Decision": {"decision": "deny"},
     "Step": {"step": 1},
     "NewMessage": {"text": "Another.", "to": [], "user": USER},
     "Seating": {"person": "another", "seat": "observer"},
@@ -68,6 +77,8 @@ async def furnish(stack, acme, operator):
     """Return the id for each path parameter, by the path up to it. Nothing moves afterwards."""
     ended = await acme.submit("echo", CONTENT, user=USER, session="acme-chat")
     await stack.result(ended)
+    await acme.submit("echo", "Ask.", user=USER)
+    [asked] = await pending(stack)
     await operator.ok("POST", "/v1/switches", {"tenant": "acme", "agent": "echo"})
     waiting = await acme.submit("echo", CONTENT, user=USER)
     await acme.ok("PUT", "/v1/consumers/acme-shop")
@@ -89,10 +100,11 @@ async def furnish(stack, acme, operator):
     key = await acme.key(name=CONTENT, roles=["user"])
     await operator.ok("POST", "/v1/tenants", {"name": "acme-eu"})
     await listed(stack, 1, status="completed")
-    await listed(stack, 2)
+    await listed(stack, 3)
     await stack.stop("runner")
     return {
         "/v1/runs/{id}": [ended, waiting],
+        "/v1/approvals/{id}": [asked["id"]],
         "/v1/sessions/{session}": ["acme-chat"],
         "/v1/consumers/{name}": ["acme-shop"],
         "/v1/rooms/{id}": [room["id"]],
