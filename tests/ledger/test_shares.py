@@ -60,16 +60,21 @@ async def test_a_share_is_kept_as_long_as_its_parent_and_its_holds(ledger, new_r
         return [tuple(row) for row in await db.fetch("SELECT id, spent, held FROM shares")]
 
     parent, child = new_run(), await new_run().claim()
-    await parent.append(ChildrenRequested((Child(child.id, "support", "Hi."),), OUTER))
-    paid, slow = under(child, "0.20", OUTER), under(child, "0.30", OUTER)
-    for hold in (paid, slow, under(new_run(), "0.10", OUTER, INNER)):  # The last is abandoned.
+    share, stranger = Share(f"{parent.id}.{child.id}", "1.00"), new_run()
+    for run in (parent, stranger):  # Naming another's share does not end it with one's own run.
+        await run.append(ChildrenRequested((Child(child.id, "support", "Hi."),), share))
+        await totals(ledger)
+    await stranger.append(RunResult(stranger.id, "", "completed", "", None, (), None, Usage(), "0"))
+    paid, slow = under(child, "0.20", share), under(child, "0.30", share)
+    assert await shares_later() == [(share.id, 0, 0)]
+    for hold in (paid, slow, under(new_run(), "0.10", share, INNER)):  # The last is abandoned.
         assert await decide(ledger, hold) == "granted"
     await child.request(slow)
     await child.charge(paid, "0.000000007")
-    assert await shares_later() == [("outer", 7, 300_000_000)]
+    assert await shares_later() == [(share.id, 7, 300_000_000)]
 
     await parent.append(RunResult(parent.id, "", "completed", "", None, (), None, Usage(), "0"))
-    assert await shares_later() == [("outer", 7, 300_000_000)]
+    assert await shares_later() == [(share.id, 7, 300_000_000)]
     await child.charge(slow, "0.30")
     assert await shares_later() == []
     assert (await ledger.verify()).ok

@@ -1,6 +1,7 @@
 """Child runs: what a parent asks for, how each begins, and what comes back."""
 
 from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime, timedelta
 
 from msgspec import structs
 
@@ -13,6 +14,9 @@ from tailrace_schemas.spending import Share
 
 MOST_CHILDREN_A_CALL = 64
 MOST_DEPTH = 16
+
+_CLOCKS_APART = timedelta(days=1)
+_FAR_OFF = datetime(9000, 1, 1, tzinfo=UTC)
 
 _END_THE_TREE = ErrorCode.BUDGET_EXCEEDED, ErrorCode.DEPTH_LIMIT
 """A parent that was only told of these would try again, at every level."""
@@ -34,6 +38,24 @@ def is_own(parent: RunState, child: Child) -> bool:
     return any(child.run == child_id(parent, child.call, place) for place in places)
 
 
+def is_proper(parent: RunState, child: Child) -> bool:
+    """Whether an honest runner could have asked for it. The gateway signs what it begins."""
+    owner, _, first = parent.share.id.partition(".") if parent.share else ("", "", "")
+    is_opinion, limit = child.model is not None, parent.accepted.deadline
+    is_in_time = child.deadline is None or (
+        child.deadline.tzinfo is not None
+        and parent.accepted_at - _CLOCKS_APART <= child.deadline <= (limit or _FAR_OFF)
+    )
+    return (
+        is_own(parent, child)
+        and owner == parent.run
+        and names.RUN.fullmatch(first) is not None
+        and is_in_time
+        # Only an opinion is spared its agent's input type and input policy.
+        and (child.agent == parent.agent if is_opinion else not child.as_text)
+    )
+
+
 def levels_below(state: RunState) -> int:
     """How deep the tree may still grow: the strictest cap of the run and those above it."""
     above = state.accepted.levels_below
@@ -43,10 +65,8 @@ def levels_below(state: RunState) -> int:
 def delegation(state: RunState, children: Sequence[Child], kept: int = 0) -> list[Fact]:
     """The parent spends nothing while it waits, so its children share all but what it keeps."""
     left = max(0, state.left - kept)
-    return [
-        facts.ChildrenRequested(tuple(children), Share(children[0].run, to_usd(left))),
-        waiting(children),
-    ]
+    share = Share(f"{state.run}.{children[0].run}", to_usd(left))
+    return [facts.ChildrenRequested(tuple(children), share), waiting(children)]
 
 
 def waiting(children: Sequence[Child]) -> facts.RunReleased:

@@ -5,6 +5,8 @@ step at any time.
 """
 
 import asyncio
+import logging
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
@@ -12,24 +14,32 @@ from functools import partial
 from msgspec import structs
 
 from tailrace.bus import Bus
-from tailrace.bus.journal import JetStreamJournal
+from tailrace.bus.journal import Forged, JetStreamJournal
 from tailrace.door import deadline_after
-from tailrace.engine.children import MOST_DEPTH, beginning, is_own, waiting
+from tailrace.engine.children import MOST_DEPTH, beginning, is_proper, waiting
 from tailrace.engine.endings import taking_up
 from tailrace.engine.state import RunState
 from tailrace.engine.undoing import was_undone
-from tailrace.errors import AccessDenied, Conflict, NotFound
-from tailrace.ports import Fenced
-from tailrace.recorder import SYSTEM_CLOCK, Recorder
-from tailrace_gateway.amending import amend
+from tailrace.errors import Conflict, NotFound
+from tailrace.ports import Entry, Fenced
+from tailrace.recorder import Recorder
+from tailrace_gateway.amending import Act, amend
 from tailrace_gateway.catalogue import Catalogue
 from tailrace_gateway.watching import read_run
 from tailrace_schemas import names, scopes
+from tailrace_schemas.conversation import Usage
 from tailrace_schemas.errors import ErrorCode, ErrorInfo
 from tailrace_schemas.facts import Child, ChildFinished, Fact, RunAccepted, RunReleased, RunResult
+from tailrace_schemas.money import to_nanos, to_usd
+
+log = logging.getLogger("tailrace.gateway")
 
 _PARENT_ENDED = ErrorInfo(ErrorCode.CANCELLED, "Cancelled, as its parent run was ended.")
 _TOO_DEEP = ErrorInfo(ErrorCode.DEPTH_LIMIT, f"No tree is deeper than {MOST_DEPTH} runs.")
+_IMPROPER = ErrorInfo(ErrorCode.FORBIDDEN, "Its parent may not begin such a child.")
+_DAMAGED = ErrorInfo(ErrorCode.AGENT_ERROR, "A journal that it depends on is damaged.")
+_FROM_FORGED_FACTS = AssertionError, LookupError, RuntimeError, TypeError, ValueError
+_MOST_SPENT = to_nanos("999999999")
 
 
 class Trees:
@@ -40,7 +50,7 @@ class Trees:
 
     async def reconcile(self, tenant: str, parent: str) -> None:
         """Begin the children that have not begun, and fold in those that have ended."""
-        await amend(self._bus, tenant, parent, lambda recorder, _: self._settle(recorder))
+        await self._amend(tenant, parent, lambda recorder, _: self._settle(recorder))
 
     async def end(self, recorder: Recorder, error: ErrorInfo, *, undo: bool = True) -> None:
         """End a run after everything below it, or set them undoing. May raise Fenced."""
@@ -61,14 +71,15 @@ class Trees:
         if released is None or released.reason != "children":
             return
         children = state.live_children()
-        if not all(is_own(state, child) for child in children):
-            raise AccessDenied(f"{state.run} names another run as its child.")
         ending = released.ending
         visit = self._look_in_on if ending is None else partial(self._cancel, undo=released.undo)
-        results = await asyncio.gather(*(visit(state, child) for child in children))
+        results = await asyncio.gather(*(_result_of(state, child, visit) for child in children))
         for child, result in zip(children, results, strict=True):
-            if result is not None:  # Its runner wrote it, and must not answer for a sibling.
-                recorder.record(ChildFinished(structs.replace(result, run_id=child.run)))
+            if result is not None:
+                # Its runner wrote it: it must not answer for a sibling, or overflow the total.
+                cost = to_usd(min(to_nanos(result.cost_usd), max(0, _MOST_SPENT - state.spent)))
+                result = structs.replace(result, run_id=child.run, cost_usd=cost)
+                recorder.record(ChildFinished(result))
         left = state.live_children()
         if ending is not None and not left:
             _conclude(recorder, ending, released.undo)
@@ -93,7 +104,7 @@ class Trees:
         async def act(recorder: Recorder, _: datetime) -> None:
             await self.end(recorder, _PARENT_ENDED, undo=undo)
 
-        result = (await amend(self._bus, parent.tenant, child.run, act)).data
+        result = await self._amend(parent.tenant, child.run, act)
         return result if isinstance(result, RunResult) else None
 
     async def _begin(self, parent: RunState, child: Child, error: ErrorInfo | None = None) -> None:
@@ -117,9 +128,9 @@ class Trees:
         # The parent's runner said what rights it began with, but cannot add to its caller's.
         held = scopes.intersection(accepted.scopes, parent.accepted.scopes)
         accepted = structs.replace(accepted, scopes=held)
-        own_deadline = None if child.undoes else deadline_after(SYSTEM_CLOCK.now(), timeout)
+        recorder = self._recorder_of(state)
+        own_deadline = None if child.undoes else deadline_after(recorder.clock.now(), timeout)
         deadlines = filter(None, [accepted.deadline, own_deadline])
-        recorder = Recorder(self._journal, state)
         for fact in (structs.replace(accepted, deadline=min(deadlines, default=None)), *rest):
             recorder.record(fact)
         if error is _PARENT_ENDED and parent.released and parent.released.undo:
@@ -132,16 +143,42 @@ class Trees:
     async def _past_of(self, parent: RunState, child: Child) -> list[Fact]:
         """A runner names the origin, so it must be a child of this run or of one it copied."""
         assert child.origin is not None
-        entries = await read_run(self._journal, parent.tenant, child.origin)
+        entries = await self._read(parent.tenant, child.origin)
         origin, elder = Recorder.over(self._journal, entries).state, parent
         while origin.accepted.parent not in (elder.run, elder.accepted.origin):
-            copied = await read_run(self._journal, parent.tenant, elder.accepted.origin or "")
+            copied = await self._read(parent.tenant, elder.accepted.origin or "")
             elder = Recorder.over(self._journal, copied).state
         if origin.accepted.parent is None or origin.agent != child.agent or origin.result is None:
             raise Conflict(f"{child.origin} is not an ended child of {parent.run}.")
         if child.undoes is None and was_undone(origin):
             raise Conflict(f"{child.origin} has begun to undo its effects.")
         return [event.data for entry in entries for event in entry.events]
+
+    async def _read(self, tenant: str, run: str) -> list[Entry]:
+        return await read_run(self._journal, tenant, run)
+
+    async def _amend(self, tenant: str, run: str, act: Act) -> Fact:
+        return (await amend(self._bus, tenant, run, act)).data
+
+    def _recorder_of(self, state: RunState) -> Recorder:
+        return Recorder(self._journal, state)
+
+
+async def _result_of(
+    parent: RunState,
+    child: Child,
+    visit: Callable[[RunState, Child], Awaitable[RunResult | None]],
+) -> RunResult | None:
+    """What a runner has spoilt counts as a failed child, so that the runs above can still end."""
+    error = _IMPROPER
+    try:
+        if is_proper(parent, child):
+            return await visit(parent, child)
+    except (Forged, NotFound, *_FROM_FORGED_FACTS) as damage:
+        log.error("Gave up on %s, a child of %s: %s", child.run, parent.run, type(damage).__name__)
+        error = _DAMAGED
+    task = parent.accepted.task_id
+    return RunResult(child.run, task, "failed", None, error, (), None, Usage(), "0.00")
 
 
 def _conclude(recorder: Recorder, error: ErrorInfo, undo: bool) -> None:

@@ -54,7 +54,9 @@ async def name_parents(db: Connection, batch: Iterable[Appended]) -> None:
                 share = _decode(event.data).share
             except (ValueError, RecursionError):
                 continue  # A runner wrote it, and it must not stop every tenant's settlement.
-            if len(share.id) <= 256 and "\0" not in share.id:
+            # A copied past names its origin's shares, and a hostile runner could name any.
+            is_own = share.id.startswith(f"{event.run}.")
+            if is_own and len(share.id) <= 256 and "\0" not in share.id:
                 await db.execute(_NAME_PARENT, event.tenant, share.id, event.run, event.time)
 
 
