@@ -75,10 +75,12 @@ class Recorder:
     def fail(self, error: ErrorInfo, given_up: int | None = None) -> None:
         """End the run, or first have it undo its effects. `given_up` is a call to leave unknown.
 
-        A run that fails while it is undoing ends there, with its first error.
+        A run that fails while it is undoing gives up the call in hand, and keeps its first error.
         """
         self.close_loose_ends()
         state = self.state
+        if state.undoing is not None and given_up is None and (call := undoing.unsettled(state)):
+            given_up = call.index
         may_undo = state.undoing is None or given_up is not None
         if may_undo and undoing.has_work(state):
             self.record(RunUndoing(state.undoing or error, given_up))

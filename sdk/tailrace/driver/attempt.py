@@ -148,7 +148,8 @@ class Attempt:
             content = self._withhold()
         else:
             content = await self.guarded(record.content, self.shift.context(0))
-        if self.call.in_doubt and record.run == self.shift.state.run:
+        state = self.shift.state
+        if self.call.in_doubt and record.run in (state.run, state.accepted.origin):
             self.report("ok", content, trusted=record.trusted, by="reconcile")
         else:
             content = self.shift.phrases.done_earlier.format(result=content)

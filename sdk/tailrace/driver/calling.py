@@ -104,7 +104,8 @@ async def _is_permitted(attempt: Attempt, wanted: _Wanted) -> bool:
         denial = await objection(shift, tool, attempt.arguments, attempt.idempotency_key, verdict)
     if denial is None or (denial.ask and people.is_approved(attempt, denial.ask)):
         return True
-    if denial.ask and shift.can_ask:
+    # A call in doubt is settled first, or a person could change what may already have happened.
+    if denial.ask and shift.can_ask and not call.in_doubt:
         wanted.approvals.append((attempt, denial.ask, denial.detail))
     else:
         attempt.report("denied", denial.told, detail=denial.detail)
@@ -161,6 +162,8 @@ def _name_keys(attempt: Attempt) -> None:
         attempt.business_key = call.intent.business_key
     elif call.undoes is not None:
         attempt.idempotency_key = names.digest(call.undoes.key, "undo")
+        # Two runs can each take a keyed operation for their own, so its undo is an operation too.
+        attempt.business_key = state.effects[call.undoes.key].key
     elif tool.key is not None:
         key = tool.key.call_now(shift.context(tool.timeout), attempt.arguments)
         if key is None or key == "":
@@ -174,10 +177,14 @@ def _name_keys(attempt: Attempt) -> None:
 
 
 async def _comes_to_rest(attempt: Attempt, operation: Operation) -> bool:
-    """Wait while another run may still be doing the same operation. False if interrupted."""
+    """Wait while another run may still be doing the same operation. False to decide anew."""
     shift = attempt.shift
     for rounds in count(1):
         while (record := await operation.read()).state == "undone":
+            if attempt.call.in_doubt:  # Whatever its earlier try did, nothing is left of it.
+                told = shift.phrases.did_not_happen
+                attempt.report("retryable", told, retry_at=shift.now(), by="reconcile")
+                return False
             operation = attempt.operation = operation.successor()
             attempt.idempotency_key = operation.key
         if record.deadline is None or shift.now() >= record.deadline + CLOCK_SKEW:
