@@ -75,7 +75,10 @@ class Runner(Process):
         self.leases = {}
         self.pulling = True
         self._host = Host(
-            world.guardrail, world.ledger, world.keys, can_park=True, interruption=self._handover
+            *(world.guardrail, world.ledger, world.keys),
+            can_park=True,
+            can_ask=True,
+            interruption=self._handover,
         )
         if world.dice.random() < world.plan.warm:  # Other runs have been here.
             self._host.gates.instant.add(instant)

@@ -93,6 +93,7 @@ class Ledger(_Service):
         self.holds = {}
         self.granted = {}
         self.spent = Counter()
+        self._shared = Counter()
 
     def committed(self, run=None):
         """Spent plus held, by one run or by all."""
@@ -115,12 +116,20 @@ class Ledger(_Service):
         if self.spent.total() + hold.amount > self.ceiling:
             self._world.seen["hold refused by the shared budget"] += 1
             return Grant("refused", "The shared budget is spent.")
-        if self.committed() + hold.amount > self.ceiling:
+        rooms = {s.id: to_nanos(s.ceiling_usd) - self._shared[s.id] for s in hold.shares}
+        if any(hold.amount > room for room in rooms.values()):
+            self._world.seen["hold refused by a share"] += 1
+            return Grant("refused", "The parent's budget is spent.")
+        is_crowded = any(self._held_in(s) + hold.amount > room for s, room in rooms.items())
+        if is_crowded or self.committed() + hold.amount > self.ceiling:
             self._world.seen["hold waits"] += 1
             return Grant("wait")
         self.holds[hold.id] = self.granted[hold.id] = hold
         self._world.loop.outside(_SWEEP_SECONDS, self._sweep, hold)
         return GRANTED
+
+    def _held_in(self, share):
+        return sum(h.amount for h in self.holds.values() for s in h.shares if s.id == share)
 
     def follow(self, events):
         for event in events:
@@ -129,6 +138,8 @@ class Ledger(_Service):
 
     def _charge(self, run, charge):
         self.holds.pop(charge.hold, None)
+        for share in self.granted[charge.hold].shares:
+            self._shared[share.id] += to_nanos(charge.usd)
         self.spent[run] += to_nanos(charge.usd)
         self._world.audit.money(run)
 

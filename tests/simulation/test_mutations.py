@@ -7,15 +7,16 @@ import pytest
 from msgspec import structs
 
 from tailrace import recorder
-from tailrace.driver import calling, recovery
+from tailrace.driver import calling, people, recovery
 from tailrace.driver.operations import Operation
 from tailrace.driver.shift import Shift
-from tailrace.engine import endings
+from tailrace.engine import approvals, decide, endings, fold, fold_calls
 from tailrace.ports import Fenced
 from tailrace_runner import claims
 from tailrace_schemas import facts
+from tailrace_schemas.approvals import Approval
 from tests.simulation import gateway, runners, stores
-from tests.simulation.world import simulate
+from tests.simulation.world import Plan, simulate
 
 
 def no_fence(patch):
@@ -84,7 +85,60 @@ def an_ack_from_a_runner_that_lost_the_run(patch):
     patch.setattr(runners, "answer_wake", answer_wake)
 
 
+def no_wait_for_an_approval(patch):
+    patch.setattr(people, "is_approved", lambda attempt, ask: True)
+
+
+def no_heed_of_an_edit(patch):
+    def changed(state, approval):
+        fold_calls.approval_changed(state, structs.replace(approval, edited=None))
+
+    patch.setitem(fold._TRANSITIONS, Approval, changed)
+
+
+def no_clock_for_a_late_answer(patch):
+    decided = approvals.decided
+
+    def in_time(approval, decision, by, now):
+        return decided(approval, decision, by, approval.requested_at)
+
+    patch.setattr(approvals, "decided", in_time)
+
+
+def undo_from_the_first_effect_on(patch):
+    patch.setattr(decide, "next_undo", lambda s: next((w for w in s.writes if w.undoable), None))
+
+
+def no_intent_record_for_an_undo(patch):
+    record = calling._record_intent
+    patch.setattr(calling, "_record_intent", lambda a, at: a.call.undoes or record(a, at))
+
+
+def no_undo_of_a_childs_effects(patch):
+    def finished(state, fact):
+        own = len(state.writes)
+        fold_calls.child_finished(state, fact)
+        del state.writes[own:]
+
+    patch.setitem(fold._TRANSITIONS, facts.ChildFinished, finished)
+
+
+def no_wait_for_cancelled_children(patch):
+    async def end(trees, run, error, undo=True):
+        if run.state.result is None:
+            run.end(error=error)
+
+    patch.setattr(gateway.SimulatedTrees, "end", end)
+
+
 MUTATIONS = [
+    (no_wait_for_an_approval, "no call without its approval"),
+    (no_heed_of_an_edit, "no call without its approval"),
+    (no_clock_for_a_late_answer, "no call without its approval"),
+    (undo_from_the_first_effect_on, "effects are undone in reverse"),
+    (no_intent_record_for_an_undo, "only what stands is undone"),
+    (no_undo_of_a_childs_effects, "a failed run undoes its effects"),
+    (no_wait_for_cancelled_children, "no child outlives its parent"),
     (no_fence, "no repeated effect"),
     (no_intent_record, "no repeated effect"),
     (no_wait_for_the_deadline, "no repeated effect"),
@@ -97,13 +151,21 @@ MUTATIONS = [
     (an_ack_from_a_runner_that_lost_the_run, "every run has a result"),
 ]
 
+# Mutations that few schedules show are looked for among the faults that they need.
+FAULTS = {
+    no_allowance_for_clock_skew: {"tool request lands late": 0.5},
+    no_clock_for_a_late_answer: {"timer late": 1},
+    no_intent_record_for_an_undo: {"crash": 0.005},
+}
+
 
 @pytest.mark.parametrize(("mutate", "promise"), MUTATIONS)
 def test_a_missing_safeguard_is_noticed(mutate, promise):
+    plan = Plan(FAULTS.get(mutate))
     with pytest.MonkeyPatch.context() as patch:
         mutate(patch)
-        reports = (simulate(seed) for seed in range(5000))
+        reports = (simulate(seed, plan) for seed in range(5000))
         report = next((each for each in reports if promise in each.broken), None)
     assert report is not None
     assert f"--seed {report.seed} " in str(report) and "RunAccepted" in str(report)
-    assert not simulate(report.seed).broken
+    assert not simulate(report.seed, plan).broken

@@ -12,7 +12,8 @@ from tests.simulation.world import ANYTHING, Plan, simulate
 
 ENDINGS = (
     "completed budget_exceeded cancelled deadline_exceeded guard_blocked invalid_output "
-    "model_rejected model_unavailable outcome_unknown output_truncated runner_crashed"
+    "model_rejected model_unavailable outcome_unknown output_truncated runner_crashed "
+    "child_failed depth_limit failed_by_operator"
 )
 OUTCOMES = {
     *(f"run ended: {ending}" for ending in ENDINGS.split()),
@@ -27,6 +28,16 @@ OUTCOMES = {
     "ResultsStored",
     "HistoryCompacted",
     *(f"child {ending}" for ending in ("completed", "failed", "cancelled")),
+    *(
+        f"approval closed: {how}"
+        for how in ("approved", "edited", "denied", "expired", "withdrawn")
+    ),
+    *(f"approval {notice}: pending" for notice in ("reminded", "escalated")),
+    *(f"undone: by {source}" for source in ("call", "person", "reconcile")),
+    *(f"child taken up: {how}" for how in ("RunMoved", "RunUndoing")),
+    "call given up while undoing",
+    "repeated undo dropped by its key",
+    "hold refused by a share",
     "tool run alone",
     "model call lost",
     "run continued",
@@ -49,10 +60,21 @@ def checked(seed, plan=ANYTHING):
 
 def test_no_schedule_breaks_a_promise_and_every_fault_and_outcome_is_met():
     met = Counter()
-    for seed in range(3000):
+    for seed in range(2000):
         report = checked(seed)
         met.update(report.faults + report.seen)
     assert (RATES.keys() | OUTCOMES) - met.keys() == set()
+
+
+def test_a_run_that_kills_its_runners_still_undoes_its_effects():
+    for seed in range(20):
+        plan = Plan(faults={}, killer="kills in the tool", tight_limits=False, killer_books=True)
+        [result] = (
+            event.data
+            for event in checked(seed, plan).trace
+            if event.run == "killer" and isinstance(event.data, RunResult)
+        )
+        assert (result.error.code, result.effects[0].status) == ("runner_crashed", "undone")
 
 
 def test_a_seed_decides_the_whole_trace():

@@ -1,6 +1,7 @@
 """The outside world, which keeps its own records: a model provider and the tools' receiver."""
 
 import asyncio
+import json
 import zlib
 from collections import Counter
 from dataclasses import dataclass
@@ -56,7 +57,9 @@ class Provider:
         # The latest turn always outlives a summary.
         made = [m.calls[0].id for m in messages if type(m) is Reply and m.calls]
         turn = [calls[0].id for calls in scripts[task]].index(made[-1]) + 1 if made else 0
-        return _ModelCall(self._world, body, tokens, scripts[task][turn : turn + 1])
+        turns = scripts[task][turn : turn + 1]
+        is_doomed = not turns and task in self._world.doomed
+        return _ModelCall(self._world, body, tokens, turns, is_doomed)
 
 
 @dataclass(slots=True)
@@ -65,11 +68,12 @@ class _ModelCall:
     body: bytes
     input_tokens: int
     turns: list
+    is_doomed: bool = False
     bound = likely_cost = MODEL_BOUND
 
     async def send(self, on_text):
         dice, trip = self.world.dice, self.world.network.trip
-        if dice.fault("model rejects"):
+        if self.is_doomed or dice.fault("model rejects"):
             raise CallFailed("Rejected.", code=ErrorCode.MODEL_REJECTED, maybe_billed=False)
         if dice.fault("model out of quota"):
             raise CallFailed("No credit.", code=ErrorCode.MODEL_QUOTA, maybe_billed=False)
@@ -105,6 +109,23 @@ def call_of(place, tool, item):
     return ToolCall(place, tool, f'{{"item": "{item}"}}')
 
 
+def delegation_of(place, tool, tasks):
+    return ToolCall(place, tool, json.dumps({"inputs": tasks}))
+
+
+@dataclass(slots=True)
+class Effect:
+    tool: object
+    item: str
+    at: int
+    undone_at: int | None = None
+    is_undo_refused: bool = False
+
+    @property
+    def script(self):
+        return self.item.rsplit(".", 2)[0]
+
+
 class Receiver:
     """Honours deadlines. Only for an idempotent tool does it drop a repeat; others it reports."""
 
@@ -112,18 +133,25 @@ class Receiver:
         self._world = world
         self._clock_lag = timedelta(seconds=world.dice.choice((0, 0.9)))
         self.done = {}
-        """The idempotency key under which each (tool, item) took effect."""
+        """The idempotency key of each (tool, item) that took effect and has not been undone."""
+        self.effects = {}
+        """By their keys."""
+        self._undos = set()
+        self._moments = count()
         self.requested = set()
         """Each (run, idempotency key) that it accepted."""
         self.could_not_tell = set()
 
     def has(self, key):
-        return key in self.done.values()
+        return key in self.effects or key in self._undos
 
     async def serve(self, tool, ctx, item):
+        """A call of the tool, or of its undo."""
         dice, trip = self._world.dice, self._world.network.trip
         request = self._act, tool, ctx, item
         if dice.fault("tool fails"):
+            if ctx.undone_key in self.effects:
+                self.effects[ctx.undone_key].is_undo_refused = True
             raise ToolFailed("Refused.")
         if dice.fault("tool asks for a retry"):
             raise ToolRetry(after=dice.choice((0, 3)))
@@ -143,7 +171,7 @@ class Receiver:
             raise ToolRetry("The deadline had passed.")
         if dice.fault("tool raises after acting"):
             raise ConnectionError
-        if tool.cost:
+        if tool.cost and not ctx.undone_key:
             ctx.report_cost(dice.choice(("0.01", "0.02")))
         return "done" * (200 if self._world.provider.capabilities.context_window else 1)
 
@@ -152,17 +180,35 @@ class Receiver:
         if world.loop.now() - self._clock_lag >= ctx.deadline:
             world.seen["request refused after its deadline"] += 1
             return False
+        if ctx.undone_key:
+            self._undo(tool, ctx, item)
+            return True
         if tool.cost:
             world.bill.add(ctx.run_id, CENT)
         if tool.effect == "read":
             return True
+        world.audit.permitted(tool, ctx, item)
         self.requested.add((ctx.run_id, ctx.idempotency_key))
         if tool.effect == "idempotent" and self.has(ctx.idempotency_key):
             world.seen["repeat dropped by its key"] += 1
         else:
             world.audit.first_time(tool.name, item)
             self.done[tool.name, item] = ctx.idempotency_key
+            self.effects[ctx.idempotency_key] = Effect(tool, item, next(self._moments))
         return True
+
+    def _undo(self, tool, ctx, item):
+        if tool.undoer.effect == "idempotent" and self.has(ctx.idempotency_key):
+            self._world.seen["repeated undo dropped by its key"] += 1
+            return
+        self._undos.add(ctx.idempotency_key)
+        stands = self.done.get((tool.name, item)) == ctx.undone_key
+        self._world.audit.require(stands, "only what stands is undone", tool.name, item)
+        if stands:
+            del self.done[tool.name, item]
+            effect = self.effects[ctx.undone_key]
+            effect.undone_at = next(self._moments)
+            self._world.audit.in_reverse(effect)
 
     async def look_up(self, key):
         try:

@@ -9,15 +9,18 @@ import msgspec
 
 from tailrace.recorder import Recorder
 from tailrace_schemas import facts
+from tailrace_schemas.approvals import Approval
+from tailrace_schemas.events import type_of
 from tailrace_schemas.money import to_nanos
 from tests.simulation import agents
+from tests.simulation.approver import Approver
 from tests.simulation.audit import MOST_KILLS, Audit
 from tests.simulation.chance import Dice, Network
 from tests.simulation.gateway import Gateway
 from tests.simulation.loop import EPOCH, VirtualLoop
 from tests.simulation.runners import Queue, Runner
 from tests.simulation.stores import Guardrail, Journal, Keys, Ledger
-from tests.simulation.witnesses import CENT, Bill, Provider, Receiver, call_of
+from tests.simulation.witnesses import CENT, Bill, Provider, Receiver, call_of, delegation_of
 
 _MOST_STEPS = 100_000
 
@@ -28,6 +31,8 @@ class Plan:
 
     faults: dict[str, float] | None = None
     killer: str | None = None
+    killer_books: bool = False
+    """Before it kills, it does something that has an undo."""
     tight_limits: bool = True
     warm: float = 0.5
     """The chance that a new runner already takes the instant tool to be instant."""
@@ -48,7 +53,7 @@ class World:
         self.audit = Audit(self)
         self.journal, self.keys, self.guardrail = Journal(self), Keys(self), Guardrail(self)
         self.ledger = Ledger(self, self._rarely(dice.randint(6, 30), 10_000) * CENT)
-        self.bill, self.receiver = Bill(self), Receiver(self)
+        self.bill, self.receiver, self.approver = Bill(self), Receiver(self), Approver(self)
         self.provider = Provider(self, window=self._rarely(450, None, chance=0.1))
         self.fallbacks = dice.choice(((), ("spare",)))
         self.queue, self.gateway = Queue(self), Gateway(self)
@@ -58,12 +63,17 @@ class World:
         self.kills = 0
         # Few tools in a schedule, so that its runs meet on the same business keys.
         self._writes = [dice.choice(agents.KEYED), dice.choice(agents.WRITES)]
-        self.agent = agents.agent_with(*self._writes)
-        self.scripts = {}
+        self._is_long = self._rarely(True, False, chance=0.4)
+        if self._is_long:
+            self._writes = [*dice.sample(agents.UNDOABLE, 2), dice.choice(agents.ASKING)]
+        booking = [agents.BOOKING] * plan.killer_books
+        self.agent = agents.agent_with(*self._writes, *booking)
+        self.scripts, self.doomed = {}, set()
         for number in range(dice.choice((1, 2, 2, 3))):
-            self._submit(f"run{number}", self._script(number))
+            self._submit(f"run{number}", self._script(f"run{number}"))
         if self.killer:
-            self._submit("killer", [(call_of("0", "instant", self.killer),)])
+            first = [(call_of("killer.0.0", each.name, "killer.0.0"),) for each in booking]
+            self._submit("killer", [*first, (call_of("0", "instant", self.killer),)])
         for _ in range(dice.choice((1, 2, 2, 3))):
             Runner(self)
 
@@ -71,7 +81,11 @@ class World:
         return rare if self.dice.random() < chance and self.plan.tight_limits else usual
 
     def _script(self, task):
-        return [self._turn(f"{task}.{turn}") for turn in range(self.dice.choice((1, 1, 2)))]
+        """A call's place begins with its task's name, and a child's name with its call's place."""
+        if self._is_long and self.dice.random() < (0.2 if "/" in task else 0.5):
+            self.doomed.add(task)  # In place of its answer, its model rejects the request.
+        lengths = (2, 2, 3) if self._is_long and "/" not in task else (1, 1, 2)
+        return [self._turn(f"{task}.{turn}") for turn in range(self.dice.choice(lengths))]
 
     def _turn(self, place):
         if self.dice.random() < 0.05:  # They hold money at the same time.
@@ -84,6 +98,10 @@ class World:
         roll = self.dice.random()
         if roll < 0.02:
             return call_of(place, "no_such_tool", place)
+        if self._is_long and roll < (0.22, 0.14, 0.04, 0)[place.count("/")]:
+            tasks = [f"{place}/{child}" for child in range(self.dice.choice((1, 1, 2, 3)))]
+            self.scripts |= {task: self._script(task) for task in tasks}
+            return delegation_of(place, self.dice.choice(agents.DELEGATES).name, tasks)
         tool = self.dice.choice(agents.READS if roll < 0.35 else self._writes)
         return call_of(place, tool.name, "shared" if tool.key else place)
 
@@ -101,8 +119,14 @@ class World:
         )
         self.loop.outside(at, self.gateway.accept, run, accepted)
 
+    def accepted(self, run):
+        return self.journal.runs[run][0].events[0].data
+
+    def root_of(self, run):
+        return self.accepted(run).root or run
+
     def ceiling_of(self, run):
-        return to_nanos(self.journal.runs[run][0].events[0].data.budget_usd)
+        return to_nanos(self.accepted(run).budget_usd)
 
     def recorder_over(self, entries):
         return Recorder.over(self.journal, entries, clock=self.loop, rng=self.dice)
@@ -115,6 +139,8 @@ class World:
                 self.provider.senders[event.data.checksum] = event.run
         if events[0].ordinal > 1:  # What a continuation copies was counted in its origin.
             self.seen.update(filter(None, (_outcome(event.data) for event in events)))
+        elif (accepted := events[0].data).parent and accepted.origin:
+            self.seen[f"child taken up: {type(events[-1].data).__name__}"] += 1
         self.ledger.follow(events)
         self.gateway.follow(events)
 
@@ -125,11 +151,18 @@ def _outcome(fact):
             return f"run ended: {fact.error.code if fact.error else 'completed'}"
         case facts.RunReleased():
             return f"run released: {fact.reason}"
+        case Approval():
+            change = type_of(fact).split(".")[2]
+            return f"approval {change}: {'edited' if fact.edited else fact.status}"
+        case facts.RunUndoing(given_up=int()):
+            return "call given up while undoing"
+        case facts.ToolFinished(outcome="ok") if fact.tool.startswith("undo_"):
+            return f"undone: by {fact.by}"
         case facts.ToolFinished():
             return f"tool {fact.outcome}: {'runner lost' if fact.lost else f'by {fact.by}'}"
         case facts.ToolStarted(alone=True):
             return "tool run alone"
-        case facts.ToolStarted():
+        case facts.ToolStarted() if "undo" not in fact.tool:
             return f"intent: {fact.tool}"
         case facts.ModelFailed(lost=True):
             return "model call lost"
