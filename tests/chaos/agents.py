@@ -12,7 +12,7 @@ import re
 import signal
 import time
 
-from tailrace import Agent, Budget, ToolContext, ToolRetry, tool
+from tailrace import Agent, AgentRef, Ask, Budget, ToolContext, ToolRetry, Waiting, scatter, tool
 
 TIMEOUT = float(os.environ["CHAOS_TOOL_TIMEOUT"])
 
@@ -31,6 +31,16 @@ def send(ctx, operation, effect):
     return post("/effect", operation=operation, effect=effect, key=key, deadline=deadline)
 
 
+def receipt_for(ctx, operation, effect):
+    if (receipt := send(ctx, operation, effect)) is None:
+        raise ToolRetry("The receiver refused a call that was past its deadline.")
+    return receipt
+
+
+def look_up(ctx: ToolContext) -> str | None:
+    return post("/lookup", key=ctx.idempotency_key)
+
+
 def acting(effect, *, reconciled=False, keyed=False):
     name = effect + "_keyed" * keyed + "_reconciled" * reconciled
     options = {"key": lambda operation: operation} if keyed else {}
@@ -40,8 +50,7 @@ def acting(effect, *, reconciled=False, keyed=False):
         """Do the operation."""
         if hold == "before":
             post("/gate", name=operation)
-        if (receipt := send(ctx, operation, effect)) is None:
-            raise ToolRetry("The receiver refused a call that was past its deadline.")
+        receipt = receipt_for(ctx, operation, effect)
         if hold == "after":
             post("/gate", name=operation)
         return receipt + " ." * (padding // 2)
@@ -53,12 +62,31 @@ def acting(effect, *, reconciled=False, keyed=False):
         return True
 
     if reconciled:
-
-        @act.reconcile
-        def look_up(ctx: ToolContext) -> str | None:
-            return post("/lookup", key=ctx.idempotency_key)
-
+        act.reconcile(look_up)
     return act
+
+
+book = acting("write", reconciled=True)
+
+
+@book.undo(timeout=TIMEOUT, retries=10)
+def unbook(ctx: ToolContext, operation: str) -> str:
+    return receipt_for(ctx, f"undo {operation}", "undo")
+
+
+@tool(effect="irreversible", timeout=TIMEOUT, retries=10)
+def pay(ctx: ToolContext, operation: str, patience: float = 3600) -> str:
+    """Do the operation, if a person allows it."""
+    return receipt_for(ctx, operation, "irreversible")
+
+
+@pay.authorize
+def ask_first(patience: float = 3600) -> Ask:
+    return Ask("It costs money.", waiting=Waiting(close=patience))
+
+
+unbook.reconcile(look_up)
+pay.reconcile(look_up)
 
 
 @tool(timeout=600)
@@ -120,5 +148,8 @@ worker = Agent(
         slow_on_the_loop,
         misbehave,
     ],
+)
+planner = Agent(
+    "planner", budget=Budget(usd="100"), tools=[book, pay, scatter(AgentRef("planner"))]
 )
 talker = Agent("talker", budget=Budget(usd="100"))

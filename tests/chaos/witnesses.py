@@ -46,6 +46,7 @@ class Model(FakeOpenAI):
 
     A plan has `task`, `tenant` and `calls`, a tool's name and arguments for each turn. It may have
     `seconds` that each turn takes, `words` of final answer, and an HTTP `error` to give instead.
+    If it is `doomed`, its last request is rejected.
     The gate `(task, turn)` is before each answer.
     """
 
@@ -65,6 +66,8 @@ class Model(FakeOpenAI):
             return HttpError(plan["error"])
         if turn < len(plan["calls"]):
             return Call(*plan["calls"][turn])
+        if plan.get("doomed"):
+            return HttpError(400)
         return "done" + " yes" * plan.get("words", 0)
 
     def write(self, answer, request, input_tokens, output_tokens, truncated):
@@ -139,9 +142,13 @@ class Receiver:
         return [arrival.fate for arrival in self.log if arrival.operation == operation]
 
     def writes(self):
+        return [each for each in self.changes() if each.effect != "undo"]
+
+    def changes(self):
+        """Writes and undos, in the order in which they took effect."""
         return [each for each in self.log if each.fate == "applied" and each.effect != "read"]
 
     def duplicates(self):
         """By operation, not by key, so that a repeat under a new key counts too."""
-        times = Counter(write.operation for write in self.writes())
+        times = Counter(write.operation for write in self.changes())
         return {operation for operation in times if times[operation] > 1}
