@@ -11,6 +11,7 @@ from nats.aio.client import Client as Nats
 
 from tailrace.client import Client
 from tailrace.config import Settings
+from tailrace.config_tls import tls_context
 from tailrace.errors import AccessDenied, ConfigError, Unavailable
 from tailrace_cli.commands.checkup import Checkup
 from tailrace_cli.commands.shared import Common
@@ -41,9 +42,13 @@ async def check_nats(checkup: Checkup, settings: Settings, url: str) -> None:
 
     try:
         client = await nats.connect(
-            url.split(","), error_cb=keep, max_reconnect_attempts=1, reconnect_time_wait=0
+            url.split(","),
+            tls=tls_context(settings.tls.nats),
+            error_cb=keep,
+            max_reconnect_attempts=1,
+            reconnect_time_wait=0,
         )
-    except (OSError, nats.errors.Error) as error:
+    except (OSError, ConfigError, nats.errors.Error) as error:
         cause = _cause([*causes, error][0])
         checkup.note("NATS", "failed", f"Cannot connect by nats_url: {cause}")
         return

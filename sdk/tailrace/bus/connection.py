@@ -16,6 +16,7 @@ from nats.aio.msg import Msg
 
 from tailrace.bus.seals import Sealer
 from tailrace.config import Settings
+from tailrace.config_tls import tls_context
 from tailrace.errors import ConfigError, Unavailable
 from tailrace_schemas import subjects
 
@@ -134,6 +135,7 @@ class Bus:
         await self.nc.connect(
             self.settings.nats_url.get_secret_value().split(","),
             name=f"tailrace-{self.name}",
+            tls=tls_context(self.settings.tls.nats),
             max_reconnect_attempts=-1,
             reconnect_time_wait=0.25,  # type: ignore[arg-type]
             ping_interval=5,

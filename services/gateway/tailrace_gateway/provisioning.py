@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import ssl
 from contextlib import suppress
 from dataclasses import replace
 from urllib.parse import urlsplit
@@ -11,6 +12,7 @@ from msgspec import structs
 
 from tailrace.bus import Bus
 from tailrace.bus.connection import Refused
+from tailrace.config_tls import tls_context
 from tailrace.errors import Conflict, RequestError
 from tailrace.postgres import Pool, reachable
 from tailrace_gateway.identity import Caller
@@ -98,7 +100,9 @@ class Provisioning:
         assert self._bus.settings.nats_url is not None
         servers = map(urlsplit, self._bus.settings.nats_url.get_secret_value().split(","))
         urls = [f"{s.scheme}://{name}:{password}@{s.netloc.rpartition('@')[2]}" for s in servers]
-        ready = name in self._roster and all(await asyncio.gather(*map(_comes_to_answer, urls)))
+        tls = tls_context(self._bus.settings.tls.nats)
+        probes = (_comes_to_answer(url, tls) for url in urls)
+        ready = name in self._roster and all(await asyncio.gather(*probes))
         return TenantAccess(name, ",".join(urls), ready, token)
 
 
@@ -106,22 +110,22 @@ def _password() -> str:
     return secrets.token_hex(24)
 
 
-async def _comes_to_answer(url: str) -> bool:
+async def _comes_to_answer(url: str, tls: ssl.SSLContext | None) -> bool:
     """A server takes a new account at one reload, and connects its imports at the next."""
     with suppress(TimeoutError):
         async with asyncio.timeout(PROBE_SECONDS):
-            while not await _answers(url):  # noqa: ASYNC110
+            while not await _answers(url, tls):  # noqa: ASYNC110
                 await asyncio.sleep(0.1)
             return True
     return False
 
 
-async def _answers(url: str) -> bool:
+async def _answers(url: str, tls: ssl.SSLContext | None) -> bool:
     async def ignore(_: Exception) -> None:
         pass
 
     try:
-        client = await nats.connect(url, allow_reconnect=False, error_cb=ignore)
+        client = await nats.connect(url, tls=tls, allow_reconnect=False, error_cb=ignore)
         try:
             return b'"streams"' in (await client.request("$JS.API.STREAM.NAMES", timeout=1)).data
         finally:

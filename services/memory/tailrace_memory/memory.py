@@ -205,7 +205,7 @@ async def open_memory(
                 return model, await pool.fetchval("SELECT id FROM deployment")
 
         model, deployment = await until_available(register)
-        vectors = Lazy(lambda: store or _store(config, pool, deployment))
+        vectors = Lazy(lambda: store or _store(settings, pool, deployment))
         stack.push_async_callback(_close, vectors)
         reranker = reranker or LocalReranker(config)
         memory = Memory(config, pool, guardrail, model, chosen, reranker, vectors, meter)
@@ -231,7 +231,8 @@ def _embedder(config: MemoryConfig, meter: Meter, guardrail: Guardrail) -> Embed
     return ProviderEmbedder(config.embeddings, meter, guardrail)
 
 
-def _store(config: MemoryConfig, pool: Pool, deployment: str) -> VectorStore:
+def _store(settings: Settings, pool: Pool, deployment: str) -> VectorStore:
+    config = settings.memory
     if config.vector_store == "pgvector":
         from tailrace_memory.store_pgvector import PgVector
 
@@ -242,7 +243,7 @@ def _store(config: MemoryConfig, pool: Pool, deployment: str) -> VectorStore:
         return EmbeddedQdrant()
     from tailrace_memory.store_qdrant import QdrantServer, client_for
 
-    return QdrantServer(client_for(config), deployment)
+    return QdrantServer(client_for(config, settings.tls.qdrant), deployment)
 
 
 def _redis(url: str, deployment: str) -> "RedisWorking":

@@ -10,6 +10,7 @@ from qdrant_client.common.client_exceptions import QdrantException
 from qdrant_client.http.exceptions import ApiException, UnexpectedResponse
 
 from tailrace.config import MemoryConfig
+from tailrace.config_tls import TlsFiles, tls_context
 from tailrace.errors import ConfigError, Conflict, NotFound, Unavailable
 from tailrace.memory.ports import Place, Scores, Vector
 
@@ -17,7 +18,9 @@ _POINTS_AT_ONCE = 128
 _IDS_AT_ONCE = 8192
 
 
-def client_for(config: MemoryConfig) -> AsyncQdrantClient:
+def client_for(config: MemoryConfig, tls: TlsFiles | None = None) -> AsyncQdrantClient:
+    if tls is not None and not str(config.qdrant_url).startswith("https:"):
+        raise ConfigError("With [tls.qdrant], memory.qdrant_url must begin with https://.")
     key = config.qdrant_api_key
     return AsyncQdrantClient(
         url=config.qdrant_url,
@@ -25,6 +28,7 @@ def client_for(config: MemoryConfig) -> AsyncQdrantClient:
         api_key=key.get_secret_value() if key else None,
         timeout=8,
         check_compatibility=False,
+        verify=tls_context(tls) or True,
     )
 
 
