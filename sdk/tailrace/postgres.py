@@ -5,6 +5,7 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from importlib.resources import files
+from importlib.resources.abc import Traversable
 from typing import TYPE_CHECKING, NoReturn
 
 import asyncpg
@@ -27,6 +28,7 @@ LEASE_SECONDS = 10
 
 _COMMAND_SECONDS = 30
 _STANDBY_SECONDS = 0.25
+_MIGRATION_SECONDS = 3600
 _TRY_TO_LEAD = "SELECT pg_try_advisory_lock(hashtext($1))"
 _OUTAGES = (
     OSError,
@@ -38,6 +40,8 @@ _OUTAGES = (
     asyncpg.TransactionRollbackError,
     asyncpg.IdleInTransactionSessionTimeoutError,
     asyncpg.ReadOnlySQLTransactionError,
+    asyncpg.LockNotAvailableError,
+    asyncpg.InvalidCachedStatementError,  # A newer replica has just changed a table.
 )
 
 
@@ -99,22 +103,36 @@ async def open_schema(settings: Settings, schema: str, package: str) -> AsyncIte
 
 
 async def _migrate(pool: Pool, schema: str, package: str) -> None:
+    """Older replicas go on serving meanwhile. One that starts later ignores the newer scripts."""
     scripts = sorted(files(package).joinpath("migrations").iterdir(), key=lambda file: file.name)
     with reachable():
-        async with pool.acquire() as db, db.transaction():
-            await db.execute("SELECT pg_advisory_xact_lock(hashtext($1))", f"migrate {schema}")
-            # Asked first, since a service's own role may not even say IF NOT EXISTS.
-            if not await db.fetchval("SELECT to_regnamespace($1)::oid", schema):
-                await db.execute(f"CREATE SCHEMA {schema}")
-            await db.execute(
-                "CREATE TABLE IF NOT EXISTS migrations"
-                " (name text PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now())"
-            )
-            applied = {row["name"] for row in await db.fetch("SELECT name FROM migrations")}
-            for script in scripts:
-                if script.name not in applied:
-                    await db.execute(script.read_text(encoding="utf-8"))
-                    await db.execute("INSERT INTO migrations (name) VALUES ($1)", script.name)
+        async with pool.acquire() as db:
+            while await _apply_next(db, schema, scripts):
+                pass
+
+
+async def _apply_next(
+    db: "asyncpg.pool.PoolConnectionProxy[asyncpg.Record]", schema: str, scripts: list[Traversable]
+) -> bool:
+    """Each has a transaction of its own, so that its locks are not held through the next."""
+    async with db.transaction():
+        await db.execute("SELECT pg_advisory_xact_lock(hashtext($1))", f"migrate {schema}")
+        # Asked first, since a service's own role may not even say IF NOT EXISTS.
+        if not await db.fetchval("SELECT to_regnamespace($1)::oid", schema):
+            await db.execute(f"CREATE SCHEMA {schema}")
+        await db.execute(
+            "CREATE TABLE IF NOT EXISTS migrations"
+            " (name text PRIMARY KEY, applied_at timestamptz NOT NULL DEFAULT now())"
+        )
+        applied = {row["name"] for row in await db.fetch("SELECT name FROM migrations")}
+        script = next((each for each in scripts if each.name not in applied), None)
+        if script is None:
+            return False
+        # Every query of a table waits behind a migration that waits for it. So give way, and retry.
+        await db.execute("SET LOCAL lock_timeout = '250ms'")
+        await db.execute(script.read_text(encoding="utf-8"), timeout=_MIGRATION_SECONDS)
+        await db.execute("INSERT INTO migrations (name) VALUES ($1)", script.name)
+        return True
 
 
 async def lead(

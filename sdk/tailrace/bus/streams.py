@@ -26,6 +26,7 @@ _CONNECT_SECONDS = 30
 _FIRST_FENCING_CLUSTER = (2, 10, 23)
 _SEAL_KEY = "key"
 _NO_STREAM = 10059
+_NO_CONSUMER = 10014
 _HOPELESS = {
     10028: "raise the server's max_memory_store",
     10047: "raise the server's max_file_store, or lower the sizes under [storage]",
@@ -157,7 +158,10 @@ async def _declare_objects(bus: Bus, bucket: str, **config: object) -> None:
 
 
 async def declare_stream(bus: Bus, name: str, captured: list[str], **config: object) -> None:
-    """Create the stream, or bring it to this configuration. When full it refuses new messages."""
+    """Create the stream, or bring it to this configuration. When full it refuses new messages.
+
+    Settings and subjects that only a newer release knows stay, since its replicas may be running.
+    """
     wanted = {
         "name": name,
         "subjects": captured,
@@ -173,6 +177,8 @@ async def declare_stream(bus: Bus, name: str, captured: list[str], **config: obj
             existing = None
         else:
             existing, limit = info["config"], wanted.get("max_bytes")
+            had = existing["subjects"]
+            wanted["subjects"] = had + [each for each in captured if each not in had]
             # The server would drop the oldest messages to fit, and writers go on meanwhile.
             is_tight = isinstance(limit, int) and info["state"]["bytes"] > limit // 2
             if is_tight and limit < existing["max_bytes"]:
@@ -195,8 +201,16 @@ async def declare_stream(bus: Bus, name: str, captured: list[str], **config: obj
 
 
 async def declare_consumer(bus: Bus, stream: str, name: str, **config: object) -> dict[str, Any]:
-    """Create or update a durable consumer whose messages are acknowledged one by one."""
+    """Create or update a durable consumer whose messages are acknowledged one by one.
+
+    As with a stream, the settings that are not named here stay.
+    """
     wanted = {"durable_name": name, "ack_policy": "explicit", "deliver_policy": "all", **config}
+    try:
+        wanted = (await bus.api(f"CONSUMER.INFO.{stream}.{name}", timeout=3))["config"] | wanted
+    except Refused as error:
+        if error.err_code != _NO_CONSUMER:
+            raise
     return await bus.api(
         f"CONSUMER.DURABLE.CREATE.{stream}.{name}", {"stream_name": stream, "config": wanted}
     )

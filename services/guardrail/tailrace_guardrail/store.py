@@ -28,7 +28,7 @@ class PolicyStore:
         """The versions in force that differ from those known."""
         with reachable():
             rows = await self._pool.fetch(
-                "SELECT * FROM (SELECT * FROM policies EXCEPT"
+                "SELECT * FROM (SELECT tenant, owner, version FROM policies EXCEPT"
                 " SELECT * FROM unnest($1::text[], $2::text[], $3::int[])) AS changed"
                 " JOIN policy_versions USING (tenant, owner, version)",
                 [key.tenant or "" for key in known],

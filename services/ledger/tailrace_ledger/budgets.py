@@ -1,5 +1,6 @@
 """Budgets: those of the configuration, and those set through the API, which override them."""
 
+import json
 from collections.abc import Iterator, Mapping
 from datetime import date
 from typing import NamedTuple
@@ -15,7 +16,10 @@ from tailrace_schemas.ledger import BudgetChange, BudgetKey, BudgetList, BudgetS
 from tailrace_schemas.money import to_nanos, to_usd
 from tailrace_schemas.task import Label
 
-_CHANGE = "SELECT change_budgets($1, $2)"
+# As JSON, which still fits when a newer release has given the table another column.
+_CHANGE = """
+    SELECT change_budgets(ARRAY(SELECT b FROM json_populate_recordset(NULL::budgets, $1) b), $2)
+"""
 _STATUS = """
     SELECT DISTINCT ON (b.tenant, b.scope, b.name) b.*, a.spent, a.held
     FROM budgets b LEFT JOIN balances a
@@ -37,6 +41,10 @@ class _Row(NamedTuple):
     alerts: list[int] | None = None
 
 
+def _encoded(rows: list[_Row]) -> str:
+    return json.dumps([row._asdict() for row in rows])
+
+
 def describe(key: BudgetKey) -> str:
     if key.scope == "tenant":
         return f"tenant {key.tenant!r}"
@@ -49,11 +57,13 @@ async def configure(pool: Pool, tenants: Mapping[str, TenantConfig], today: date
     with reachable():
         async with pool.acquire() as db, db.transaction():
             await db.execute("SELECT pg_advisory_xact_lock(hashtext('configure ledger'))")
-            rows = await db.fetch("SELECT * FROM budgets WHERE source = 'config'")
+            rows = await db.fetch(
+                f"SELECT {', '.join(_Row._fields)} FROM budgets WHERE source = 'config'"
+            )
             stored = {row[:4]: _Row(*row) for row in rows}
             changes = [row for key, row in wanted.items() if stored.get(key) != row]
             changes += [_Row(*key) for key in stored.keys() - wanted.keys()]
-            await db.execute(_CHANGE, changes, today)
+            await db.execute(_CHANGE, _encoded(changes), today)
 
 
 def _configured(tenants: Mapping[str, TenantConfig]) -> Iterator[_Row]:
@@ -83,7 +93,7 @@ async def set_budget(pool: Pool, change: BudgetChange, today: date) -> BudgetSta
     status = _STATUS.format(condition="(b.tenant, b.scope, b.name) = ($2, $3, $4)")
     with reachable():
         async with pool.acquire() as db, db.transaction():
-            await db.execute(_CHANGE, [row], today)
+            await db.execute(_CHANGE, _encoded([row]), today)
             [found] = await db.fetch(status, today, *row[:3])
     return _status(found)
 
@@ -92,7 +102,7 @@ async def remove_budget(pool: Pool, key: BudgetKey, today: date) -> None:
     _checked(key)
     with reachable():
         removed = await pool.fetchval(
-            _CHANGE, [_Row(key.tenant, key.scope, key.name, "api")], today
+            _CHANGE, _encoded([_Row(key.tenant, key.scope, key.name, "api")]), today
         )
     if not removed:
         raise NotFound(

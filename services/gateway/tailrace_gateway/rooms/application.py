@@ -130,7 +130,7 @@ class Rooms:
         caller.require(READ)
         user, limit = caller.user_meant(wanted.user), wanted.limit
         rows = await self.record.fetch(_PAGE, caller.tenant, user, wanted.after or "", limit + 1)
-        rooms = await self._views([RoomRow(**row) for row in rows[:limit]])
+        rooms = await self._views([RoomRow.of(row) for row in rows[:limit]])
         return RoomList(rooms, rooms[-1].id if rows[limit:] else None)
 
     async def change(self, caller: Caller, id: str, wanted: RoomChange) -> Room:

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from datetime import datetime
-from typing import Any
+from typing import Any, Self
 
 import asyncpg
 import msgspec
@@ -68,6 +68,11 @@ class RoomRow(Struct):
     created_at: datetime
     active_at: datetime
     deleted: bool
+
+    @classmethod
+    def of(cls, row: asyncpg.Record) -> Self:
+        """A newer release may have added columns."""
+        return cls(*(row[field] for field in cls.__struct_fields__))
 
     @property
     def recasts(self) -> dict[str, Recast]:
@@ -162,7 +167,7 @@ class Record:
                 row = await db.fetchrow(_LOCK, id, tenant) if ROOM_ID.fullmatch(id) else None
                 if row is None:
                     raise no_such_room(id)
-                locked = Locked(db, RoomRow(**row))  # type: ignore[arg-type]
+                locked = Locked(db, RoomRow.of(row))  # type: ignore[arg-type]
                 yield locked
         if locked.has_changed:
             await self._bus.publish(changed(id))

@@ -59,7 +59,7 @@ class RoomSeats:
         rows = await self._record.fetch(_VISIBLE, id, caller.tenant, caller.user) if is_id else []
         if not rows:
             raise no_such_room(id)
-        return RoomRow(**rows[0])
+        return RoomRow.of(rows[0])
 
     async def sponsorship(self, caller: Caller) -> bytes | None:
         """Seats only borrow the right to decide, or anyone could approve their own calls."""
