@@ -28,6 +28,13 @@ def passwords_with(configured: Passwords, records: Iterable[TenantRecord]) -> Pa
     return passwords
 
 
+async def reload_fully(reload: Callable[[], None]) -> None:
+    """A new account's imports work only after a second reload."""
+    reload()
+    await asyncio.sleep(_BETWEEN_RELOADS)
+    reload()
+
+
 async def keep_accounts(
     settings: Settings,
     configured: Passwords,
@@ -45,10 +52,7 @@ async def keep_accounts(
                 revision = records.revision
                 remember(records.items)
                 if write(passwords_with(configured, records.items)):
-                    reload()
-                    # A new account's imports work only after a second reload.
-                    await asyncio.sleep(_BETWEEN_RELOADS)
-                    reload()
+                    await reload_fully(reload)
                 on_current()
                 await records.moves_from(revision)
     finally:

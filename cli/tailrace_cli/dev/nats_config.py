@@ -4,6 +4,8 @@ Each is an account, because subject permissions alone do not isolate: a client c
 write anywhere in its own account by naming a reply subject.
 """
 
+import json
+import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -66,6 +68,12 @@ def nats_config(
             "routes": [f"nats://route:{cluster.password}@{route}" for route in cluster.routes],
         }
     return config
+
+
+def written(config: Config) -> str:
+    """In the server's own syntax, in which a password may be a variable."""
+    text = "".join(f"{key}: {json.dumps(value, indent=2)}\n" for key, value in config.items())
+    return re.sub(r'"(\$NATS_PASSWORD_\w+)"', r"\1", text)  # Only then is a variable expanded.
 
 
 def user_of(service: str) -> str:
