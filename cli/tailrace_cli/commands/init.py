@@ -2,6 +2,7 @@
 
 import os
 import shlex
+from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
 from string import Template
@@ -10,7 +11,9 @@ from tailrace.errors import ConfigError, Conflict
 from tailrace_cli.commands.providers import PROVIDERS, Provider, announcement, provider_with_key
 from tailrace_cli.commands.terminal import Flag, out, plain, print_json
 
-_FILES = ("tailrace.toml", "agents.py", "script.py", "test_agents.py", ".gitignore")
+_KEPT = ("Dockerfile", ".dockerignore", ".gitignore")
+"""A repository's own can stay: the project works without them, and .tailrace/ ignores itself."""
+_FILES = ("tailrace.toml", "agents.py", "script.py", "test_agents.py", *_KEPT)
 _TRY = 'tailrace run orders "Please cancel order A-1001" --user ada'
 
 
@@ -25,8 +28,7 @@ def init(directory: Path = Path(), /, *, json: Flag = False) -> None:
         json: Print JSON.
     """
     present = [name for name in _FILES if os.path.lexists(directory / name)]
-    # A repository's own .gitignore can stay, since .tailrace/ also ignores itself.
-    if clashes := [name for name in present if name != ".gitignore"]:
+    if clashes := [name for name in present if name not in _KEPT]:
         raise Conflict(
             f"{directory.absolute()} already has {', '.join(clashes)}, so nothing was written. "
             "Name another folder: tailrace init DIRECTORY"
@@ -49,7 +51,8 @@ def init(directory: Path = Path(), /, *, json: Flag = False) -> None:
 
 def _content(name: str, provider: Provider | None) -> str:
     template = files(__package__) / "starter" / f"{name.removeprefix('.')}.template"
-    return Template(template.read_text(encoding="utf-8")).substitute(model=_model_table(provider))
+    text = Template(template.read_text(encoding="utf-8"))
+    return text.substitute(model=_model_table(provider), version=version("tailrace"))
 
 
 def _model_table(chosen: Provider | None) -> str:
