@@ -26,7 +26,7 @@ ASYNCAPI = DOCUMENTS["asyncapi.json"]
 def example(kind):
     """A value of this type with every optional part filled in."""
     match kind:
-        case inspect.StructType():
+        case inspect.StructType() | inspect.DataclassType():
             return kind.cls(**{field.name: example(field.type) for field in kind.fields})
         case inspect.Metadata():
             return example(kind.type)
