@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from tailrace.harness import opencode
 from tailrace.harness.contract import HarnessFailed, Json, Turn
-from tailrace.sandbox import WORKSPACE, Process
+from tailrace.sandbox import Process
 
 _CHANGES = "edit", "delete", "move"
 
@@ -73,10 +73,12 @@ async def run(turn: Turn) -> str:
             hello = await agent.initialize(acp.PROTOCOL_VERSION, schema.ClientCapabilities())
             if hello.protocol_version != acp.PROTOCOL_VERSION:
                 raise HarnessFailed(f"{name} speaks version {hello.protocol_version} of ACP.")
-            session = await agent.new_session(WORKSPACE, mcp_servers=[])
+            session = await agent.new_session(opencode.starting_folder(turn), mcp_servers=[])
             # In the prompt, which is the one place that every agent must read.
-            said = [acp.text_block(f"{turn.instructions}\n\n"), acp.text_block(turn.prompt)]
-            ended = await agent.prompt(session.session_id, [*said])
+            said = schema.TextContentBlock(
+                type="text", text=f"{turn.instructions}\n\n{turn.prompt}"
+            )
+            ended = await agent.prompt(session.session_id, [said])
         except ConnectionError:
             raise await turn.failure(process) from None
         except (acp.RequestError, ValidationError) as error:

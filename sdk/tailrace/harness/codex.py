@@ -6,7 +6,7 @@ from tailrace.harness.contract import Heard, Json, Turn
 from tailrace.sandbox import WORKSPACE
 
 _SWITCHED_OFF = (
-    *("apps", "hooks", "plugins", "goals", "multi_agent", "image_generation", "tool_suggest"),
+    *("apps", "hooks", "plugins", "goals", "image_generation", "tool_suggest"),
     *("browser_use", "computer_use", "daemon_auto_start", "daemon_updates", "shell_snapshot"),
     *("enable_request_compression", "unbounded_connection_retries"),
 )
@@ -21,6 +21,7 @@ async def run(turn: Turn) -> str:
         "web_search": "disabled",
         "check_for_update_on_startup": False,
         "project_doc_max_bytes": 0,
+        "agents": {"enabled": False},
         "analytics": {"enabled": False},
         "feedback": {"enabled": False},
         "otel": {"metrics_exporter": "none"},

@@ -1,8 +1,10 @@
 """OpenCode's settings. ACP has no standard way to give an agent a provider or to confine it."""
 
 import json
+import os
 
 from tailrace.harness.contract import Turn
+from tailrace.sandbox import HOME, WORKSPACE
 
 _PACKAGES = {
     "anthropic": "@ai-sdk/anthropic",
@@ -14,6 +16,13 @@ _SWITCHED_OFF = (
     *("AUTOUPDATE", "MODELS_FETCH", "LSP_DOWNLOAD"),
 )
 _DENIED = "webfetch", "websearch", "question", "skill", "task"
+_PROJECT_FILES = ".opencode", "opencode.json", "opencode.jsonc"
+
+
+def starting_folder(turn: Turn) -> str:
+    """OpenCode 1.19 runs the plugins of the folder that it starts in, whatever its switches say."""
+    files = turn.workspace.folders.files
+    return HOME if any(os.path.lexists(files / name) for name in _PROJECT_FILES) else WORKSPACE
 
 
 def environment(turn: Turn) -> dict[str, str]:
