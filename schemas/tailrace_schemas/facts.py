@@ -15,6 +15,7 @@ from tailrace_schemas.proxied import ProxyAnswered, ProxyRequested
 from tailrace_schemas.rooms import RoomTurn
 from tailrace_schemas.routes import RouteDecided
 from tailrace_schemas.spending import Charge, Held, Share
+from tailrace_schemas.task import RunBudget
 
 type Ending = Literal["completed", "failed", "cancelled"]
 type Status = Literal[
@@ -461,6 +462,8 @@ class Child(Struct, frozen=True, omit_defaults=True):
     """An earlier child, whose past it takes up."""
     undoes: str | None = None
     """The same child, if that is only to undo its effects."""
+    budget: RunBudget | None = None
+    """A ceiling below its parent's share."""
 
 
 class ChildrenRequested(Struct, frozen=True):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from tailrace.budget import dollars
 from tailrace.errors import ConfigError
 from tailrace.scrubber import scrub
+from tailrace_schemas.money import to_usd
 
 if TYPE_CHECKING:
     from tailrace.approvals import Waiting
@@ -70,6 +71,11 @@ class ToolContext[Deps]:
         if self.run_memory is None:
             raise ConfigError("ctx.memory needs an agent that declares memory=Memory(...).")
         return self.run_memory
+
+    @property
+    def spent_usd(self) -> str:
+        """What the run has cost so far, with the children that have ended."""
+        return to_usd(self.recorder.state.spent if self.recorder else 0)
 
     def secret(self, name: str) -> str:
         """The tenant's own secret of this name, else the shared one."""
