@@ -18,6 +18,7 @@ from tailrace.config_base import (
 )
 from tailrace.config_harness import HarnessConfig
 from tailrace.config_proxy import ProxyConfig
+from tailrace.config_sandbox import SandboxConfig
 from tailrace.config_tls import TlsConfig
 from tailrace.config_webhooks import WebhooksConfig
 from tailrace.egress_rules import rule_from
@@ -403,6 +404,7 @@ class Settings(Section):
     guards: GuardConfig = Field(default_factory=GuardConfig)
     memory: MemoryConfig = Field(default_factory=MemoryConfig)
     webhooks: WebhooksConfig = Field(default_factory=WebhooksConfig)
+    sandbox: SandboxConfig = Field(default_factory=SandboxConfig)
     storage: StorageConfig = Field(default_factory=StorageConfig)
     tls: TlsConfig = Field(default_factory=TlsConfig)
 

@@ -14,6 +14,7 @@ from tailrace_schemas.money import to_usd
 
 if TYPE_CHECKING:
     from tailrace.approvals import Waiting
+    from tailrace.claim import Claim
     from tailrace.config import Settings
     from tailrace.egress import FetchOptions, Response
     from tailrace.memory.of_run import RunMemory
@@ -56,6 +57,8 @@ class ToolContext[Deps]:
     room: "InRoom | None" = field(default=None, kw_only=True)
     """If the run is a turn in a room."""
     settings: "Settings | None" = field(default=None, repr=False, kw_only=True)
+    claim: "Claim | None" = field(default=None, repr=False, kw_only=True)
+    """This runner's hold on the run; None outside a run."""
     run_memory: "RunMemory | None" = field(default=None, repr=False, kw_only=True)
     recorder: "Recorder | None" = field(default=None, repr=False, kw_only=True)
     """For the kit's own tools."""

@@ -52,7 +52,11 @@ async def _drive(host: Host, hosted: Hosted | None, recorder: Recorder) -> Endin
         elif problem := cannot_continue(hosted, recorder.state):
             _release_incompatible(recorder, problem)
         else:
-            await _advance_to_deadline(Shift(host, hosted, recorder, ending))
+            shift = Shift(host, hosted, recorder, ending)
+            try:
+                await _advance_to_deadline(shift)
+            finally:
+                await shift.claim.aclose()
         await recorder.commit()
     finally:
         recorder.abandon()

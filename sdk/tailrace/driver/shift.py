@@ -10,6 +10,7 @@ from functools import partial
 from itertools import count
 from typing import Any
 
+from tailrace.claim import Claim
 from tailrace.context import ToolContext
 from tailrace.delegates import Delegate
 from tailrace.door import ruling, verdict_on
@@ -70,6 +71,7 @@ class Shift:
             self.memory = RunMemory(declared, host.memory, recorder, self.agent.phrases)
             if hosted.settings and (price := hosted.settings.memory.embeddings.price):
                 self.memory = PaidMemory(self, price)
+        self.claim = Claim(self.state.claims)
         self._holds = count(1)
         recorder.on_commit = self._committed
 
@@ -132,6 +134,7 @@ class Shift:
             else None,
             settings=self.hosted.settings,
             recorder=self.recorder,
+            claim=self.claim,
             run_memory=self.memory and self.memory.for_step("tool", idempotency_key),
         )
 
