@@ -115,13 +115,13 @@ async def test_a_new_leader_gives_the_turn_that_the_last_one_owed(stack, monkeyp
 async def test_tasks_on_nats_keep_their_order_through_retries(stack, monkeypatch, gateways):
     accept, put_back = Intake.accept, set()
 
-    async def stumbling(self, caller, event, size):
+    async def stumbling(self, caller, event, size, **options):
         if event.data["input"] in ("0", "5") and event.id not in put_back:
             put_back.add(event.id)
             away = Unavailable("Not now.")
             away.retry_after = 0.1
             raise away
-        return await accept(self, caller, event, size)
+        return await accept(self, caller, event, size, **options)
 
     monkeypatch.setattr(Intake, "accept", stumbling)
     await stack.up(chat())

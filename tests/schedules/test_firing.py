@@ -107,9 +107,9 @@ async def test_gateways_that_both_believe_they_lead_start_one_run(
         begin(gateway, *parts)
         accept = gateway.intake.accept
 
-        async def together(*task):
+        async def together(*task, **options):
             await both.wait()
-            return await accept(*task)
+            return await accept(*task, **options)
 
         gateway.intake.accept = together
         gateways.append(gateway)
@@ -199,7 +199,7 @@ async def test_a_pause_skips_its_times_and_a_replacement_loses_and_repeats_none(
     await caught_up(schedules, clock, "once")
     assert (await schedules.put("once", "echo", "Hi.", at=NOON)).state == "finished"
 
-    async def away(*_):
+    async def away(*_, **__):
         raise Unavailable("The journal is away.")
 
     with monkeypatch.context() as patch:

@@ -1,5 +1,7 @@
 """The work queue: one wake for each time that a run is admitted to its pool."""
 
+from datetime import datetime
+
 import msgspec
 
 from tailrace.bus.connection import Bus
@@ -18,6 +20,7 @@ class Wake(msgspec.Struct, frozen=True, omit_defaults=True):
     position: int = 0
     events: tuple[msgspec.Raw, ...] = ()
     """A new run's whole journal, up to `position`, which spares the runner a read."""
+    restored_at: datetime | None = None
 
 
 class Eviction(msgspec.Struct, frozen=True):

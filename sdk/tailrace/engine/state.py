@@ -104,6 +104,7 @@ class RunState:
     crashes_alone: int = 0
     crashes_isolated: int = 0
     is_isolated: bool = False
+    restored_at: datetime | None = None
 
     # The conversation.
     setup: RunStarted | None = None
@@ -178,6 +179,15 @@ class RunState:
     def taint(self, source: str | None) -> None:
         if source is not None and not self.has_read_outsiders:
             self.untrusted_source = source
+
+    @property
+    def asked_at(self) -> datetime:
+        return self.accepted.asked_at or self.accepted_at
+
+    @property
+    def predates_restore(self) -> bool:
+        """It may have gone on after the backup, and done things of which there is no record."""
+        return self.restored_at is not None and self.asked_at <= self.restored_at
 
     @property
     def lacks_its_turn(self) -> bool:

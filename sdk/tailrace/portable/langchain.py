@@ -3,18 +3,21 @@
 from collections.abc import Callable
 from typing import Any, Unpack
 
-from langchain_core.messages import ToolMessage
-from langchain_core.tools import BaseTool, ToolException
-from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import ValidationError
 
 from tailrace.context import ToolContext
 from tailrace.errors import ToolFailed
+from tailrace.models.extras import needs_extra
 from tailrace.portable.lending import Borrower, BorrowerOptions, Failure, call_for, lendable
 from tailrace.portable.schema_tool import SchemaTool
 from tailrace.residents import on_shared_loop
 from tailrace.shapes import problems_in
 from tailrace.tools import ToolOptions
+
+with needs_extra("langchain", __name__):
+    from langchain_core.messages import ToolMessage
+    from langchain_core.tools import BaseTool, ToolException
+    from langchain_core.utils.function_calling import convert_to_openai_tool
 
 
 def from_langchain(theirs: BaseTool, **options: Unpack[ToolOptions]) -> SchemaTool:

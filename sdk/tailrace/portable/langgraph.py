@@ -3,13 +3,15 @@
 from collections.abc import Callable
 from typing import Any
 
-from langchain_core.runnables import Runnable
-
 from tailrace.context import ToolContext
 from tailrace.errors import RunError
+from tailrace.models.extras import needs_extra
 from tailrace.portable.hosted import host
 from tailrace.program import Program
 from tailrace.proxy import ModelAccess
+
+with needs_extra("langchain", __name__):
+    from langchain_core.runnables import Runnable
 
 
 def host_langgraph(

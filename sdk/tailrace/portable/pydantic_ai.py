@@ -5,14 +5,12 @@ from contextlib import AsyncExitStack
 from dataclasses import replace
 from typing import Any, Unpack
 
-import pydantic_ai
 from pydantic import ValidationError
-from pydantic_ai.models import Model
-from pydantic_ai.models.test import TestModel
 from pydantic_core import to_json
 
 from tailrace.context import Ask, ToolContext
 from tailrace.errors import ConfigError, RunError, ToolFailed
+from tailrace.models.extras import needs_extra
 from tailrace.portable.hosted import host
 from tailrace.portable.lending import Borrower, BorrowerOptions, Failure, call_for, lendable
 from tailrace.portable.schema_tool import SchemaTool
@@ -21,6 +19,11 @@ from tailrace.proxy import ModelAccess
 from tailrace.shapes import problems_in
 from tailrace.tools import ToolOptions
 from tailrace_schemas import names
+
+with needs_extra("pydantic-ai", __name__):
+    import pydantic_ai
+    from pydantic_ai.models import Model
+    from pydantic_ai.models.test import TestModel
 
 type Theirs = pydantic_ai.Tool[Any]
 

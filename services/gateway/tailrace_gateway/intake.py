@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from datetime import datetime
 
 from msgspec import Struct, structs
 
@@ -73,9 +74,18 @@ class Intake:
         self._erasures = erasures
 
     async def accept(
-        self, caller: Caller, event: Incoming, size: int, room: AsTurn | None = None
+        self,
+        caller: Caller,
+        event: Incoming,
+        size: int,
+        room: AsTurn | None = None,
+        *,
+        asked_at: datetime | None = None,
     ) -> str:
-        """The id of the task's run, once that is durable. A repeated task gets its first run."""
+        """The id of the task's run, once that is durable. A repeated task gets its first run.
+
+        A task that was stored before it came here needs `asked_at`, since a backup may hold it.
+        """
         tenant, task = caller.tenant, permitted(caller, task_in(event))
         run = names.run_id(tenant, event.source, event.id)
         await self._erasures.require_none(tenant, task.user or "")
@@ -85,7 +95,7 @@ class Intake:
             return run
         try:
             with at_the_door(tenant, run, traceparent_for(run, event.traceparent)):
-                await self._begin(caller, run, event, task, size, room)
+                await self._begin(caller, run, event, task, size, room, asked_at)
         except TailraceError as refusal:
             # What was accepted once stays accepted, even if it would be refused today.
             if await self._is_repeat(tenant, run, event, task):
@@ -107,7 +117,14 @@ class Intake:
         return earlier is not None
 
     async def _begin(
-        self, caller: Caller, run: str, event: Incoming, task: Task, size: int, room: AsTurn | None
+        self,
+        caller: Caller,
+        run: str,
+        event: Incoming,
+        task: Task,
+        size: int,
+        room: AsTurn | None,
+        asked_at: datetime | None,
     ) -> None:
         tenant = caller.tenant
         agent = await self._catalogue.find(tenant, task.agent)

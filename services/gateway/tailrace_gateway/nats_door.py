@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
+from datetime import datetime
 from functools import partial
 from typing import NoReturn
 
@@ -114,8 +115,8 @@ class _Door:
         answer = _ACK
         try:
             try:
-                if error := await self._accept(sequence, message):
-                    sent = message.metadata.timestamp if isinstance(message, Msg) else message.time
+                sent = message.metadata.timestamp if isinstance(message, Msg) else message.time
+                if error := await self._accept(sequence, message, sent):
                     run = refused_run(self._tenant, sequence, sent)
                     task = salvage(message.headers, message.data)
                     await self._intake.refuse(self._tenant, run, task, error)
@@ -132,13 +133,16 @@ class _Door:
             await self._bus.publish(message.reply, answer)
         return answer == _ACK
 
-    async def _accept(self, sequence: int, message: Msg | Stored) -> ErrorInfo | None:
+    async def _accept(
+        self, sequence: int, message: Msg | Stored, sent: datetime
+    ) -> ErrorInfo | None:
         try:
             event = from_nats(message.headers, message.data)
             self._order.note(sequence, session := session_of(event))
             if session is not None:
                 await self._order.turn_of(sequence, session)
-            await self._intake.accept(Caller.on_nats(self._tenant), event, len(message.data))
+            caller = Caller.on_nats(self._tenant)
+            await self._intake.accept(caller, event, len(message.data), asked_at=sent)
         except (Unavailable, Erased):
             raise
         except (Invalid, TailraceError) as refusal:

@@ -91,7 +91,7 @@ class DueTime:
         task = Incoming(
             self._task_id, self._source, TASK_REQUESTED, msgspec.json.decode(row.task), None
         )
-        await self._gateway.intake.accept(caller, task, len(row.task))
+        await self._gateway.intake.accept(caller, task, len(row.task), asked_at=time)
         return started
 
     async def _live_run(self) -> str | None:

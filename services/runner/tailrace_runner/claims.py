@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Literal
 
 from tailrace.driver import Host, Hosted, claim, drive
@@ -17,6 +18,7 @@ class Delivery:
     ordinal: int
     sequence: int
     count: int
+    restored_at: datetime | None = None
 
 
 def standing(

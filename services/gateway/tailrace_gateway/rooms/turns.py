@@ -15,6 +15,7 @@ from msgspec import Struct
 from tailrace.bus.journal import JetStreamJournal, MissingRecord
 from tailrace.bus.remote import RemoteGuardrail
 from tailrace.door import screen
+from tailrace.engine.fold import replay
 from tailrace.errors import GuardBlocked, NotFound, TailraceError, Unavailable
 from tailrace_gateway.gateway import Gateway
 from tailrace_gateway.intake import AsTurn
@@ -41,7 +42,7 @@ _BEGIN = """
 UPDATE room_requests SET run = $4, task_id = $5, began_seq = $6
 WHERE (room, agent, seq) = ($1, $2, $3)
 """
-_OPENER = "SELECT text, agent, rights FROM room_entries WHERE room = $1 AND seq = $2"
+_OPENER = "SELECT text, agent, rights, time, run FROM room_entries WHERE room = $1 AND seq = $2"
 _BARRED = "SELECT call FROM room_writes WHERE room = $1 AND seq = 0 AND user_id = $2"
 _ANSWERED = f"""
 DELETE FROM room_requests next USING room_requests turn
@@ -138,7 +139,9 @@ class Turns:
         opener = await self._record.fetch(_OPENER, self._id, turn.seq)
         if not opener:
             return Outcome(error=ErrorCode.CANCELLED)
-        [(text, handed_by, rights)] = opener
+        [(text, handed_by, rights, asked_at, handed_in)] = opener
+        if handed_in and (past := await self._journal.read(self._tenant, handed_in)):
+            asked_at = replay(past[0].events).asked_at  # A hand-off carries that turn's work on.
         task = Task(turn.agent, text, turn.user_id, budget=mandate.budget, untrusted=rights is None)
         event = Incoming(
             turn.task_id, self._source, TASK_REQUESTED, msgspec.to_builtins(task), None
@@ -148,7 +151,7 @@ class Turns:
             caller = await gateway.schedules.makers.acting(room.tenant, turn.user_id, mandate.maker)
             in_room = AsTurn(place, await self._as_forked(room, turn))
             caller = replace(caller, agents=mandate.agents)
-            await gateway.intake.accept(caller, event, len(text), in_room)
+            await gateway.intake.accept(caller, event, len(text), in_room, asked_at=asked_at)
         except Unavailable:
             raise
         except (TailraceError, Invalid) as refusal:

@@ -81,7 +81,9 @@ class Starter:
             await gateway.identities.confirm(caller)
             task = msgspec.json.decode(trigger.task)
             event = Incoming(origin.task_id, source_of(sender.name), TASK_REQUESTED, task, None)
-            await gateway.intake.accept(caller, event, len(trigger.task))
+            await gateway.intake.accept(
+                caller, event, len(trigger.task), asked_at=trigger.received_at
+            )
         except Unavailable:
             raise
         except Exception as refusal:

@@ -41,6 +41,8 @@ class Waiting(NamedTuple):
     user: str | None
     origin: Origin
     task: bytes
+    received_at: datetime | None = None
+    """Once it is stored."""
 
 
 class Triggers:
@@ -61,12 +63,13 @@ class Triggers:
         return [(tenant, sender) for tenant, sender in await self._pool.fetch(found)]
 
     async def oldest(self, tenant: str, sender: str) -> Waiting | None:
-        first = f"SELECT run, user_id, origin, task {_WAITING} ORDER BY number LIMIT 1"
+        first = f"SELECT run, user_id, origin, task, received_at {_WAITING} ORDER BY number LIMIT 1"
         with reachable():
             row = await self._pool.fetchrow(first, tenant, sender)
         if row is None:
             return None
-        return Waiting(row["run"], row["user_id"] or None, _origin(row["origin"]), row["task"])
+        run, user, origin, task, received_at = row
+        return Waiting(run, user or None, _origin(origin), task, received_at)
 
     async def settle(self, run: str) -> None:
         with reachable():

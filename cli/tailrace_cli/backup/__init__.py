@@ -1,0 +1,1 @@
+"""Copying all stored state to a folder, and putting it back."""
