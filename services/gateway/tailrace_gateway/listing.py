@@ -7,7 +7,7 @@ import asyncpg
 from msgspec import Meta, Struct
 
 from tailrace.errors import RequestError
-from tailrace.postgres import Pool
+from tailrace.postgres import Pool, reachable
 from tailrace_schemas import facts
 from tailrace_schemas.api import RunList, RunSummary
 from tailrace_schemas.money import to_usd
@@ -15,11 +15,13 @@ from tailrace_schemas.task import Label
 
 Limit = Annotated[int, Meta(ge=1, le=1000)]
 After = Annotated[Label | None, Meta(description="`next` of the page before.")]
+RunPrefix = Annotated[str, Meta(pattern="^run_[0-9a-f]{1,32}$")]
 
 _CURSOR_TIME = "%Y%m%dT%H%M%S.%fZ"
 
 
 class RunFilter(Struct, forbid_unknown_fields=True):
+    id: Annotated[RunPrefix | None, Meta(description="A run's id, or how it begins.")] = None
     status: facts.Status | None = None
     agent: Label | None = None
     user: Label | None = None
@@ -45,6 +47,16 @@ class Conditions:
         self.values += values
 
 
+async def fetch_as_planned_for(
+    pool: Pool, query: str, values: list[object]
+) -> list[asyncpg.Record]:
+    """A plan that suits a common agent or status would read the whole table for a rare one."""
+    with reachable():
+        async with pool.acquire() as db, db.transaction(readonly=True):
+            await db.execute("SET LOCAL plan_cache_mode = force_custom_plan")
+            return await db.fetch(query, *values)
+
+
 async def page_of(
     pool: Pool,
     columns: str,
@@ -58,10 +70,11 @@ async def page_of(
     beyond, order = ("<", "DESC") if newest_first else (">", "ASC")
     if after is not None:
         where.require(f"(accepted_at, id) {beyond} ({{}}, {{}})", *_page_start(after))
-    rows = await pool.fetch(
+    rows = await fetch_as_planned_for(
+        pool,
         f"SELECT {columns} FROM runs WHERE {' AND '.join(where.clauses)}"
         f" ORDER BY accepted_at {order}, id {order} LIMIT {limit + 1}",
-        *where.values,
+        where.values,
     )
     if len(rows) <= limit:
         return rows, None
@@ -77,10 +90,10 @@ async def list_runs(pool: Pool, tenant: str, wanted: RunFilter) -> RunList:
         user_id=wanted.user,
         parent=wanted.parent,
     )
-    if wanted.status in ("queued", "running", "waiting", "outcome_unknown"):
-        where.require("stage <> 'done'")  # Lets the small index of open runs serve.
+    if wanted.id is not None:
+        where.require("id >= {} AND id < {}", wanted.id, f"{wanted.id}g")
     # A child that needs a person is never hidden from one who looks for such runs.
-    if not (wanted.children or wanted.parent or wanted.status == "outcome_unknown"):
+    if not (wanted.children or wanted.parent or wanted.id or wanted.status == "outcome_unknown"):
         where.require("parent IS NULL")
     columns = (
         "id, task_id, agent, agent_version, nullif(user_id, ''), status, accepted_at,"

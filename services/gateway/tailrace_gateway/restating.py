@@ -17,8 +17,9 @@ from starlette.types import Message, Receive
 from tailrace.errors import RequestError, Unavailable, error_from
 from tailrace.mcp import meta
 from tailrace_gateway import routes_admin, routes_approvals, routes_runs
+from tailrace_gateway.gateway import Gateway
 from tailrace_gateway.identity import TENANT_HEADER
-from tailrace_gateway.routing import Call
+from tailrace_gateway.routing import Call, Route
 from tailrace_schemas.api import Submitted
 from tailrace_schemas.catalogue import AgentSpec
 from tailrace_schemas.cloudevent_json import decode
@@ -61,22 +62,34 @@ async def respond(
     query: Mapping[str, object] = {},
 ) -> Response:
     """The route's response. Its refusal is raised."""
-    outer = call.request
+    sent = call.request.scope["headers"]
+    credentials = {k.decode(): v.decode("latin-1") for k, v in sent[::-1] if k in _CREDENTIALS}
+    route, own = _ROUTES[method, path], {**credentials, **headers}
+    return await restate(call.gateway, call.request, route, {"id": id}, body, own, query)
+
+
+async def restate(
+    gateway: Gateway,
+    outer: Request,
+    route: Route,
+    in_path: Mapping[str, str],
+    body: object,
+    headers: Mapping[str, str],
+    query: Mapping[str, object],
+) -> Response:
+    """As `respond`, for any route. Of `outer` only the connection is used, and no header."""
     own = {"content-type": CONTENT_TYPE, **headers}
     scope = {
         **outer.scope,
-        "method": method,
-        "path": path.replace("{id}", id),
-        "path_params": {"id": id},
+        "method": route.method,
+        "path": route.path.format_map(in_path),
+        "path_params": dict(in_path),
         "query_string": urlencode({k: v for k, v in query.items() if v is not None}).encode(),
-        "headers": [
-            *(header for header in outer.scope["headers"] if header[0] in _CREDENTIALS),
-            *((name.encode(), value.encode()) for name, value in own.items()),
-        ],
+        "headers": [(k.lower().encode(), v.encode("latin-1", "replace")) for k, v in own.items()],
     }
     sent = b"" if body is None else msgspec.json.encode(body)
     request = Request(scope, giving(sent, outer.receive))
-    response = await _ROUTES[method, path].answer(call.gateway, request)
+    response = await route.answer(gateway, request)
     if response.status_code < 400:
         return response
     said = msgspec.json.decode(response.body, type=Problem)

@@ -162,14 +162,18 @@ class Route:
         async with audit.recording(call.caller, act, call.noted, urgent=self.audit == "urgent"):
             return await self.handler(call)
 
-    async def _admit(self, call: Call) -> None:
-        caller = call.caller
+    def require_access(self, caller: Caller) -> None:
+        """All that can be judged before the request is read."""
         if self.operator_only:
             caller.require_operator()
         if self.scope is not None:
             caller.require(self.scope)
         if caller.user is not None and not self.users:
             raise AccessDenied("This is for the whole tenant, and the credential is one user's.")
+
+    async def _admit(self, call: Call) -> None:
+        caller = call.caller
+        self.require_access(caller)
         await self._parse(call)
         if caller.user is not None:
             caller.user_meant(call.request.path_params.get("user"))
