@@ -18,7 +18,7 @@ from tests.support.fake_provider import (
 )
 
 REQUIRED = ("max_tokens", "messages")
-OPTIONS = ("system", "tools", "output_config", "thinking")
+OPTIONS = ("system", "tools", "tool_choice", "output_config", "thinking")
 
 _CALL_ID = re.compile(r"[A-Za-z0-9_-]+")
 _UNSUPPORTED = {
@@ -53,6 +53,9 @@ class FakeAnthropic(FakeProvider):
             len(_marked(body)) <= 4, "A maximum of 4 blocks with cache_control may be provided."
         )
         _check_thinking(body, model)
+        if "tool_choice" in body:
+            require(body.get("tools"), "tool_choice may only be given with tools.")
+            require(body["tool_choice"] == {"type": "auto"}, "tool_choice: only auto is faked")
         for tool in body.get("tools", ()):
             require_keys(tool, ("name", "input_schema"), ("description", "strict"))
             require(TOOL_NAME.fullmatch(tool["name"]), "tools.name: does not match the pattern")

@@ -20,6 +20,7 @@ from tests.support.fake_provider import (
 _OPTIONS = (
     *("max_tokens", "max_completion_tokens", "tools", "response_format", "store"),
     *("reasoning_effort", "prompt_cache_key", "service_tier", "stream", "stream_options"),
+    "tool_choice",
 )
 _NOT_STRICT = {"allOf", "oneOf", "not", "if", "then", "else", "patternProperties", "prefixItems"}
 
@@ -75,6 +76,8 @@ class FakeOpenAI(FakeOpenAIBase):
         require("stream_options" not in body or body.get("stream"), "stream_options needs stream.")
         require(body["messages"], "'messages' is empty.")
         require(body.get("tools") != [], "'tools' is empty.")
+        require("tool_choice" not in body or "tools" in body, "'tool_choice' needs 'tools'.")
+        require(body.get("tool_choice", "auto") == "auto", "tool_choice: only auto is faked")
         for tool in body.get("tools", ()):
             require_keys(tool, ("type", "function"))
             function = tool["function"]

@@ -16,8 +16,9 @@ from tests.support.fake_provider import (
 
 _OPTIONS = (
     *("instructions", "max_output_tokens", "tools", "text", "reasoning", "include"),
-    *("prompt_cache_key", "service_tier", "stream"),
+    *("prompt_cache_key", "service_tier", "stream", "tool_choice", "parallel_tool_calls"),
 )
+_RULERS = "system", "developer"
 
 
 class FakeResponses(FakeOpenAIBase):
@@ -36,15 +37,19 @@ class FakeResponses(FakeOpenAIBase):
         require(body["store"] is False, "A client that keeps its own history stores nothing.")
         require(body.get("max_output_tokens", 16) >= 16, "max_output_tokens: expected at least 16.")
         require_keys(body.get("reasoning", {}), (), ("effort", "summary"))
-        for tool in body.get("tools", ()):
+        require(body.get("tool_choice", "auto") == "auto", "tool_choice: only auto is faked")
+        tools = _functions(body.get("tools", ()))
+        for tool in tools:
             require_keys(tool, ("type", "name", "parameters"), ("description", "strict"))
             require(TOOL_NAME.fullmatch(tool["name"]), "Invalid function name.")
             if tool.get("strict", True):
                 check_strict(tool["parameters"])
+        rules = [_read_said(each).text for each in body["input"] if each.get("role") in _RULERS]
+        items = [each for each in body["input"] if each.get("role") not in _RULERS]
         return Conversation(
-            instructions=body.get("instructions", ""),
-            messages=self._read_items(body["input"]),
-            tools=[tool["name"] for tool in body.get("tools", ())],
+            instructions="".join([body.get("instructions", ""), *rules]),
+            messages=self._read_items(items),
+            tools=[tool["name"] for tool in tools],
             output_schema=self._read_format(body["text"]["format"]) if "text" in body else None,
             cap=body.get("max_output_tokens"),
             definitions=body.get("tools", []),
@@ -166,16 +171,31 @@ def _deltas(item):
         case {"content": [{"type": kind, "text": text} | {"type": kind, "refusal": text}]}:
             empty = {"content": [], "status": "in_progress"}
     return item | empty, [
-        (f"{kind}.delta", {"delta": p}) for p in pieces(text, 5 + len(text) // 99)
+        (f"{kind}.delta", {"item_id": item["id"], "delta": p})
+        for p in pieces(text, 5 + len(text) // 99)
     ]
+
+
+def _functions(tools):
+    found = []
+    for tool in tools:
+        if tool.get("type") == "namespace":
+            require_keys(tool, ("type", "name", "description", "tools"))
+        found += tool["tools"] if tool.get("type") == "namespace" else [tool]
+    return found
+
+
+def _read_said(item):
+    require_keys(item, ("role", "content"), ("type", "id"))
+    require(item.get("id", "msg").startswith("msg"), "Expected an ID that begins with 'msg'.")
+    text, media = _read_content(item["content"])
+    return Said(item["role"], text, media=media)
 
 
 def _read_input(item, unanswered):
     if item.get("role") == "user":
-        require_keys(item, ("role", "content"), ("type",))
-        text, media = _read_content(item["content"])
-        return Said("user", text, media=media)
-    require_keys(item, ("type", "call_id", "output"))
+        return _read_said(item)
+    require_keys(item, ("type", "call_id", "output"), ("id",))
     require(item["call_id"] in unanswered, f"No tool call found for output {item['call_id']}.")
     unanswered.remove(item["call_id"])
     text, media = _read_content(item["output"])

@@ -80,7 +80,8 @@ class CodingAgent[Answer](Program[CodingTask, CodingOutcome[Answer]]):
             rest.pop("phrases", DEFAULT_PHRASES),
         )
         self._require_options_fit(name)
-        self._outcome: Any = CodingOutcome.__class_getitem__(answer) if answer else CodingOutcome
+        generic: Any = CodingOutcome
+        self._outcome: type[CodingOutcome[Answer]] = generic[answer] if answer else generic
 
         self._choose = Tool(
             self._choose_route,
@@ -145,7 +146,7 @@ class CodingAgent[Answer](Program[CodingTask, CodingOutcome[Answer]]):
             routing, route = choice.routing, choice.routing.route
             if route is None:
                 if routing.action == "skip":
-                    return self._ended(summary=explained(routing), route=None)
+                    return self._outcome(summary=explained(routing), route=None)
                 raise RunError(explained(routing), code=ErrorCode.MISCONFIGURED)
             if why := _to_confirm(routing, route, earlier):
                 yield from step(self._confirm, harness=route.harness, why=why)
@@ -173,11 +174,7 @@ class CodingAgent[Answer](Program[CodingTask, CodingOutcome[Answer]]):
                     f"The answer of {route.harness} does not fit: {misfit}"
                 ) from None
         where = report.model_dump(include={"branch", "commit", "changed"})
-        return self._ended(summary=report.text, answer=answer, route=route, **where)
-
-    def _ended(self, **fields: Any) -> CodingOutcome[Answer]:
-        outcome: CodingOutcome[Answer] = self._outcome(**fields)
-        return outcome
+        return self._outcome(summary=report.text, answer=answer, route=route, **where)
 
     async def _routing(self, ctx: ToolContext[Any]) -> Routing:
         settings = ctx.settings or Settings()

@@ -25,7 +25,7 @@ class Briefing:
         """`diff` is the path of the branch's changes, if it has any."""
         phrases, scope = self.phrases, policy.projects.get(project or "", "")
         workspace = {"workspace-write": phrases.may_write, "read-only": phrases.may_read}
-        schema = self.answer and msgspec.json.encode(self.answer.schema).decode()
+        schema = msgspec.json.encode(self.answer.schema).decode() if self.answer else None
         parts = [
             self.own,
             phrases.unattended,

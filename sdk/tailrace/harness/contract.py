@@ -11,7 +11,7 @@ from tailrace.config import Settings
 from tailrace.errors import RunError
 from tailrace.harness.programs import command_for
 from tailrace.proxy import ModelAccess, ProxiedModel
-from tailrace.sandbox import HOME, SERVICE_URL, Process, Service, Workspace, sandbox_for
+from tailrace.sandbox import HOME, SERVICE_URL, Folders, Process, Service, sandbox_for
 from tailrace.shapes import Shape
 from tailrace_schemas.routes import Route
 
@@ -37,7 +37,7 @@ class Turn:
     instructions: str
     prompt: str
     answer: Shape[Any] | None
-    workspace: Workspace
+    folders: Folders
     access: ModelAccess
     seconds: float
     signs: int = 0
@@ -54,7 +54,7 @@ class Turn:
 
     def put(self, name: str, text: str) -> str:
         """Write a file in the harness's home, before it starts. Returns its path in the sandbox."""
-        path = self.workspace.folders.home / name
+        path = self.folders.home / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, errors="replace")
         return f"{HOME}/{name}"
@@ -67,7 +67,7 @@ class Turn:
         settings = self.settings
         program = settings.harness.all_programs[self.route.harness].command
         command = replace(
-            command_for(settings, [*program, *arguments], self.tenant, self.workspace.folders),
+            command_for(settings, [*program, *arguments], self.tenant, self.folders),
             profile=self.route.permission_profile,
             env={"DO_NOT_TRACK": "1", **env},
             service=Service(self.access.url, ["/v1/"]),

@@ -10,6 +10,7 @@ from tailrace.agent import Agent
 from tailrace.config import Price
 from tailrace.errors import RunError
 from tailrace.harness.contract import HarnessFailed, Turn
+from tailrace.harness.scratch import Scratch
 from tailrace.models.endpoint import JSON_HEADERS, Endpoint
 from tailrace.models.http_model import HttpModel
 from tailrace.proxy.apis import APIS
@@ -31,12 +32,10 @@ class _Signs:
 async def run(turn: Turn) -> str:
     settings, profile = turn.settings, turn.route.permission_profile
     if profile != "no-tools":  # Or the model would be paid to find that no tool works.
-        nothing = Command(
-            ["true"], tenant=turn.tenant, folders=turn.workspace.folders, profile=profile
-        )
+        nothing = Command(["true"], tenant=turn.tenant, folders=turn.folders, profile=profile)
         await run_command(sandbox_for(settings), nothing)
     tools = sandbox_tools(
-        turn.workspace,
+        Scratch(turn.folders),  # The turn makes the checkpoints, as it does for any harness.
         profile=profile,
         network=bool(settings.sandbox.network.get(profile)),
         authorize=lambda: True,  # The turn as a whole has been authorized.
@@ -48,7 +47,7 @@ async def run(turn: Turn) -> str:
             model=model,
             instructions=turn.instructions,
             tools=tools,
-            output=turn.answer and turn.answer.kind,
+            output=turn.answer.kind if turn.answer else None,
             max_steps=_MOST_STEPS,
         )
         try:

@@ -21,7 +21,7 @@ _PROJECT_FILES = ".opencode", "opencode.json", "opencode.jsonc"
 
 def starting_folder(turn: Turn) -> str:
     """OpenCode 1.19 runs the plugins of the folder that it starts in, whatever its switches say."""
-    files = turn.workspace.folders.files
+    files = turn.folders.files
     return HOME if any(os.path.lexists(files / name) for name in _PROJECT_FILES) else WORKSPACE
 
 

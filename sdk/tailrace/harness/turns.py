@@ -14,10 +14,10 @@ from tailrace.engine.state import RunState
 from tailrace.errors import ConfigError, RequestError, ToolRetry
 from tailrace.harness.briefing import Briefing
 from tailrace.harness.contract import Adapter, HarnessFailed, Turn
+from tailrace.harness.scratch import Scratch
 from tailrace.harness.task import CodingTask
 from tailrace.sandbox import (
     HOME,
-    Folders,
     GitFailed,
     Repository,
     Workspace,
@@ -49,19 +49,6 @@ class Report(BaseModel):
     branch: str | None = None
     commit: str | None = None
     changed: bool = False
-
-
-class _Scratch(Workspace):
-    """For a task with no repository. Nothing of it is kept."""
-
-    def __init__(self, folders: Folders) -> None:
-        self.folders, self.head, self.resumed = folders, "", False
-
-    async def checkpoint(self, message: str = "", *, key: str = "") -> str:
-        return self.head
-
-    async def has_saved(self, key: str) -> bool:
-        return False
 
 
 async def take_turn(
@@ -105,7 +92,7 @@ async def _workspace(
     settings = ctx.settings or Settings()
     async with AsyncExitStack() as stack:
         if repository is None:
-            yield _Scratch(await stack.enter_async_context(empty_folders(settings)))
+            yield Scratch(await stack.enter_async_context(empty_folders(settings)))
             return
         opening = open_workspace(
             settings,
@@ -151,9 +138,9 @@ async def _invoke(
             tenant=ctx.tenant,
             settings=settings,
             instructions=ctx.without_secrets(instructions),
-            prompt=briefing.prompt(state.recalled and state.recalled.text, task.prompt),
+            prompt=briefing.prompt(state.recalled.text if state.recalled else None, task.prompt),
             answer=briefing.answer,
-            workspace=workspace,
+            folders=workspace.folders,
             access=access,
             seconds=seconds,
         )
