@@ -15,6 +15,7 @@ COMMANDS = {
     "doctor": ("commands.doctor:doctor", "Check the project, its servers and its runners."),
     "dev": ("dev.command:dev", "Run the whole stack here, with a private NATS and Postgres."),
     "run": ("commands.run:run", "Run an agent, and show its trace, output and cost."),
+    "console": ("commands.console:console", "Print a link that signs a browser in to the console."),
     "runs": ("commands.runs:app", "List, inspect and steer runs."),
     "replay": ("commands.replay:replay", "Run a recorded run offline against today's code."),
     "check": ("commands.replay:check", "Say which runs this code could not continue."),

@@ -128,6 +128,10 @@ def pool_text(pool: str, seal: str) -> str:
     return from_pool(pool, f"text.{seal}")
 
 
+def pool_presence(pool: str) -> str:
+    return from_pool(pool, "presence")
+
+
 def pool_registration(pool: str) -> str:
     return from_pool(pool, "register")
 

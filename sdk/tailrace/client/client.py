@@ -64,7 +64,9 @@ class Client:
         tenant: str | None = None,
         retry_for: float = 30,
     ) -> None:
-        self._transport = Transport(locate(url, token, tenant))
+        address = locate(url, token, tenant)
+        self.url = address.url
+        self._transport = Transport(address)
         self.retry_for = retry_for
 
     async def __aenter__(self) -> Self:

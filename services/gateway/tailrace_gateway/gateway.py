@@ -14,6 +14,7 @@ from tailrace_gateway.catalogue import Catalogue
 from tailrace_gateway.control import RunControl
 from tailrace_gateway.deliveries import Deliveries
 from tailrace_gateway.erasures import Erasures
+from tailrace_gateway.fleet import Fleet
 from tailrace_gateway.identity import Caller
 from tailrace_gateway.intake import Intake
 from tailrace_gateway.keyring import Keyring
@@ -46,6 +47,7 @@ class Gateway:
         self.shredder = Shredder(bus, pool)
         self.consumers = Consumers(bus)
         self.watcher = Watcher(bus, self.switches)
+        self.fleet = Fleet(bus, pool, self.catalogue, self.switches)
         guardrail, capacity = RemoteGuardrail(bus), Capacity(bus, self.roster, pool, self.spawned)
         self.intake = Intake(
             JetStreamJournal(bus), self.catalogue, guardrail, capacity, self.erasures

@@ -65,6 +65,7 @@ async def running(settings: Settings, bus: Bus) -> AsyncIterator[None]:
         await enter(gateway.audit.keeping())
         await enter(gateway.catalogue.mirroring())
         await enter(gateway.switches.mirroring())
+        await enter(gateway.fleet.listening())
         await enter(gateway.erasures.bars.mirroring())
         await enter(background(lead(settings, _SCHEMA, coordinate)))
         await enter(nats_doors(bus, gateway.roster, gateway.intake, gateway.shredder))

@@ -29,6 +29,7 @@ from tailrace_gateway import (
     routes_identity,
     routes_mcp,
     routes_memory,
+    routes_oversight,
     routes_remembering,
     routes_rooms,
     routes_runs,
@@ -39,6 +40,7 @@ from tailrace_gateway import (
     routes_tenants,
     routes_webhooks,
 )
+from tailrace_gateway.console.door import console
 from tailrace_gateway.gateway import Gateway
 from tailrace_gateway.openapi import describe
 from tailrace_gateway.routing import Route, problem
@@ -61,6 +63,7 @@ ROUTES = [
     *routes_memory.ROUTES,
     *routes_remembering.ROUTES,
     *routes_erasure.ROUTES,
+    *routes_oversight.ROUTES,
     *routes_mcp.ROUTES,
     *routes_a2a.ROUTES,
     *routes_agui.ROUTES,
@@ -83,13 +86,14 @@ def application(gateway: Gateway) -> Starlette:
         routes=[
             *(mounted(path, methods) for path, methods in by_path.items()),
             routes_webhooks.door(gateway),
+            *console(gateway, ROUTES),
             routing.Route("/openapi.json", _openapi),
         ],
         exception_handlers={HTTPException: _no_such_route},
     )
     app.router.redirect_slashes = False  # An id that ends in a slash is wrong, not elsewhere.
     if origins := gateway.bus.settings.gateway.cors_origins:
-        # No cookie is ever a credential here, so a page can do only what its own token allows.
+        # Cookies are never allowed, so a page can do only what its own token allows.
         app.add_middleware(
             CORSMiddleware,
             allow_origins=origins,
