@@ -1,6 +1,6 @@
 BIN := .venv/bin
 
-.PHONY: help setup demo test lint test-slow chaos simulate bench lock
+.PHONY: help setup demo test lint test-slow chaos simulate bench lock dist
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -39,6 +39,9 @@ simulate: setup ## Check the promises on 100,000 seeded schedules; ARGS="--seed 
 bench: setup ## Measure the whole path
 	$(BIN)/python -m bench
 
+dist: setup ## Build the wheel, the source archive and an SBOM in dist/
+	@scripts/dist
+
 lock: ## Pin the dependencies in constraints.txt; ARGS=--upgrade moves them on
-	@scripts/uv pip compile pyproject.toml --group dev --universal --python-version 3.12 \
+	@scripts/uv pip compile pyproject.toml --all-extras --group dev --universal --python-version 3.12 \
 		--no-header --no-annotate --quiet --output-file constraints.txt $(ARGS)

@@ -46,6 +46,8 @@ COMMANDS = {
     "stop": ("commands.switches:stop", "Halt a tenant's runs, an agent's, or all of them."),
     "resume": ("commands.switches:resume", "Let stopped runs go on."),
     "switches": ("commands.switches:switches", "List what is stopped."),
+    "backup": ("commands.backup:backup", "Copy all stored state to a folder, while it runs."),
+    "restore": ("commands.backup:restore", "Put a backup into an empty NATS and Postgres."),
     "serve": ("serve:serve", "Run one or more services in this process."),
     "register": ("serve:register", "Publish the agents' schemas without starting a runner."),
     "completion": ("commands.completion:completion", "Print a shell completion script."),

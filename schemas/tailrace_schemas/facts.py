@@ -78,6 +78,8 @@ class RunAccepted(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Makes this run an extraction of facts from its parent, which was accepted at this time."""
     room: RoomTurn | None = None
     """Its children and copies keep this, as they too may hold what was said there."""
+    asked_at: datetime | None = None
+    """When its work was asked for, if that was earlier: a stored task's time, or its root's."""
 
     @property
     def speaks_in_room(self) -> bool:
@@ -148,7 +150,7 @@ class GuardRuled(Struct, frozen=True, omit_defaults=True):
     """Except for these: the real values that tools are to be given."""
 
 
-class RunClaimed(Struct, frozen=True):
+class RunClaimed(Struct, frozen=True, omit_defaults=True):
     """A runner takes the run. Only a later delivery of the same wake may take it from there."""
 
     runner: str
@@ -157,6 +159,8 @@ class RunClaimed(Struct, frozen=True):
     agent_version: str
     step_seconds: float
     """The longest that one step of this agent may take; silence beyond it is a stall."""
+    restored_at: datetime | None = None
+    """When a backup was last restored. A run that was asked for before then asks before a write."""
 
 
 class RunIsolated(Struct, frozen=True):

@@ -62,7 +62,7 @@ def dev(
     with state.held():
         end_leftovers(state.pids)
         identity = state.identity(configured.all_pools, configured.tenants)
-        nats, postgres = _prepare_servers(state, identity, configured)
+        nats, postgres = prepare_servers(state, identity, configured)
         settings = load_settings(config)
         reloads = reload and "runner" not in without
         with (
@@ -110,7 +110,7 @@ def _require_runnable(config: Path, settings: Settings, without: Sequence[Servic
         raise ConfigError(f"{config}: gateway.port is 0. Remove it, and a free port is chosen.")
 
 
-def _prepare_servers(
+def prepare_servers(
     state: State, identity: Identity, configured: Settings
 ) -> tuple[NatsServer, PostgresServer]:
     """Describe the servers, and record them where `load_settings` finds them."""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tailrace.config_loader import configured_settings
 from tailrace.errors import Conflict
-from tailrace_cli.dev.command import _prepare_servers
+from tailrace_cli.dev.command import prepare_servers
 from tailrace_cli.dev.pids import end_leftovers
 from tailrace_cli.dev.postgres_roles import create_roles
 from tailrace_cli.dev.state import State
@@ -26,7 +26,7 @@ def dev_servers(config: Path | None, *, must_start: bool) -> Iterator[None]:
         if state and (must_start or state.settings.exists()) and _take(state, stack, must_start):
             end_leftovers(state.pids)
             identity = state.identity(configured.all_pools, configured.tenants)
-            nats, postgres = _prepare_servers(state, identity, configured)
+            nats, postgres = prepare_servers(state, identity, configured)
             stack.enter_context(nats)
             stack.enter_context(postgres)
             asyncio.run(create_roles(postgres.url, identity.role_passwords))

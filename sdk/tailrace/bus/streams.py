@@ -207,7 +207,9 @@ async def declare_consumer(bus: Bus, stream: str, name: str, **config: object) -
     """
     wanted = {"durable_name": name, "ack_policy": "explicit", "deliver_policy": "all", **config}
     try:
-        wanted = (await bus.api(f"CONSUMER.INFO.{stream}.{name}", timeout=3))["config"] | wanted
+        existing = (await bus.api(f"CONSUMER.INFO.{stream}.{name}", timeout=3))["config"]
+        # Where it began cannot change, and one that was restored began where it had come to.
+        wanted = existing | wanted | {"deliver_policy": existing["deliver_policy"]}
     except Refused as error:
         if error.err_code != _NO_CONSUMER:
             raise

@@ -15,6 +15,7 @@ from tailrace.driver.delegation import children_for, hand_over
 from tailrace.driver.invoking import invoke
 from tailrace.driver.operations import Operation
 from tailrace.driver.permission import arguments_for, objection, policy_denial, revocation
+from tailrace.driver.restored import doubted
 from tailrace.driver.shift import Shift, encodable
 from tailrace.engine.decide import is_suspect
 from tailrace.engine.forks import call_digest
@@ -58,7 +59,7 @@ async def _together(calls: list[Coroutine[Any, Any, None]]) -> None:
 
 
 async def _traced(shift: Shift, call: CallState, wanted: _Wanted) -> None:
-    with in_call(shift.state.steps, call.index):
+    with in_call(shift.state.steps, call.index, call.undoes and call.undoes.key):
         await _make(shift, call, wanted)
 
 
@@ -92,20 +93,24 @@ async def _make(shift: Shift, call: CallState, wanted: _Wanted) -> None:
 
 async def _is_permitted(attempt: Attempt, wanted: _Wanted) -> bool:
     shift, tool, call = attempt.shift, attempt.tool, attempt.call
-    if call.undoes is not None:  # Code chose it, and it only takes back what was permitted.
-        return await _is_valid(attempt)
     if await people.is_settled_by_person(attempt):
         return False
-    attempt.text, verdict = await arguments_for(shift, call)
-    denial = policy_denial(shift, tool.name, verdict)
-    if denial is None:
-        if not await _is_valid(attempt) or await _was_made_by_origin(attempt):
+    if call.undoes is not None:  # Code chose it, and it only takes back what was permitted.
+        attempt.text, denial = shift.restored(call.call.arguments, True), None
+        if not await _is_valid(attempt):
             return False
-        denial = await objection(shift, tool, attempt.arguments, attempt.idempotency_key, verdict)
+    else:
+        attempt.text, verdict = await arguments_for(shift, call)
+        if (denial := policy_denial(shift, tool.name, verdict)) is None:
+            if not await _is_valid(attempt) or await _was_made_by_origin(attempt):
+                return False
+            key = attempt.idempotency_key
+            denial = await objection(shift, tool, attempt.arguments, key, verdict)
+    denial = doubted(attempt, denial)
     if denial is None or (denial.ask and people.is_approved(attempt, denial.ask)):
         return True
     # A call in doubt is settled first, or a person could change what may already have happened.
-    if denial.ask and shift.can_ask and not call.in_doubt:
+    if denial.ask and (shift.can_ask or call.undoes is not None) and not call.in_doubt:
         wanted.approvals.append((attempt, denial.ask, denial.detail))
     else:
         attempt.report("denied", denial.told, detail=denial.detail)

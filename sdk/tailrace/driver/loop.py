@@ -30,10 +30,17 @@ PARK_AFTER_SECONDS = 2.0
 """A longer wait gives up the runner's slot."""
 
 
-def claim(recorder: Recorder, hosted: Hosted | None, runner: str, wake: int, delivery: int) -> None:
+def claim(
+    recorder: Recorder,
+    hosted: Hosted | None,
+    runner: str,
+    wake: int,
+    delivery: int,
+    restored_at: datetime | None = None,
+) -> None:
     """Record the claim, and the end of whatever an earlier holder had in flight."""
     version, seconds = (hosted.version, hosted.step_seconds) if hosted else ("", 0.0)
-    recorder.record(RunClaimed(runner, wake, delivery, version, seconds))
+    recorder.record(RunClaimed(runner, wake, delivery, version, seconds, restored_at))
     recorder.close_loose_ends()
 
 

@@ -92,6 +92,7 @@ def beginning(parent: RunState, child: Child, pool: str) -> tuple[RunState, list
         scopes=parent.started.scopes,
         root=parent.accepted.root or parent.run,
         parent=parent.run,
+        asked_at=parent.asked_at,
         origin=child.origin,
         stream=False,
         models=(),

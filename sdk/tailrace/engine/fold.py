@@ -89,6 +89,11 @@ def _claimed(state: RunState, fact: facts.RunClaimed) -> None:
         )
         state.crashes_isolated += state.is_isolated and state.request is None
     state.claim, state.released, state.is_isolated = fact, None, False
+    if fact.restored_at not in (None, state.restored_at):
+        state.restored_at = fact.restored_at
+        for call in state.calls:  # An approval from before may have been used since the backup.
+            if state.predates_restore and call.approval and call.approval.status == "approved":
+                call.approval = None
 
 
 def _isolated(state: RunState, fact: facts.RunIsolated) -> None:

@@ -38,6 +38,7 @@ from tailrace_gateway.lost_wakes import LostWakes
 from tailrace_gateway.observer import Observer
 from tailrace_gateway.outbound import Outbound
 from tailrace_gateway.permits import permit_for
+from tailrace_gateway.restoring import restored_at
 from tailrace_gateway.tenants import Consumers
 from tailrace_gateway.trees import Trees
 from tailrace_gateway.turns import Turns
@@ -76,6 +77,7 @@ class Coordinator:
         self._saved: dict[int, int] = {}
 
     async def lead(self) -> None:
+        self._restored_at = await restored_at(self._bus)
         self._seats.agree_with(await index.admitted(self._db), time.monotonic())
         await self._admit_backlog()  # Before any newcomer can find the queue empty.
         feed = JournalFeed(self._bus, await load_cursors(self._db))
@@ -172,7 +174,8 @@ class Coordinator:
         pool, ordinal = change.pool, change.wake_ordinal
         assert pool is not None and ordinal is not None
         self._seats.take(change.id, (change.tenant, pool), time.monotonic())
-        wake = Wake(change.tenant, change.id, ordinal, permit_for(self._bus, change))
+        permit = permit_for(self._bus, change)
+        wake = Wake(change.tenant, change.id, ordinal, permit, restored_at=self._restored_at)
         if whole is not None and len(whole.encoded[0]) <= _CARRIED_BYTES:
             wake = msgspec.structs.replace(
                 wake, position=whole.position, events=tuple(whole.encoded)

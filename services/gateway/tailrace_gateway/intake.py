@@ -146,7 +146,8 @@ class Intake:
         recorder = Recorder(self._journal, state)
         if room is not None:  # The model is told the user's name too, which a policy may hide.
             accepted = structs.replace(accepted, room=room.turn, masked=True)
-        recorder.record(structs.replace(accepted, principal=caller.principal, scopes=caller.scopes))
+        accepted = structs.replace(accepted, principal=caller.principal, scopes=caller.scopes)
+        recorder.record(structs.replace(accepted, asked_at=asked_at))
         if room is not None and room.fork is not None:
             recorder.record(room.fork)
         async with impatiently():

@@ -113,6 +113,7 @@ class Successors:
                 old.accepted,
                 pool=agent.pool,
                 origin=old.run,
+                asked_at=old.asked_at,
                 stepped=False,  # Whoever advanced the old run knows nothing of this one.
                 session=session,
                 principal=by.principal,

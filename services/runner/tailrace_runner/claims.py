@@ -51,7 +51,7 @@ async def answer_wake(
         if (mine := standing(recorder.state, delivery)) != "mine":
             return mine == "stale"
         hosted = agents.get(recorder.state.agent)
-        claim(recorder, hosted, runner, delivery.sequence, delivery.count)
+        claim(recorder, hosted, runner, delivery.sequence, delivery.count, delivery.restored_at)
         try:
             # A first claim rides with the first request. A later one is stored before any of the
             # agent's code runs, so that a run which kills its runner is counted.

@@ -159,7 +159,8 @@ class Runner:
             log.error("Dropping message %d of the work queue: %s", sequence, error)
             self._runs.start(self._bus.publish(message.reply, b"+TERM"))
             return
-        lease = _Lease(wake, Delivery(wake.ordinal, sequence, count), message.reply)
+        delivery = Delivery(wake.ordinal, sequence, count, wake.restored_at)
+        lease = _Lease(wake, delivery, message.reply)
         self._leases[sequence] = lease
         lease.task = self._runs.start(self._serve(lease))
         lease.task.add_done_callback(lambda _: self._free(sequence))
