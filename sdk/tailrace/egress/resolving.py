@@ -7,7 +7,7 @@ from tailrace.egress.policy import EgressPolicy
 
 
 async def checked_addresses(policy: EgressPolicy, host: str, port: int) -> list[str]:
-    """Connect to just these, so that no second lookup can differ. Raises EgressDenied or OSError."""
+    """Use just these, so that no second lookup can differ. Raises EgressDenied or OSError."""
     found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
     addresses = [str(address[0]) for *_, address in found]
     for address in addresses:

@@ -78,6 +78,8 @@ class Bubblewrap:
             for path, descriptor in files.items():
                 options += ["--ro-bind-data", str(descriptor), path]
             return await asyncio.create_subprocess_exec(
+                # If the machine runs out of memory between two samples, the sandbox goes first.
+                *("/usr/bin/choom", "-n", "1000", "--"),
                 *(self._program, *options, "--remount-ro", "/", "--"),
                 *supervisor_argv(str(self._python)),
                 stdin=channel.fileno(),
@@ -96,7 +98,8 @@ class Bubblewrap:
             *("--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL"),
             *("--uid", _USER, "--gid", _USER, "--hostname", "sandbox"),
             *("--die-with-parent", "--as-pid-1", "--new-session"),
-            *("--proc", "/proc", "--dev", "/dev"),
+            # If the runner is root, its user id alone may write the kernel's settings.
+            *("--proc", "/proc", "--remount-ro", "/proc", "--dev", "/dev"),
             *("--size", scratch, "--tmpfs", "/dev/shm", "--remount-ro", "/dev"),
             *("--size", scratch, "--tmpfs", "/tmp"),
         ]

@@ -66,13 +66,14 @@ class Stream:
             await self._send(CLOSE)
 
     def receive(self, kind: int, number: int = 0, data: bytes = b"") -> None:
+        credit = self._credit + (number if kind == CREDIT else 0)
+        if len(self._received) + len(data) > WINDOW or credit > WINDOW:
+            raise ConnectionAbortedError("The other end overran a stream's window.")
         self._received += data
-        self._credit += number if kind == CREDIT else 0
+        self._credit = credit
         self._has_ended |= kind in (END, CLOSE)
         if kind == CLOSE:
             self.closed.set()
-        if len(self._received) > WINDOW or self._credit > WINDOW:
-            raise ConnectionAbortedError("The other end overran a stream's window.")
         self._changed.set()
 
     async def _send(self, kind: int, number: int = 0, data: bytes = b"") -> None:

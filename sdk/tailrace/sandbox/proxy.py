@@ -41,24 +41,27 @@ class Proxy:
         await stream.close()
 
     async def _answer(self, stream: Stream, to_service: bool) -> None:
-        client = h11.Connection(h11.SERVER, max_incomplete_event_size=64 * 1024)
         try:
-            request = await _next_event(client, stream)
-            if not isinstance(request, h11.Request):
-                return None
-            if len({b"content-length", b"transfer-encoding"} & dict(request.headers).keys()) > 1:
-                raise h11.RemoteProtocolError("two lengths")
-            async with asyncio.timeout(_CONNECT_SECONDS):
-                route = self._to_service if to_service else self._to_host
-                url, target, (reader, writer) = await route(request)
+            await self._relay(stream, to_service)
         except EgressDenied as error:
             if len(self.refused) < _MAX_REASONS:
                 self.refused[error.message] = None
-            return await _refuse(stream, HTTPStatus.FORBIDDEN, error.message)
-        except h11.RemoteProtocolError:
-            return await _refuse(stream, HTTPStatus.BAD_REQUEST, "That is not well-formed HTTP.")
+            await _refuse(stream, HTTPStatus.FORBIDDEN, error.message)
+        except (h11.RemoteProtocolError, ValueError):
+            await _refuse(stream, HTTPStatus.BAD_REQUEST, "That is not well-formed HTTP.")
         except OSError:
-            return await _refuse(stream, HTTPStatus.BAD_GATEWAY, "The server cannot be reached.")
+            await _refuse(stream, HTTPStatus.BAD_GATEWAY, "The server cannot be reached.")
+
+    async def _relay(self, stream: Stream, to_service: bool) -> None:
+        client = h11.Connection(h11.SERVER, max_incomplete_event_size=64 * 1024)
+        request = await _next_event(client, stream)
+        if not isinstance(request, h11.Request):
+            return
+        if {b"content-length", b"transfer-encoding"} <= dict(request.headers).keys():
+            raise h11.RemoteProtocolError("two lengths")
+        async with asyncio.timeout(_CONNECT_SECONDS):
+            route = self._to_service if to_service else self._to_host
+            url, target, (reader, writer) = await route(request)
         with closing(writer), suppress(OSError, h11.ProtocolError):
             if request.method == b"CONNECT":
                 await stream.write(b"HTTP/1.1 200 Connection established\r\n\r\n")
@@ -82,11 +85,8 @@ class Proxy:
             target = f"https://{target}"
         elif not target.startswith("http://"):
             raise EgressDenied("The proxy takes CONNECT, or a whole http:// URL.")
-        try:
-            url = URL(target, encoded=True)
-            host, port = host_of(url), url.port or 0
-        except ValueError:
-            raise h11.RemoteProtocolError("no URL") from None
+        url = URL(target, encoded=True)
+        host, port = host_of(url), url.port or 0
         # Before any lookup, which would itself carry the name outside.
         if not self._allows(host, port):
             raise EgressDenied(f"{f'{host}:{port}'[:80]!r} is not in sandbox.network.")

@@ -98,9 +98,6 @@ def _spawn(order: dict[str, Any]) -> "subprocess.Popen[bytes]":
             hard = resource.getrlimit(kind)[1]
             limit = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
             resource.setrlimit(kind, (limit, limit))
-        ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 1, 0, 0, 0)  # Or /proc/self is not its own.
-        # If the machine runs out of memory between two samples, the command goes first.
-        Path("/proc/self/oom_score_adj").write_text("1000")
 
     return subprocess.Popen(
         order["argv"],

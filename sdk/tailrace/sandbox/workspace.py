@@ -147,10 +147,11 @@ class Workspace:
             self.head, self.resumed = self._pushed or self.base, self._pushed is not None
             # A first claim has no predecessor to shut out.
             if not self._writable or self._claim == await self._holder(self.head):
-                return None
+                return
             self.head = await self._commit("Resume the run", b"")
             try:
-                return await self._push()
+                await self._push()
+                return
             except BranchMoved:  # The predecessor got one more checkpoint in.
                 if not tries_left:
                     raise
