@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pathspec import GitIgnoreSpec
+from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
 from tailrace.errors import InvalidInput
 from tailrace.sandbox.contract import MB
@@ -170,7 +171,7 @@ def _rules_in(folder: int) -> GitIgnoreSpec | None:
         return None
     if len(text) > _MAX_IGNORE_BYTES:
         raise InvalidInput(f"A .gitignore is above {_MAX_IGNORE_BYTES // 1024} KiB.")
-    patterns = []
+    patterns: list[GitIgnoreSpecPattern] = []
     for line in text.decode("utf-8-sig", errors="replace").splitlines():
         with suppress(ValueError, re.error):  # Git passes over a malformed line too.
             patterns += GitIgnoreSpec.from_lines([line], backend="simple").patterns
