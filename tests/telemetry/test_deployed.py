@@ -8,12 +8,16 @@ import signal
 import urllib.error
 import urllib.request
 from collections import Counter
+from contextlib import suppress
 
+import psutil
 import pytest
 import pytest_asyncio
 from prometheus_client.parser import text_string_to_metric_families
 
 from tailrace import Client, TailraceError
+from tailrace.memory import Document
+from tests.memory import fake_embeddings
 from tests.privacy.test_logs import MODEL_KEY, PLANTED, SECRET, TEXT, USER
 from tests.support.collector import Collector, as_dict
 from tests.support.deployment import Deployment
@@ -39,21 +43,40 @@ ack_wait = 2
 [tenants.acme.secrets]
 bank = { file = "bank.txt" }
 """
+EMBEDDINGS = """
+[memory.embeddings]
+api = "openai"
+model = "fake-small"
+base_url = "{url}"
+api_key_env = "EMBEDDING_KEY"
+price = "0.10"
+"""
+NAME = "Zebulon Quibble"
+"""No pattern finds it, so it stays out of spans only if nothing puts it in."""
 
 
 def script(conversation):
     turns = {
         "consult": [call("ask_other_models", question="Well?"), call("stock")],
         "count": [call("stock")],
+        "stay": [
+            call("ask_person", question=f"Is it for {NAME}?"),
+            call("book", guest=NAME, nights=NAME),
+            call("book", guest=NAME, nights=9),
+            call("book", guest=NAME, nights=8),
+            call("draft", text=f"Greet {NAME}."),
+        ],
+        "overbook": [call("book", guest=NAME), call("book", guest="Ada"), HttpError(400, "No.")],
         "blab": [call("blab", text=USER), call(USER), HttpError(400, f"{TEXT} {MODEL_KEY}")],
     }.get(conversation.prompt.split()[0], [])
-    return turns[conversation.turn] if conversation.turn < len(turns) else "Done."
+    return turns[conversation.turn] if conversation.turn < len(turns) else f"Done, {NAME}."
 
 
 class World:
     def __init__(self, deployment, collector):
         self.deployment, self.collector = deployment, collector
         self.env = collector.env | {"MODEL_KEY": MODEL_KEY, "TAILRACE_LOG_FORMAT": "json"}
+        self.env["EMBEDDING_KEY"] = fake_embeddings.KEY
         self.hang = deployment.folder / "hang"
 
     async def serve(self, service):
@@ -69,6 +92,20 @@ class World:
         await eventually(lambda: len(self.collector.named("query")) > before)
         return run
 
+    async def tree(self, run, *awaited):
+        """Its trace's (parent, child) names, once that is connected and has these."""
+
+        def look():
+            self.collector.root_of(run[4:])
+            spans = [span for span in self.collector.trace(run[4:]) if span.parent]
+            pairs = Counter((self.collector.parent_of(span).name, span.name) for span in spans)
+            assert pairs >= Counter(awaited), pairs
+            return pairs
+
+        pairs = await eventually(look)
+        assert [span.raw for span in self.collector.spans if NAME in str(span.raw)] == []
+        return pairs
+
     def log(self, name):
         [path] = self.deployment.state.rglob(f"{name}.log")
         return path.read_text()
@@ -78,11 +115,12 @@ class World:
 async def world(tmp_path_factory):
     with Collector() as collector, Deployment(tmp_path_factory.mktemp("traced")) as deployment:
         world = World(deployment, collector)
-        async with FakeOpenAI(script, api_key=MODEL_KEY) as provider:
+        embeddings = fake_embeddings.FakeEmbeddings()
+        async with FakeOpenAI(script, api_key=MODEL_KEY) as provider, embeddings:
             models = [MODEL.format(alias=a, url=provider.base_url) for a in ("smart", "other")]
-            deployment.write(CONFIG + "".join(models))
+            deployment.write(CONFIG + "".join(models) + EMBEDDINGS.format(url=embeddings.base_url))
             (deployment.folder / "bank.txt").write_text(SECRET)
-            await asyncio.to_thread(deployment.dev, without=["runner", "memory"], env=world.env)
+            await asyncio.to_thread(deployment.dev, without=["runner"], env=world.env)
             await world.serve("runner")
             async with Client(deployment.gateway, deployment.token()) as world.client:
                 yield world
@@ -189,6 +227,82 @@ async def test_nothing_planted_is_in_a_span_or_a_metric(world):
     assert [planted for planted in (*PLANTED, "hunter2") if planted in sent] == []
 
 
+async def test_people_and_proxied_calls_are_spans_that_quote_nobody(world):
+    client, run = world.client, await world.client.submit("host", f"stay {NAME}")
+
+    async def asked():
+        pending = (await client.approvals.pending(run=run)).approvals
+        return pending and pending[0].id
+
+    await client.approvals.answer(await eventually(asked), f"Yes, {NAME}.")
+    await client.approvals.deny(await eventually(asked), f"Not {NAME}.")
+    await client.approvals.approve(await eventually(asked), arguments={"guest": NAME})
+    await client.result(run)
+    await world.tree(run, ("execute_tool draft", "chat m-other"))
+
+    spans = world.collector.trace(run[4:])
+    waits = [(s.name, s.attributes.get("tailrace.approval.status")) for s in spans]
+    assert [wait for wait in waits if wait[1]] == [
+        ("wait question", "answered"),
+        ("wait approval", "denied"),
+        ("wait approval", "approved"),
+    ]
+    errors = [span.attributes.get("error.type") for span in spans]
+    assert list(filter(None, errors)) == ["invalid", "denied"]
+    [proxied] = [span.attributes for span in spans if span.name == "chat m-other"]
+    assert proxied["gen_ai.provider.name"] == "openai" and proxied["tailrace.cost"] > 0
+
+
+async def test_each_undo_is_a_span_and_a_fork_hangs_under_its_origin(world):
+    run = await world.client.submit("host", f"overbook {NAME}")
+    with pytest.raises(TailraceError):
+        await world.client.result(run)
+    pairs = await world.tree(run, *[("execute_tool undo_book", "unbook")] * 2)
+    for name in "execute_tool book", "execute_tool undo_book":
+        assert pairs["invoke_agent host", name] == 2
+
+    await world.client.result(run := await world.client.submit("clerk", "count"))
+    await world.client.result(fork := await world.client.fork(run, message=f"And {NAME}?"))
+    await world.tree(run, ("invoke_agent clerk", "invoke_agent clerk"))
+    own = [s for s in world.collector.trace(run[4:]) if s.attributes.get("tailrace.run.id") == fork]
+    assert [s.name for s in own] == ["wait queue", "chat m-smart", "claim", "invoke_agent clerk"]
+    assert own[-1].attributes["tailrace.run.origin"] == run
+
+
+async def test_a_rooms_turn_names_its_room(world):
+    room = await world.client.rooms.create(["host"], {"ann": "owner"})
+    await world.client.rooms.post(room.id, f"@host hello, {NAME}", user="ann")
+
+    def turn():
+        runs = world.collector.named("invoke_agent host")
+        in_room = [s.attributes for s in runs if s.attributes.get("tailrace.room.id") == room.id]
+        return in_room and in_room[0]["tailrace.run.id"]
+
+    await world.tree(await eventually(turn), ("invoke_agent host", "gateway hear"))
+
+
+async def test_memory_retrieval_and_their_embeddings_are_in_the_runs_trace(world):
+    await world.client.collection("manuals").add([Document("kettle", f"{NAME} descales it.")])
+    await world.client.memory(user="ann").remember(f"Ann knows {NAME}.")
+    ingested = await eventually(lambda: world.collector.named("embeddings fake-small"))
+    assert {span.parent for span in ingested} == {""}
+
+    run = await world.client.submit("librarian", f"Who is {NAME}?", user="ann")
+    await world.client.result(run)
+    await world.tree(
+        run,
+        ("invoke_agent librarian", "retrieval manuals"),
+        ("invoke_agent librarian", "memory remember"),
+        ("retrieval manuals", "embeddings fake-small"),
+        ("retrieval manuals", "reserve budget"),
+        ("memory recall", "embeddings fake-small"),
+    )
+    spans = {span.name: span.attributes for span in world.collector.trace(run[4:])}
+    assert spans["retrieval manuals"]["tailrace.memory.found"] == 1
+    assert spans["memory recall"]["tailrace.memory.found"] == 1
+    assert spans["embeddings fake-small"]["tailrace.cost"] > 0
+
+
 async def test_a_trace_that_the_product_does_not_sample_has_no_spans(world):
     unsampled = f"00-{'ab' * 16}-{CALLER}-00"
     await world.client.result(await world.client.submit("clerk", "count", traceparent=unsampled))
@@ -244,6 +358,25 @@ async def test_an_outage_or_a_drain_ends_readiness_but_not_liveness(world):
     finally:
         os.kill(world.deployment.pids["nats"], signal.SIGCONT)
     assert await get(services, "/readyz") == (200, "ok\n")
+
+    postmaster = psutil.Process(world.deployment.pids["postgres"])
+    postmaster.suspend()
+    frozen = [postmaster]
+    try:
+        for backend in postmaster.children():
+            with suppress(psutil.NoSuchProcess):
+                backend.suspend()
+                frozen.append(backend)
+        assert await get(services, "/readyz") == (503, "Postgres is not answering\n")
+        assert await get(services, "/healthz") == await get(runner, "/readyz") == (200, "ok\n")
+    finally:
+        for process in reversed(frozen):
+            process.resume()
+
+    async def is_ready():
+        return await get(services, "/readyz") == (200, "ok\n")
+
+    await eventually(is_ready)
 
     await world.hung("count")
     world.runner.ask_to_stop()

@@ -58,7 +58,7 @@ def test_a_search_is_a_retrieval_span_without_its_query(monkeypatch):
     sent = []
     monkeypatch.setattr(telemetry, "tracing", type("T", (), {"add": lambda *a: sent.append(a)}))
     asked = Find(CollectionKey(Scope("acme"), "manuals"), Search("my rash"))
-    calls.record("memory", "search", b"p" * 24, 1, asked, Hits([]))
+    calls.record("memory", "search", (b"t" * 16, b"s" * 8, b"p" * 8), 1, asked, Hits([]))
     [(service, span)] = sent
     assert (service, decoded(span).name) == ("memory", "retrieval manuals")
     assert decoded(span).attributes["gen_ai.data_source.id"] == "manuals"

@@ -4,9 +4,10 @@ import asyncio
 import logging
 from pathlib import Path
 
+import aiohttp
 from opentelemetry import trace
 
-from tailrace import Agent, second_opinions, tool
+from tailrace import Agent, Ask, Memory, ask_person, second_opinions, tool
 
 tracer = trace.get_tracer("shop")
 
@@ -37,3 +38,33 @@ def blab(ctx, text: str) -> str:
 
 
 clerk = Agent("clerk", tools=[second_opinions("other"), stock, blab])
+
+
+@tool(effect="write", trusted=True)
+def book(guest: str, nights: int = 1) -> str:
+    return f"Booked for {guest}."
+
+
+@book.authorize
+def may_book(guest: str, nights: int) -> bool | Ask:
+    return nights == 1 or Ask(f"{guest} stays long.")
+
+
+@book.undo
+def cancel_booking(guest: str) -> str:
+    with tracer.start_as_current_span("unbook"):
+        return f"Cancelled for {guest}."
+
+
+@tool(effect="idempotent", trusted=True)
+async def draft(ctx, text: str) -> str:
+    async with ctx.model_proxy("other") as access, aiohttp.ClientSession() as http:
+        body = {"model": "other", "messages": [{"role": "user", "content": text}]}
+        headers = {"Authorization": f"Bearer {access.token}"}
+        url = f"{access.openai_url}/chat/completions"
+        async with http.post(url, json=body, headers=headers) as answer:
+            return (await answer.json())["choices"][0]["message"]["content"]
+
+
+host = Agent("host", tools=[book, draft, ask_person()])
+librarian = Agent("librarian", memory=Memory(collections=["manuals"]))

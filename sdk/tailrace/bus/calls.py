@@ -31,7 +31,7 @@ type Handler[Question, Answer] = Callable[
     [list[Question]], Awaitable[Sequence[Answer | TailraceError]]
 ]
 type _Judged[Answer] = tuple[Sequence[object], Sequence[Answer | TailraceError]]
-type _Judge[Answer] = Callable[[bytes], Awaitable[_Judged[Answer]]]
+type _Judge[Answer] = Callable[[bytes, dict[str, str] | None], Awaitable[_Judged[Answer]]]
 
 TRANSIT_NAME = re.compile(r"[0-9a-f]{32}")
 
@@ -154,6 +154,7 @@ def each[Question, Answer](
     """A handler for questions that gain nothing from being answered together."""
 
     async def guarded(question: Question) -> Answer | TailraceError:
+        served.answering(question)
         try:
             return await answer_one(question)
         except TailraceError as error:
@@ -185,8 +186,9 @@ async def serve[Question, Answer](
         except TailraceError as error:
             return [error] * len(questions)
 
-    async def for_a_service(payload: bytes) -> _Judged[Answer]:
+    async def for_a_service(payload: bytes, headers: dict[str, str] | None) -> _Judged[Answer]:
         questions = decode(payload)
+        served.asked(headers, questions)
         return questions, await answers_to(questions)
 
     def refusal(permit: Permit, question: Question) -> TailraceError | None:
@@ -194,22 +196,24 @@ async def serve[Question, Answer](
         is_covered = bus.sealer.has_issued(permit) and method.for_pools(permit, question)
         return permit.lapse() if is_covered else AccessDenied(_NOT_ITS_RUN)
 
-    async def for_a_pool(payload: bytes) -> _Judged[Answer]:
+    async def for_a_pool(payload: bytes, headers: dict[str, str] | None) -> _Judged[Answer]:
         asked = decode_permitted(payload)
+        questions = [question for _, question in asked]
+        served.asked(headers, questions)
         refusals = [refusal(permit, question) for permit, question in asked]
         allowed = [question for (_, question), no in zip(asked, refusals, strict=True) if not no]
         answers = iter(await answers_to(allowed) if allowed else ())
-        return [question for _, question in asked], [no or next(answers) for no in refusals]
+        return questions, [no or next(answers) for no in refusals]
 
     async def answer(judge: _Judge[Answer], message: Msg) -> None:
         reply = b""  # Reads as no responder, so the caller need not wait out its timeout.
         try:
             with suppress(Unavailable):
                 began = time.time_ns()
-                asked, answers = await judge(await transit.unpack(message.data))
+                asked, answers = await judge(await transit.unpack(message.data), message.headers)
                 said = [(None, a.info) if isinstance(a, TailraceError) else (a,) for a in answers]
                 reply = await transit.pack(_encode(said))
-                served.answered(method.service, method.name, message.headers, began, asked, answers)
+                served.answered(method.service, method.name, began, asked, answers)
         finally:
             await bus.reply(message, reply)
 

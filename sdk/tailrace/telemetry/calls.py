@@ -8,25 +8,26 @@ from contextlib import contextmanager
 from tailrace import telemetry
 from tailrace.errors import TailraceError
 from tailrace.telemetry import names, wire
-from tailrace.telemetry.place import Place
+from tailrace.telemetry.place import Ids, Place
 from tailrace.telemetry.wire import attribute, common
 from tailrace_schemas.checks import Check, Verdict
 from tailrace_schemas.memory import Hits
 from tailrace_schemas.memory_calls import Find
 from tailrace_schemas.money import NANOS_PER_USD
+from tailrace_schemas.remembering import Recollections
+from tailrace_schemas.remembering_calls import Question
 from tailrace_schemas.spending import Grant, Hold
 from tailrace_schemas.trace import callers_span
 
 
 def record(
-    service: str, method: str, parent: bytes, began: int, question: object, answer: object
+    service: str, method: str, ids: Ids, began: int, question: object, answer: object
 ) -> None:
-    """`parent` is the ids of a trace and of a span in it. `answer` may be an exception."""
+    """`answer` may be an exception."""
     assert telemetry.tracing is not None
     parts = _described(service, method, question, answer)
     if isinstance(answer, BaseException):
         parts += _failure(answer)
-    ids = parent[:16], os.urandom(8), parent[16:]
     telemetry.tracing.add(service, wire.span(*ids, wire.SERVER, began, time.time_ns(), parts))
 
 
@@ -76,6 +77,14 @@ def _described(service: str, method: str, question: object, answer: object) -> b
             common(names.AGENT, question.agent),
             attribute(names.HELD, question.amount / NANOS_PER_USD),
             common(names.DECISION, answer.decision if isinstance(answer, Grant) else None),
+        ]
+    elif isinstance(question, Question):
+        parts = [
+            wire.name(f"{service} {method}"),
+            common(names.TENANT, question.scope.tenant),
+            common(
+                names.FOUND, len(answer.memories) if isinstance(answer, Recollections) else None
+            ),
         ]
     elif isinstance(question, Find):
         parts = [

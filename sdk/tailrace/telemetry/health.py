@@ -29,6 +29,7 @@ class Health:
         self.loop = asyncio.get_running_loop()
         self._frozen_after = frozen_after
         self._asked_at: float | None = None
+        self._probing: dict[Probe, asyncio.Task[bool]] = {}
 
     def is_alive(self) -> bool:
         """From another thread. No outage counts, since a restart would not end it."""
@@ -42,14 +43,24 @@ class Health:
         """Why it is not ready."""
         if self.phase != "serving":
             return [self.phase]
-        found = await asyncio.gather(*(_problem(name, probe) for name, probe in _needed))
-        return sorted(set(filter(None, found)))
+        asked = {self._under_way(probe): name for name, probe in _needed}
+        if asked:
+            await asyncio.wait(asked, timeout=PROBE_SECONDS)
+        silent = {name for task, name in asked.items() if not (task.done() and task.result())}
+        return [f"{name} is not answering" for name in sorted(silent)]
+
+    def _under_way(self, probe: Probe) -> asyncio.Task[bool]:
+        """One at a time: cancelling a query waits for the server, and holds its connection."""
+        if probe not in self._probing:
+            task = self._probing[probe] = asyncio.create_task(_answers(probe))
+            task.add_done_callback(lambda _: self._probing.pop(probe))
+        return self._probing[probe]
 
 
-async def _problem(name: str, probe: Probe) -> str | None:
+async def _answers(probe: Probe) -> bool:
     try:
         async with asyncio.timeout(PROBE_SECONDS):
             await probe()
     except Exception:
-        return f"{name} is not answering"
-    return None
+        return False
+    return True

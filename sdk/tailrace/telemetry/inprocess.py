@@ -1,5 +1,6 @@
 """Tracing in library mode, where no gateway follows the journal and no service answers calls."""
 
+import os
 import time
 from collections.abc import Awaitable, Callable
 from inspect import iscoroutinefunction
@@ -65,6 +66,7 @@ class _Spanned:
                 raise
             finally:
                 if (place := here.get()) is not None and place.span:
-                    calls.record(self._service, name, place.parent, began, question, answer)
+                    ids = bytes.fromhex(place.trace_id), os.urandom(8), place.span
+                    calls.record(self._service, name, ids, began, question, answer)
 
         return timed

@@ -12,6 +12,9 @@ from dataclasses import dataclass
 from tailrace import telemetry
 from tailrace_schemas.trace import run_span_id
 
+type Ids = tuple[bytes, bytes, bytes]
+"""Of a trace, a span in it, and that span's parent."""
+
 _ODD = 0x9E3779B97F4A7C15
 _LOW_64 = (1 << 64) - 1
 _UNTRACED = nullcontext()
@@ -29,12 +32,14 @@ class Place:
     def trace_id(self) -> str:
         return self.traceparent[3:35]
 
-    @property
-    def parent(self) -> bytes:
-        return bytes.fromhex(self.trace_id) + self.span
-
 
 here: ContextVar[Place | None] = ContextVar("tailrace.place", default=None)
+
+
+def traceparent_here() -> str | None:
+    """For work that is to hang under the current span, if there is one."""
+    place = here.get()
+    return f"00-{place.trace_id}-{place.span.hex()}-01" if place and place.span else None
 
 
 def run_span(run: str) -> bytes:
@@ -49,6 +54,11 @@ def event_span(of_run: bytes, ordinal: int) -> bytes:
 def call_span(of_run: bytes, step: int, index: int) -> bytes:
     """Of a tool call. A read has no event before it runs, so its place in the reply names it."""
     return event_span(of_run, step << 32 | index)
+
+
+def undo_span(of_run: bytes, key: str) -> bytes:
+    """Of the undo of the effect with this key. Its place is often that of an earlier call."""
+    return run_span(f"{of_run.hex()}.{key}")
 
 
 @contextmanager
@@ -81,15 +91,17 @@ def at_the_door(tenant: str, run: str, traceparent: str) -> Iterator[None]:
             yield
 
 
-def in_call(step: int, index: int) -> AbstractContextManager[None]:
-    place = here.get()
-    return _in_call(place, step, index) if place and place.span else _UNTRACED
+def in_call(step: int, index: int, undoes: str | None = None) -> AbstractContextManager[None]:
+    outer = here.get()
+    if outer is None or not outer.span:
+        return _UNTRACED
+    span = undo_span(outer.span, undoes) if undoes else call_span(outer.span, step, index)
+    return _in_span(Place(outer.tenant, outer.run, outer.traceparent, span))
 
 
 @contextmanager
-def _in_call(outer: Place, step: int, index: int) -> Iterator[None]:
+def _in_span(place: Place) -> Iterator[None]:
     assert telemetry.tracing is not None
-    place = Place(outer.tenant, outer.run, outer.traceparent, call_span(outer.span, step, index))
     token = here.set(place)
     try:
         with telemetry.tracing.current(place, place.span):

@@ -1,13 +1,15 @@
 """Counting and tracing the calls that a service answers on the bus."""
 
+import os
 import re
 import time
 from collections.abc import Sequence
+from contextvars import ContextVar
 
 from tailrace import telemetry
 from tailrace.errors import TailraceError
 from tailrace.telemetry.metrics import Counter, Histogram
-from tailrace.telemetry.place import here
+from tailrace.telemetry.place import Ids, Place, here
 from tailrace_schemas.checks import Check, Verdict
 from tailrace_schemas.spending import Grant, Hold
 
@@ -22,23 +24,40 @@ ERRORS = Counter("tailrace_call_errors", "Calls that failed.", "service", "metho
 VERDICTS = Counter("tailrace_guard_verdicts", "Checks.", "tenant", "stage", "action")
 HOLDS = Counter("tailrace_holds", "Requests to hold money.", "tenant", "decision")
 
+_spans: ContextVar[dict[int, Ids]] = ContextVar("tailrace.spans")
+"""Of the message in hand: the span of each traced question, by the question's identity."""
+
 
 def parent_here() -> str:
     place = here.get()
-    return place.parent.hex() if place is not None and place.span else "-"
+    return place.trace_id + place.span.hex() if place is not None and place.span else "-"
 
 
 def headers_for(parents: list[str]) -> dict[str, str] | None:
     return {_HEADER: ",".join(parents[:_MOST_PARENTS])} if parents else None
 
 
+def asked(headers: dict[str, str] | None, questions: Sequence[object]) -> None:
+    """Choose the spans' ids, so that what is done to answer can hang under them."""
+    if telemetry.tracing is None:
+        return
+    spans: dict[int, Ids] = {}
+    parents, fresh = (headers or {}).get(_HEADER, "").split(","), os.urandom(8 * len(questions))
+    for at, (parent, question) in enumerate(zip(parents, questions, strict=False)):
+        if _PARENT.fullmatch(parent):
+            ids = bytes.fromhex(parent)
+            spans[id(question)] = ids[:16], fresh[8 * at : 8 * at + 8], ids[16:]
+    _spans.set(spans)
+
+
+def answering(question: object) -> None:
+    """For a task that answers this question and no other."""
+    if telemetry.tracing is not None and (ids := _spans.get({}).get(id(question))):
+        here.set(Place("", "", f"00-{ids[0].hex()}-{ids[2].hex()}-01", ids[1]))
+
+
 def answered(
-    service: str,
-    method: str,
-    headers: dict[str, str] | None,
-    began: int,
-    questions: Sequence[object],
-    answers: Sequence[object],
+    service: str, method: str, began: int, questions: Sequence[object], answers: Sequence[object]
 ) -> None:
     CALLS.observe((service, method), (time.time_ns() - began) / 1e9, len(questions))
     for question, answer in zip(questions, answers, strict=True):
@@ -48,10 +67,10 @@ def answered(
             HOLDS.add((question.tenant, answer.decision))
         elif isinstance(answer, TailraceError):
             ERRORS.add((service, method, answer.code))
-    if headers and telemetry.tracing is not None:
+    if spans := _spans.get(None):
         from tailrace.telemetry.calls import record
 
-        parents = headers.get(_HEADER, "").split(",")
-        for parent, question, answer in zip(parents, questions, answers, strict=False):
-            if _PARENT.fullmatch(parent):
-                record(service, method, bytes.fromhex(parent), began, question, answer)
+        for question, answer in zip(questions, answers, strict=True):
+            # Popped, since equal questions such as small numbers may be one object.
+            if ids := spans.pop(id(question), None):
+                record(service, method, ids, began, question, answer)

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from tailrace.config import ModelConfig
-from tailrace.telemetry import names, wire
-from tailrace.telemetry.place import call_span, event_span, run_span
+from tailrace.telemetry import measures, names, wire
+from tailrace.telemetry.place import call_span, event_span, run_span, undo_span
 from tailrace.telemetry.wire import attribute, common
 from tailrace_schemas import facts
-from tailrace_schemas.conversation import Usage
-from tailrace_schemas.events import Event
+from tailrace_schemas.approvals import Approval
+from tailrace_schemas.events import RUN_ACCEPTED, Event
 from tailrace_schemas.names import digest
 from tailrace_schemas.proxied import ProxyAnswered, ProxyRequested
 from tailrace_schemas.spending import Charge
@@ -20,8 +20,6 @@ type Emit = Callable[[str, bytes], None]
 """Takes the name of a service, and a span of it."""
 
 _MOST_EVENTS = 128
-_IN_DOLLARS = common(names.CURRENCY, "USD")
-_A_TOOL = common(names.OPERATION, "execute_tool") + common(names.TOOL_TYPE, "function")
 _LOST = wire.failure("runner_lost", "The runner went away, and another took the run over.")
 
 
@@ -37,8 +35,10 @@ class _Open:
 class _Call:
     """All the tries of one call are one span, so what a try that crashed made has a parent."""
 
+    id: bytes
     tool: str
-    parts: bytes
+    effect: str | None
+    parts: bytes = b""
     began: int = 0
     ended: int = 0
     outcome: str = "unfinished"
@@ -56,6 +56,9 @@ class Story:
         self._id = run_span(first.run)
         self._run = _Open(self._id, 0, wire.name(f"invoke_agent {first.agent}"))
         self._parent = bytes.fromhex(callers_span(first.traceparent))
+        self._above = self._id if first.type == RUN_ACCEPTED else self._parent
+        """A paid embedding call has a journal but is no run, so its span is its caller's child."""
+        self.is_over = False
         self._whose = (
             common(names.TENANT, first.tenant)
             + common(names.AGENT, first.agent)
@@ -67,6 +70,8 @@ class Story:
         self._stretch: _Open | None = None
         """The claim or the wait that the run is in."""
         self._is_claimed = False
+        self._asking = self._undoing = ""
+        """The id of the approval that it waits for, and the key of the effect that it undoes."""
         self._request: _Open | None = None
         self._proxied: dict[str, tuple[bytes, _Open]] = {}
         self._calls: dict[int, _Call] = {}
@@ -78,14 +83,18 @@ class Story:
         at = int(event.time.timestamp() * 1e6) * 1000
         if (tell := _TELLERS.get(type(event.data))) is not None:
             tell(self, event, event.data, at)
-        elif event.claim and self._notes < _MOST_EVENTS:
+        else:
+            self._note(event, at)
+
+    def _note(self, event: Event[Any], at: int) -> None:
+        if event.claim and self._notes < _MOST_EVENTS:
             self._notes += 1
             self._run.parts += wire.event(at, event.type, {})
 
     def _close(
         self, span: _Open, at: int, *parts: bytes, kind: int = wire.INTERNAL, parent: bytes = b""
     ) -> None:
-        parent = parent or (self._parent if span is self._run else self._id)
+        parent = parent or (self._parent if span is self._run else self._above)
         said = span.parts, self._whose, self._version, *parts
         self.emit(
             span.service, wire.span(self._trace, span.id, parent, kind, span.began, at, *said)
@@ -102,10 +111,13 @@ class Story:
         self._whose += attribute(names.CONVERSATION, fact.session)
         self._run.began = at
         self._run.parts += attribute(names.TASK, fact.task_id) + common(names.POOL, fact.pool)
-        if fact.parent is not None:
-            self._parent = run_span(fact.parent)
+        if above := fact.parent or fact.origin:
+            self._parent = run_span(above)
         if fact.origin is not None:
+            self._run.parts += attribute(names.ORIGIN, fact.origin)
             self._run.parts += wire.link(self._trace, run_span(fact.origin))
+        if fact.room is not None:
+            self._whose += attribute(names.ROOM, fact.room.id)
         self._enter(event, at, wire.name("wait queue"), claimed=False)
 
     def _claimed(self, event: Event[Any], fact: facts.RunClaimed, at: int) -> None:
@@ -117,47 +129,62 @@ class Story:
     def _released(self, event: Event[Any], fact: facts.RunReleased, at: int) -> None:
         self._enter(event, at, wire.name(f"wait {fact.reason}"), claimed=False)
 
+    def _asked(self, event: Event[Any], fact: Approval, at: int) -> None:
+        """Its arguments, reason and answer are real values, and none of them is told."""
+        if fact.status == "pending" and fact.id != self._asking:
+            self._asking = fact.id
+            about = attribute(names.APPROVAL, fact.id) + common(names.TOOL, fact.tool)
+            self._enter(event, at, wire.name(f"wait {fact.kind}") + about, claimed=False)
+        elif fact.status != "pending" and fact.id == self._asking and self._stretch is not None:
+            self._stretch.parts += common(names.APPROVAL_STATUS, fact.status)
+            self._enter(event, at, wire.name("wait queue"), claimed=False)
+        else:
+            self._note(event, at)
+
+    def _forked(self, _: Event[Any], fact: facts.RunForked, __: int) -> None:
+        self._run.parts += common(names.FORK_STEP, fact.step)
+
     def _started(self, _: Event[Any], fact: facts.RunStarted, __: int) -> None:
         fragments = tuple(f"{name}@{version}" for name, version in fact.fragments.items())
         self._prompt = common(names.PROMPT_VERSION, digest(fact.instructions)[:12])
         self._prompt += common(names.FRAGMENTS, fragments)
         self._effects = {tool.name: tool.effect for tool in fact.tools}
-        self._use(fact.model)
+        self._alias = self._aliased(fact.model)
 
     def _switched(self, _: Event[Any], fact: facts.ModelSwitched, __: int) -> None:
-        self._use(fact.model)
+        self._alias = self._aliased(fact.model)
 
-    def _use(self, alias: str) -> None:
+    def _aliased(self, alias: str) -> bytes:
         model = self._models.get(alias)
         provider = names.provider_of(model) if model else "custom"
-        self._alias = common(names.ALIAS, alias) + common(names.PROVIDER, provider)
+        return common(names.ALIAS, alias) + common(names.PROVIDER, provider)
 
     def _requested(self, event: Event[Any], fact: facts.ModelRequested, at: int) -> None:
         if fact.aside is None:
             self._end_turn(at)
-        is_embedding = fact.held.kind == "embedding"
-        operation = "embeddings" if is_embedding else "chat"
-        parts = (
-            wire.name(f"{operation} {fact.held.item}"),
-            common(names.OPERATION, operation),
-            common(names.MODEL, fact.held.item),
-            common(names.STEP, fact.step),
-            common(names.PURPOSE, fact.aside.purpose) if fact.aside else self._prompt,
-            self._alias,
-        )
-        service = "memory" if is_embedding else "runner"
-        self._request = _Open(event_span(self._id, event.ordinal), at, b"".join(parts), service)
+        span = event_span(self._id, event.ordinal)
+        if fact.held.kind == "embedding":
+            parts = measures.of_model("embeddings", fact.held.item) + common(
+                names.PROVIDER, "openai"
+            )
+            self._request = _Open(span, at, parts, "memory")
+            return
+        why = common(names.PURPOSE, fact.aside.purpose) if fact.aside else self._prompt
+        parts = measures.of_model("chat", fact.held.item) + common(names.STEP, fact.step)
+        self._request = _Open(span, at, parts + why + self._alias)
 
     def _replied(self, _: Event[Any], fact: facts.ModelReplied, at: int) -> None:
         reply = fact.reply
-        stop = common(names.FINISH_REASONS, (reply.stop,))
-        self._end_request(at, fact.charge, stop + common(names.LATENCY, fact.latency_ms))
+        self._end_request(at, fact.charge, measures.answered(reply, fact.latency_ms))
         if not fact.aside:
             self._end_turn(at)
             self._steps += 1
             self._free_since = at
             for index, call in enumerate(reply.calls if reply.stop == "tool_calls" else ()):
-                self._calls[index] = _Call(call.name, attribute(names.TOOL_CALL, call.id))
+                span, effect = call_span(self._id, self._steps, index), self._effects.get(call.name)
+                self._calls[index] = _Call(
+                    span, call.name, effect, attribute(names.TOOL_CALL, call.id)
+                )
 
     def _model_failed(self, _: Event[Any], fact: facts.ModelFailed, at: int) -> None:
         problem = _LOST if fact.lost else wire.failure(fact.error.code, fact.error.message)
@@ -166,28 +193,43 @@ class Story:
     def _end_request(self, at: int, charge: Charge | None, parts: bytes) -> None:
         if self._request is None or charge is None:
             return  # A past that was copied from another run, whose spans tell it.
-        self._close(self._request, at, parts, _charged(charge), kind=wire.CLIENT)
+        self._close(self._request, at, parts, measures.charged(charge), kind=wire.CLIENT)
         self._request = None
+        self.is_over = self._above != self._id
 
     def _proxy_requested(self, event: Event[Any], fact: ProxyRequested, at: int) -> None:
-        parts = wire.name(f"chat {fact.held.item}") + common(names.OPERATION, "chat")
-        parts += common(names.MODEL, fact.held.item) + common(names.ALIAS, fact.alias)
+        parts = measures.of_model("chat", fact.held.item) + self._aliased(fact.alias)
         span = _Open(event_span(self._id, event.ordinal), at, parts)
-        self._proxied[fact.held.id] = call_span(self._id, self._steps, fact.call), span
+        self._proxied[fact.held.id] = self._call_span(fact.call), span
 
     def _proxy_answered(self, _: Event[Any], fact: ProxyAnswered, at: int) -> None:
         if (opened := self._proxied.pop(fact.charge.hold, None)) is not None:
             tool, span = opened
             problem = wire.failure(fact.error.code, fact.error.message) if fact.error else b""
-            self._close(span, at, problem, _charged(fact.charge), kind=wire.CLIENT, parent=tool)
+            told = (
+                measures.answered(fact.reply, fact.latency_ms),
+                measures.charged(fact.charge),
+                problem,
+            )
+            self._close(span, at, *told, kind=wire.CLIENT, parent=tool)
+
+    def _undo_begun(self, _: Event[Any], fact: facts.UndoBegun, at: int) -> None:
+        self._end_turn(at)
+        self._undoing, self._free_since = fact.idempotency_key, at
+
+    def _call_span(self, index: int) -> bytes:
+        if self._undoing:
+            return undo_span(self._id, self._undoing)
+        return call_span(self._id, self._steps, index)
 
     def _call(self, index: int, tool: str) -> _Call:
-        call = self._calls.get(index) or self._calls.setdefault(index, _Call(tool, b""))
+        if (call := self._calls.get(index)) is None:
+            call = self._calls[index] = _Call(self._call_span(index), tool, self._effects.get(tool))
         call.began = call.began or self._free_since
         return call
 
     def _tool_started(self, _: Event[Any], fact: facts.ToolStarted, __: int) -> None:
-        self._call(fact.call, fact.tool)
+        self._call(fact.call, fact.tool).effect = fact.effect
 
     def _tool_finished(self, event: Event[Any], fact: facts.ToolFinished, at: int) -> None:
         if not event.claim:
@@ -202,30 +244,24 @@ class Story:
             told: dict[str, wire.Value] = {names.OUTCOME: fact.outcome, names.LEARNT_BY: fact.by}
             title = "interrupted" if fact.lost else "attempt"
             call.parts += wire.event(at, title, told | {"exception.message": fact.detail})
-        if self._effects.get(fact.tool, "read") != "read":  # The next call had to wait for it.
+        if call.effect not in ("read", None):  # The next call had to wait for it.
             self._free_since = at
 
     def _end_turn(self, at: int) -> None:
-        for index, call in self._calls.items():
-            span = _Open(
-                call_span(self._id, self._steps, index), call.began or self._free_since, call.parts
-            )
+        for call in self._calls.values():
             self._close(
-                span,
+                _Open(call.id, call.began or self._free_since, call.parts),
                 call.ended or at,
-                wire.name(f"execute_tool {call.tool}"),
-                _A_TOOL,
-                common(names.TOOL, call.tool),
-                common(names.EFFECT, self._effects.get(call.tool)),
-                common(names.OUTCOME, call.outcome),
+                measures.of_tool(call.tool, call.effect, call.outcome),
                 common(names.STEP, self._steps),
                 common(names.LATENCY, call.latency_ms),
-                _cost(call.cost) if call.cost else b"",
+                measures.cost(call.cost) if call.cost else b"",
                 b"" if call.outcome == "ok" else wire.failure(call.outcome, call.problem),
             )
         self._calls.clear()
 
     def _ended(self, _: Event[Any], fact: facts.RunResult, at: int) -> None:
+        self.is_over = True
         self._end_turn(at)
         if self._stretch is not None:
             self._close(self._stretch, at)
@@ -236,36 +272,19 @@ class Story:
             common(names.STATUS, fact.status),
             self._alias,
             self._prompt,
-            _tokens(fact.usage),
-            _cost(float(fact.cost_usd)),
+            measures.tokens(fact.usage),
+            measures.cost(float(fact.cost_usd)),
             wire.failure(fact.error.code, fact.error.message) if fact.error else b"",
         )
-
-
-def _cost(usd: float) -> bytes:
-    return attribute(names.COST, usd) + _IN_DOLLARS
-
-
-def _charged(charge: Charge) -> bytes:
-    usage = _tokens(charge.usage) if charge.usage else b""
-    return usage + _cost(float(charge.usd)) + common(names.ESTIMATED, charge.estimated)
-
-
-def _tokens(usage: Usage) -> bytes:
-    read, written = usage.cache_read_tokens, usage.cache_write_tokens
-    return (
-        common(names.INPUT_TOKENS, usage.input_tokens)
-        + common(names.OUTPUT_TOKENS, usage.output_tokens)
-        + common(names.CACHE_READ_TOKENS, read)
-        + common(names.CACHE_WRITE_TOKENS, written)
-        + common(names.CACHE, "hit" if read else "write" if written else "miss")
-    )
 
 
 _TELLERS: dict[type, Callable[[Story, Event[Any], Any, int], None]] = {
     facts.RunAccepted: Story._accepted,
     facts.RunClaimed: Story._claimed,
     facts.RunReleased: Story._released,
+    Approval: Story._asked,
+    facts.RunForked: Story._forked,
+    facts.UndoBegun: Story._undo_begun,
     facts.RunStarted: Story._started,
     facts.ModelSwitched: Story._switched,
     facts.ModelRequested: Story._requested,

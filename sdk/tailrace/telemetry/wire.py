@@ -7,7 +7,7 @@ Every text passes `redacted` on its way in: there is no other way to put one in 
 
 import struct
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import cache, lru_cache
 
 from tailrace.logs import redacted
 
@@ -26,6 +26,8 @@ _LOW_64 = (1 << 64) - 1
 def _varint(number: int) -> bytes:
     if number < 0x80:
         return _SHORT[number]
+    if number < 0x4000:  # As a span's length is.
+        return bytes((number & 0x7F | 0x80, number >> 7))
     return bytes([number & 0x7F | 0x80]) + _varint(number >> 7)
 
 
@@ -55,7 +57,15 @@ def _pair(number: int, key: str, value: Value) -> bytes:
 
 def attribute(key: str, value: Value | None) -> bytes:
     """Nothing, for a value that is absent or empty."""
+    if type(value) is float:
+        return _before_a_float(key) + _DOUBLE(0x21, value)
     return b"" if value is None or value in ("", ()) else _pair(9, key, value)
+
+
+@cache
+def _before_a_float(key: str) -> bytes:
+    """Costs and holds seldom recur, but they all have one length."""
+    return _pair(9, key, 0.0)[:-9]
 
 
 @lru_cache(maxsize=4096, typed=True)

@@ -20,7 +20,6 @@ log = logging.getLogger("tailrace.gateway")
 
 _MOST_STORIES = 20_000
 _MOST_BEHIND = 20_000
-_ENDINGS = frozenset(events.RESULT_TYPES.values())
 
 
 class Narrator:
@@ -44,14 +43,14 @@ class Narrator:
 
     def _hear(self, event: Event[Raw]) -> None:
         run = event.run
-        if event.type == events.RUN_ACCEPTED and self._tracing.samples(event.traceparent):
+        if event.ordinal == 1 and self._tracing.samples(event.traceparent):
             self._keep(run, Story(event, self._models, self._tracing.add))
         if (story := self._stories.get(run)) is not None:
-            if event.type in _ENDINGS:
+            story.hear(events.opened(event) if event.type in events.FACT_TYPES else event)
+            if story.is_over:
                 del self._stories[run]
             else:
                 self._stories.move_to_end(run)
-            story.hear(events.opened(event) if event.type in events.FACT_TYPES else event)
         elif run in self._behind:
             self._behind[run] = *self._behind[run][:2], event.ordinal
         elif len(self._behind) < _MOST_BEHIND and self._tracing.samples(event.traceparent):
@@ -97,5 +96,5 @@ class Narrator:
             if event.ordinal == first:
                 story.emit = self._tracing.add
             story.hear(event)
-        if heard[-1].type not in _ENDINGS:
+        if not story.is_over:
             self._keep(run, story)

@@ -25,6 +25,7 @@ from tailrace.ports import CallFailed, Entry, Fenced
 from tailrace.postgres import Pool, reachable
 from tailrace.recorder import Recorder
 from tailrace.tasks import backoff
+from tailrace.telemetry.place import traceparent_here
 from tailrace_schemas import facts, names, subjects
 from tailrace_schemas.conversation import Reply, Usage
 from tailrace_schemas.errors import ErrorCode, ErrorInfo
@@ -74,7 +75,7 @@ class Meter:
     ) -> Answer:
         """Make one request that costs at most `bound`, or raise BudgetExceeded instead."""
         run = names.run_id("embedding", secrets.token_hex())
-        agent, trace = payer.agent or AGENT, traceparent_for(run, None)
+        agent, trace = payer.agent or AGENT, traceparent_for(run, traceparent_here())
         recorder = Recorder(self._journal, RunState(payer.tenant, payer.user, run, agent, trace))
         held = Held(run, to_usd(bound), "embedding", model)
         with reachable():
