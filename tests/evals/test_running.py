@@ -9,12 +9,16 @@ from pydantic import BaseModel
 from tailrace import (
     Agent,
     AgentRef,
+    Ask,
     Budget,
     ConfigError,
+    Decision,
     InvalidInput,
     LimitReached,
     Memory,
+    RunError,
     ToolFailed,
+    ask_person,
     second_opinions,
     tool,
 )
@@ -24,6 +28,7 @@ from tailrace.evals import (
     Case,
     Judge,
     Label,
+    Ruling,
     Score,
     add_case,
     case_from_run,
@@ -33,6 +38,7 @@ from tailrace.evals import (
 from tailrace.evals.stand_ins import Stage
 from tailrace.evals.trials import Witness
 from tailrace.models.scripted import ScriptedModel, call
+from tailrace.testing import Trace
 from tailrace_schemas.errors import ErrorCode
 
 
@@ -330,3 +336,47 @@ async def test_a_run_becomes_a_case_that_passes_with_no_effect(name, tmp_path):
     unfinished = case_from_run(events[:-1])
     assert (unfinished.expected, unfinished.tools) == (None, None)
     assert "did not complete" in unfinished.metadata["warning"]
+
+
+@pytest.mark.parametrize(
+    "verdict", [True, Decision("deny", reason="Too much."), Decision("approve", {"usd": 9})]
+)
+@pytest.mark.parametrize("file", ["cases.yaml", "cases.jsonl"])
+async def test_a_case_keeps_what_people_said(verdict, file, tmp_path):
+    paid = []
+
+    @tool(effect="irreversible")
+    def pay(usd: int) -> str:
+        paid.append(usd)
+        return f"Paid {usd}."
+
+    pay.authorize(lambda usd: usd < 10 or Ask("It is a lot."))
+    asks = [call("ask_person", question=which) for which in ("Which?", "When?")]
+    tools, answers = [pay, ask_person()], iter(["March.", "Today.", verdict])
+    trace, clerk = Trace(), echoing(*asks, call("pay", usd=90), tools=tools)
+    await clerk.run("Pay.", tracer=trace, approve=lambda _: next(answers))
+    add_case(tmp_path / file, case_from_run(trace.recording.events))
+    cases, before = load_cases(tmp_path / file), list(paid)
+
+    report = await evaluate(clerk, cases)
+    assert report.metrics["exact"].estimate.mean == 1
+    greedy = await evaluate(echoing(*asks, call("pay", usd=91), tools=tools), cases, live=["pay"])
+    assert greedy.trials[0].calls[-1].failed and paid == before
+
+
+async def test_a_ruling_that_cannot_be_given_is_refused():
+    case = Case("Go.", approvals=[Ruling("ask_person", decision="answer")])
+    with pytest.raises(InvalidInput, match="the answer to ask_person has no text"):
+        await evaluate(saying("Done.", tools=[ask_person()]), [case])
+
+
+async def test_an_undo_is_not_recorded_as_the_result_of_a_call():
+    @tool(trusted=True)
+    def book() -> str:
+        return "booked"
+
+    book.undo(lambda: "cancelled")
+    trace = Trace()
+    with pytest.raises(RunError):
+        await saying(call("book"), tools=[book], max_steps=1).run("Go.", tracer=trace)
+    assert case_from_run(trace.recording.events).recorded == [Call("book", {}, "booked")]

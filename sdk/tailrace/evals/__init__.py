@@ -1,7 +1,7 @@
 """Run an agent on a dataset, score it, and compare it with a baseline. See docs/evals.md."""
 
 from tailrace.evals.baseline import Baseline
-from tailrace.evals.cases import Call, Case, Label
+from tailrace.evals.cases import Call, Case, Label, Ruling
 from tailrace.evals.datasets import add_case, load_cases, load_labels
 from tailrace.evals.gate import Gate
 from tailrace.evals.html_report import to_html
@@ -19,6 +19,7 @@ __all__ = [
     "Judge",
     "Label",
     "Report",
+    "Ruling",
     "Score",
     "Trial",
     "add_case",

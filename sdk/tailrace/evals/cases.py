@@ -24,6 +24,19 @@ class Call(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """The result is an error's text."""
 
 
+class Ruling(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """What a person says when a call is put to them."""
+
+    tool: str
+    arguments: dict[str, Any] = {}
+    """It is for calls that have these."""
+    decision: Literal["approve", "deny", "answer"] = "approve"
+    text: str = ""
+    """The answer to a question, or the reason for a denial."""
+    edited: dict[str, Any] | None = None
+    """Approve these arguments instead."""
+
+
 class Case(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     input: Any
     expected: Any = None
@@ -44,6 +57,8 @@ class Case(Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     """What a tool returns in place of running, by the tool's name."""
     recorded: list[Call] = []
     """Results that stand in for calls with the same arguments."""
+    approvals: list[Ruling] = []
+    """Stand in for the people whom the run asks."""
     metadata: dict[str, Any] = {}
     """For people and for custom metrics."""
 

@@ -156,6 +156,6 @@ _READERS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("tools", "forbidden"), _names),
     **dict.fromkeys(("schema", "returns", "metadata"), _object),
     **dict.fromkeys(("untrusted", "label"), yes_or_no),
-    "recorded": _json,
+    **dict.fromkeys(("recorded", "approvals"), _json),
     "context": _object_or_as_given,
 }

@@ -56,6 +56,11 @@ def _fit(case: Case, agent: Agent[Any, Any], tools: Collection[str]) -> Case:
     for name in [*case.returns, *case.forbidden]:
         if name not in tools:
             raise ValueError(f"there is no tool {name!r}, only {', '.join(tools) or 'none'}")
+    for ruling in case.approvals:
+        if ruling.decision == "answer" and not ruling.text:
+            raise ValueError(f"the answer to {ruling.tool} has no text")
+        if ruling.edited is not None and ruling.decision != "approve":
+            raise ValueError(f"edited arguments for {ruling.tool} go with the decision approve")
     if case.schema is not None:
         validator(case.schema)
     given = _Typing(agent.input.schema or _TEXT, is_expected=False).of(case.input, "input")

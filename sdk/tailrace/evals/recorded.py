@@ -6,11 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+from msgspec import structs
 
 from tailrace.errors import InvalidInput
 from tailrace.evals.cases import Call, Case
+from tailrace.evals.people import rulings_in
 from tailrace.guards import restore
 from tailrace_schemas import facts
+from tailrace_schemas.approvals import Approval
 from tailrace_schemas.conversation import ToolCall
 from tailrace_schemas.errors import ErrorCode
 from tailrace_schemas.events import Event
@@ -25,6 +28,7 @@ _DECIDED_BY_THE_AGENT = ErrorCode.GUARD_BLOCKED, ErrorCode.MODEL_REFUSED
 class _Asked:
     call: ToolCall
     ending: facts.ToolFinished | None = None
+    edited: dict[str, Any] | None = None
 
 
 def calls_in(events: Events, run: str) -> list[Call]:
@@ -47,6 +51,10 @@ def case_from_run(events: Events, *, id: str = "") -> Case:
     metadata = {"run": first.run, "agent": first.agent}
     if any(isinstance(fact, facts.SessionJoined) and fact.messages for fact in own):
         metadata["warning"] = "The run continued a session, and the case has only its last turn."
+    elif any(isinstance(fact, facts.RunForked | facts.MessageAdded) for fact in own):
+        metadata["warning"] = (
+            "The run was forked or steered, and the case has only its first input."
+        )
     elif not is_whole:
         metadata["warning"] = "The run did not complete, so write what the case should expect."
     asked = [Call(call.tool, call.arguments) for call in calls_in(events, first.run)]
@@ -61,17 +69,18 @@ def case_from_run(events: Events, *, id: str = "") -> Case:
         context=task.context,
         untrusted=not task.trusted,
         recorded=[
-            call
+            made
             for run in dict.fromkeys(event.run for event in events)
-            for call, ran in _calls(events, run)
-            if ran
+            for _, made in _calls(events, run)
+            if made
         ],
+        approvals=rulings_in(event.data for event in events if isinstance(event.data, Approval)),
         metadata=metadata,
     )
 
 
-def _calls(events: Events, run: str) -> Iterator[tuple[Call, bool]]:
-    """Each with whether its result is the tool's own."""
+def _calls(events: Events, run: str) -> Iterator[tuple[Call, Call | None]]:
+    """Each as it was asked for, and as the tool was given it, if the tool ran."""
     asked: list[_Asked] = []
     latest: list[_Asked] = []
     placeholders: dict[str, str] = {}
@@ -82,19 +91,25 @@ def _calls(events: Events, run: str) -> Iterator[tuple[Call, bool]]:
             case facts.ModelReplied(aside=False):
                 latest = [_Asked(call) for call in fact.reply.calls]
                 asked += latest
+            case facts.UndoBegun():
+                latest = []  # An undo takes the place of a call, and is none of the model's.
+            case Approval(edited=dict()) if fact.call < len(latest):
+                latest[fact.call].edited = fact.edited
             case facts.ToolFinished() if fact.call < len(latest):
                 latest[fact.call].ending = fact
     for each in asked:
         arguments = _value(restore(each.call.arguments, placeholders, True))
         named = arguments if isinstance(arguments, dict) else {}
         if each.ending is None:
-            yield Call(each.call.name, named), False
+            yield Call(each.call.name, named), None
             continue
         result, outcome = restore(each.ending.content, placeholders, True), each.ending.outcome
         # As an object only if a model would be shown the same text again.
         is_same = msgspec.json.encode(value := _value(result)).decode() == result
         shown = value if is_same and isinstance(value, dict | list) else result
-        yield Call(each.call.name, named, shown, outcome != "ok"), outcome in ("ok", "failed")
+        call = Call(each.call.name, named, shown, outcome != "ok")
+        made = call if each.edited is None else structs.replace(call, arguments=each.edited)
+        yield call, made if outcome in ("ok", "failed") else None
 
 
 def _value(text: str) -> Any:

@@ -11,6 +11,7 @@ from tailrace.errors import ConfigError, InvalidInput, RunError
 from tailrace.evals.cases import Case
 from tailrace.evals.judging import Exhibit, Judge
 from tailrace.evals.metrics import Metric, built_in_scores, custom_score
+from tailrace.evals.people import approver_of
 from tailrace.evals.purse import Purse
 from tailrace.evals.recorded import calls_in
 from tailrace.evals.report import Score, Trial
@@ -83,6 +84,8 @@ class Bench:
         own: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
         if case.untrusted:
             own["untrusted"] = True
+        if case.approvals:
+            own["approve"] = approver_of(case.approvals, self._options.get("approve"))
         SCENE.set(Scene(case))
         with self._purse.account() as account:
             # With keys of its own, a trial never finds that another has done its operation.
