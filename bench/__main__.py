@@ -58,6 +58,7 @@ def measure_tailrace(
                 runs=int(_OWN_RUNS * args.scale),
                 concurrency=args.concurrency,
                 servers=[stack.pid],
+                lingering=tracing.LAST_EXPORT_SECONDS if args.tracing else 0,
             )
 
     with dev_stack(
@@ -93,9 +94,14 @@ def measure_tracing(args) -> None:
     server = args.current_nats or str(find_nats_server())
     with peers.model_server(args.scripts) as model_url, tracing.collector() as sink:
         row = partial(measure_tailrace, args, model_url, server, doors.over_nats, "reference")
-        rounds = [(row(), row(sink.variables)) for _ in range(args.rounds)]
-    off, on = (median(list(each)) for each in zip(*rounds, strict=True))
-    tracing.report(off, on, args.steps, sink)
+        off, on = [], []
+        for number in range(args.rounds):
+            turns = [(off, {}), (on, sink.variables)]
+            for rounds, variables in turns[:: -1 if number % 2 else 1]:  # Drift favours neither.
+                rounds.append(row(variables))
+    sink.require_whole(args.rounds * int(_OWN_RUNS * args.scale), args.steps)
+    each = [b.cpu_ms_per_run / a.cpu_ms_per_run - 1 for a, b in zip(off, on, strict=True)]
+    tracing.report(median(off), median(on), each, args.steps)
 
 
 def main() -> None:

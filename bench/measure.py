@@ -26,8 +26,15 @@ def cpu_seconds(servers: Sequence[int]) -> float:
 
 
 async def measure(
-    run: Run, expected: str, *, runs: int, concurrency: int, servers: Sequence[int] = ()
+    run: Run,
+    expected: str,
+    *,
+    runs: int,
+    concurrency: int,
+    servers: Sequence[int] = (),
+    lingering: float = 0,
 ) -> Figures:
+    """The CPU is counted for `lingering` seconds more, for work that follows a result."""
     slots = asyncio.Semaphore(concurrency)
 
     async def timed() -> float:
@@ -38,7 +45,10 @@ async def measure(
             return time.perf_counter() - began
 
     await asyncio.gather(*(timed() for _ in range(min(runs, concurrency + 2))))
+    await asyncio.sleep(lingering)
     cpu, began = cpu_seconds(servers), time.perf_counter()
     latencies = await asyncio.gather(*(timed() for _ in range(runs)))
-    wall, cpu = time.perf_counter() - began, cpu_seconds(servers) - cpu
+    wall = time.perf_counter() - began
+    await asyncio.sleep(lingering)
+    cpu = cpu_seconds(servers) - cpu
     return Figures(runs / wall, 1000 * cpu / runs, 1000 * statistics.median(latencies))

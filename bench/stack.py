@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from tempfile import TemporaryDirectory
 
 from tailrace_cli.dev.command import DEV_READY
 from tailrace_cli.dev.process import Process
+from tailrace_cli.services import READY
 
 ROOT = Path(__file__).parents[1]
 
@@ -60,6 +62,7 @@ def dev_stack(
         dev = Process("tailrace dev", command, log=folder / "dev.log", cwd=folder, env=env)
         try:
             dev.wait_for(DEV_READY)
+            _wait_for_memory(folder / ".tailrace/logs/memory.log")
             connection = json.loads((folder / ".tailrace/connection.json").read_text())
             yield Stack(dev.pid, folder, connection["gateway"], connection["tenants"])
         except BaseException:
@@ -67,3 +70,12 @@ def dev_stack(
             raise
         finally:
             dev.stop()
+
+
+def _wait_for_memory(log: Path) -> None:
+    """`tailrace dev` does not, and the CPU of its start would be counted against the first runs."""
+    deadline = time.monotonic() + 120
+    while not (log.exists() and READY in log.read_text()):
+        if time.monotonic() > deadline:
+            raise TimeoutError("The memory service did not start.")
+        time.sleep(0.05)
