@@ -2,14 +2,18 @@
 
 import asyncio
 import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
 
 import asyncpg
 import msgspec
 
 from tailrace.bus.journal import JetStreamJournal
 from tailrace.errors import AccessDenied, Unavailable
-from tailrace.postgres import Pool, reachable
+from tailrace.postgres import Connection, Pool, reachable
 from tailrace_gateway.approvals import READ, ApprovalFilter
+from tailrace_gateway.chores import Chore, Chores, Subject
 from tailrace_gateway.deliveries import Outgoing, delivery_id
 from tailrace_gateway.gateway import Gateway
 from tailrace_gateway.restating import load
@@ -19,39 +23,27 @@ from tailrace_schemas import scopes
 
 log = logging.getLogger("tailrace.gateway")
 
-_PAUSE_SECONDS = 0.5
-_BATCH = 200
+_CHANNEL = "tailrace_a2a_push"
+_THIS = "run = $1 AND id = $2 AND url = $3 AND headers = $4"
 
-# The index only says when to look. `now` changes whenever a run in the tree ends or asks anew.
-_DUE = f"""
-SELECT * FROM (
-    SELECT push.*, CASE
-        WHEN runs.stage IN ('undelivered', 'done') THEN 'ended'
-        WHEN runs.id IS NULL AND push.created_at < now() - interval '1 hour' THEN 'gone'
-        WHEN runs.stage = 'asking' THEN runs.due_at::text
-        ELSE coalesce(below.asking, '')
-    END AS now
-    FROM a2a_push AS push LEFT JOIN runs ON runs.id = push.run LEFT JOIN (
-        SELECT root, string_agg(id || due_at, ' ' ORDER BY id) AS asking
-        FROM runs WHERE stage = 'asking' AND root IS NOT NULL GROUP BY root
-    ) AS below ON below.root = push.run
-) AS each WHERE now <> seen LIMIT {_BATCH}
-"""
-_THIS = "WHERE run = $1 AND id = $2 AND url = $3 AND headers = $4"
+
+@asynccontextmanager
+async def pushing(gateway: Gateway, db: Connection) -> AsyncIterator[None]:
+    """One term as leader. The index only says when to look, and the journal what to tell."""
+
+    def looking(tenant: str, run: str) -> tuple[Subject, Chore]:
+        return (tenant, run), partial(_look_at, gateway, tenant, run)
+
+    chores = Chores()
+    async with chores.announced(db, _CHANNEL, looking):
+        watched = await gateway.pool.fetch("SELECT DISTINCT tenant, run FROM a2a_push")
+        chores.inherit([looking(*row) for row in watched])
+        yield
 
 
 async def keep_pushing(gateway: Gateway) -> None:
-    while True:
-        pushed = 0
-        try:
-            with reachable():
-                for row in await gateway.pool.fetch(_DUE):
-                    await _see_to(gateway, row)
-                    pushed += 1
-        except Unavailable as error:
-            log.warning("A2A push waits: %s", error)
-        if pushed < _BATCH:
-            await asyncio.sleep(_PAUSE_SECONDS)
+    async with gateway.pool.acquire() as db, pushing(gateway, db):
+        await asyncio.Event().wait()
 
 
 async def erase_push(pool: Pool, tenant: str, user: str | None) -> int:
@@ -59,20 +51,24 @@ async def erase_push(pool: Pool, tenant: str, user: str | None) -> int:
     return int((await pool.execute(theirs, tenant, user)).split()[-1])
 
 
-async def _see_to(gateway: Gateway, row: asyncpg.Record) -> None:
-    """It queues first and notes second, so a crash repeats a delivery's id and loses nothing."""
-    this = row["run"], row["id"], row["url"], row["headers"]
-    try:
-        is_over = await _push(gateway, row)
-    except Unavailable:
-        raise
-    except Exception:  # A journal that cannot be read must not hold up the others.
-        log.exception("The A2A task %s cannot be pushed", row["run"])
-        is_over = True
-    if is_over:
-        await gateway.pool.execute(f"DELETE FROM a2a_push {_THIS}", *this)
-    else:
-        await gateway.pool.execute(f"UPDATE a2a_push SET seen = $5 {_THIS}", *this, row["now"])
+async def _look_at(gateway: Gateway, tenant: str, run: str) -> None:
+    """It queues first and deletes second, so a crash repeats a delivery's id and loses nothing."""
+    wanted = "SELECT * FROM a2a_push WHERE tenant = $1 AND run = $2"
+    with reachable():
+        rows = await gateway.pool.fetch(wanted, tenant, run)
+    for row in rows:
+        try:
+            with reachable():
+                is_over = await _push(gateway, row)
+        except Unavailable:
+            raise
+        except Exception:  # Its journal cannot be read, and never will be.
+            log.exception("The A2A task %s cannot be pushed", run)
+            is_over = True
+        if is_over:
+            this = run, row["id"], row["url"], row["headers"]
+            with reachable():
+                await gateway.pool.execute(f"DELETE FROM a2a_push WHERE {_THIS}", *this)
 
 
 async def _push(gateway: Gateway, row: asyncpg.Record) -> bool:

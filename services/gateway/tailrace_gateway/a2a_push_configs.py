@@ -28,7 +28,7 @@ WHERE NOT EXISTS (
     SELECT FROM erasures WHERE tenant = $3::text AND user_id IN ('', $4::text)
     AND finished_at IS NULL
 ) AND NOT EXISTS (SELECT FROM tombstones WHERE run = $1::text)
-ON CONFLICT (run, id) DO UPDATE SET maker = $5, url = $6, headers = $7, seen = ''
+ON CONFLICT (run, id) DO UPDATE SET maker = $5, url = $6, headers = $7
 RETURNING true
 """
 

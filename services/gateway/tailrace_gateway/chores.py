@@ -3,10 +3,12 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager
 from itertools import batched
 
 from tailrace.errors import TailraceError
+from tailrace.postgres import Connection
 from tailrace.tasks import Spawned, until_available
 
 log = logging.getLogger("tailrace.gateway")
@@ -43,6 +45,27 @@ class Chores:
                 await asyncio.wait([self.see_to(*each) for each in some])
 
         self._spawned.start(work_through())
+
+    @asynccontextmanager
+    async def announced(
+        self, db: Connection, channel: str, chore_for: Callable[..., tuple[Subject, Chore]]
+    ) -> AsyncIterator[None]:
+        """See to what each notification's words call for, and finish on leaving.
+
+        `db` holds the leader's lock, so the term ends if a notification could be lost.
+        """
+        is_over = False
+
+        def hear(_db: object, _pid: int, _channel: str, payload: object) -> None:
+            if not is_over:
+                self.see_to(*chore_for(*str(payload).split()))
+
+        await db.add_listener(channel, hear)
+        try:
+            yield
+        finally:
+            is_over = True
+            await self.finish()
 
     async def finish(self) -> None:
         await self._spawned.finish()

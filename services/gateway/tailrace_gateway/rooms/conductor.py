@@ -35,23 +35,13 @@ class Conductor:
         self._gateway = gateway
         self._record = gateway.rooms.record
         self._chores = Chores()
-        self._is_over = False
 
     @asynccontextmanager
     async def conducting(self, db: Connection) -> AsyncIterator[None]:
-        """`db` holds the leader's lock, so the term ends if a notification could be lost."""
-        await db.add_listener(CHANNEL, self._on_change)
-        try:
+        async with self._chores.announced(db, CHANNEL, self._advancing):
             self._chores.inherit([self._advancing(*row) for row in await self._record.fetch(_BUSY)])
             async with background(self._keep_sweeping()):
                 yield
-        finally:
-            self._is_over = True
-            await self._chores.finish()
-
-    def _on_change(self, _db: object, _pid: int, _channel: str, payload: object) -> None:
-        if not self._is_over:
-            self._chores.see_to(*self._advancing(*str(payload).split()))
 
     def _advancing(self, tenant: str, room: str) -> tuple[Subject, Chore]:
         return (tenant, room), Turns(self._gateway, tenant, room).advance
