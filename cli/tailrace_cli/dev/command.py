@@ -14,9 +14,11 @@ from typing import Annotated, get_args
 from cyclopts import Parameter
 from pydantic import SecretStr
 
+from tailrace.client import Client
 from tailrace.config import Settings, runner_of
 from tailrace.config_loader import FILE_NAME, configured_settings, find_config, load_settings
-from tailrace.errors import ConfigError
+from tailrace.errors import ConfigError, TailraceError
+from tailrace_cli.commands.console import link_for
 from tailrace_cli.dev.account_keeper import Passwords, keeping_accounts, passwords_with
 from tailrace_cli.dev.edits import watching_edits
 from tailrace_cli.dev.nats_config import services_with
@@ -210,12 +212,24 @@ def _announce(
 ) -> None:
     gateway = _gateway_url(settings)
     _write_connection(state, settings, nats)
+    link = None if "gateway" in without else asyncio.run(_console_link(settings))
     say(
         f"{DEV_READY}{', without: ' + ', '.join(without) if without else ''}. Ctrl-C stops it.\n"
         f"  Gateway      {gateway}\n"
+        f"  Console      {link or 'run `tailrace console` for a link'}\n"
         f"  Tenants      {', '.join(settings.tenants)}\n"
         f"  Credentials  {state.connection}"
     )
+
+
+async def _console_link(settings: Settings) -> str | None:
+    """The operator's. `gateway.url` may name a proxy that is not up, which must not stop this."""
+    try:
+        token = _revealed(settings.operator_token)
+        async with Client(_gateway_url(settings), token, retry_for=0) as client:
+            return client.url + (await link_for(client)).path
+    except TailraceError:
+        return None
 
 
 def _gateway_url(settings: Settings) -> str:

@@ -33,6 +33,7 @@ from tailrace.telemetry.metrics import Labels
 from tailrace_runner.claims import Delivery, answer_wake
 from tailrace_runner.heartbeat import Heartbeat
 from tailrace_runner.permits import holding
+from tailrace_runner.presence import present
 from tailrace_runner.steps import SLOTS, StepMetrics
 from tailrace_schemas import subjects
 from tailrace_schemas.events import Event, opened
@@ -97,6 +98,7 @@ class Runner:
             self._switches.mirroring(),
             self._bus.subscribed(subjects.evict(self._pool), self._evict),
             Heartbeat(self._bus.settings, self._held).beating(),
+            present(self._bus, self._name, self._agents, lambda: len(self._leases)),
         ):
             try:
                 async with puller.listening():

@@ -159,7 +159,7 @@ async def _frame(visit: Visit) -> dict[str, Any]:
             tenants = [each.name for each in found if each.state != "removed"]
         waiting = await pages_inbox.badge(visit)
     return {
-        "caller": visit.caller,
+        "me": visit.caller,
         "csrf": visit.csrf,
         "form": visit.form,
         "query": visit.request.query_params,

@@ -23,10 +23,10 @@ _LISTED = 30
 
 async def _waiting(visit: Visit, limit: int, *, paged: bool = True) -> dict[str, Any]:
     after, before = (visit.asked(name) if paged else None for name in ("after", "before"))
-    asked = visit.ask(ApprovalList, "GET /v1/approvals", limit=limit, after=after)
+    asked = await if_allowed(visit.ask(ApprovalList, "GET /v1/approvals", limit=limit, after=after))
     parked = visit.ask(RunList, "GET /v1/runs", status="outcome_unknown", limit=limit, after=before)
     return {
-        "asked": await if_allowed(asked) or ApprovalList([], None),
+        "asked": asked or ApprovalList([], None),
         "parked": await if_allowed(parked) or RunList([], None),
     }
 
