@@ -54,7 +54,8 @@ class Git:
     ) -> bytes:
         child = await self._spawn(words, {**_CONFIG, **(config or {})})
         assert child.stdin and child.stdout and child.stderr
-        child.stdin.write(stdin)
+        if not child.stdin.is_closing():  # Git may have ended already, and uvloop would raise.
+            child.stdin.write(stdin)
         child.stdin.close()
         try:
             async with asyncio.timeout(self._settings.sandbox.git_timeout):
