@@ -1,6 +1,6 @@
 """Agents as tools: each call is answered by child runs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Generic, Literal, TypedDict, Unpack
 
 import msgspec
@@ -8,11 +8,13 @@ from msgspec import structs
 from pydantic import Field
 from typing_extensions import TypeVar
 
+from tailrace.budget import Budget
 from tailrace.engine.children import MOST_CHILDREN_A_CALL
 from tailrace.errors import ConfigError
 from tailrace.shapes import Shape
 from tailrace.tools import Tool, ToolOptions, is_count
 from tailrace_schemas import names
+from tailrace_schemas.task import RunBudget
 
 Input = TypeVar("Input", default=str)
 Output = TypeVar("Output", default=str)
@@ -26,6 +28,8 @@ class DelegateOptions(TypedDict, total=False):
     scopes: Sequence[str]
     on_failure: Literal["report", "fail"]
     """Tell the model that a child failed; or cancel the other children and fail the run."""
+    budget: Callable[[Any], Budget]
+    """A function of a child's input, which gives that child a lower ceiling."""
 
 
 class AgentRef(Generic[Input, Output]):
@@ -73,6 +77,9 @@ class Delegate(Tool[..., None]):
         self.is_vital = options.get("on_failure") == "fail"
         if options.get("on_failure", "report") not in ("report", "fail"):
             raise ConfigError(f'{agent!r} as a tool: on_failure is "report" or "fail".')
+        self.budget_for = options.get("budget")
+        if not (self.budget_for is None or callable(self.budget_for)):
+            raise ConfigError(f"{agent!r} as a tool: budget is a function of the child's input.")
 
         def one(input: Any) -> None:
             raise ConfigError("Only a run can delegate.")
@@ -90,7 +97,8 @@ class Delegate(Tool[..., None]):
             filter(None, [about.format(agent=agent.name), agent.description])
         )
         name = f"{agent.name}_each" if self.is_scatter else agent.name
-        passed: Any = {k: v for k, v in options.items() if k not in ("description", "on_failure")}
+        own = "description", "on_failure", "budget"
+        passed: Any = {k: v for k, v in options.items() if k not in own}
         super().__init__(body, **ToolOptions(name=name, effect="read") | passed)
         schema = agent.input.schema or {}
         self.is_bare = not self.is_scatter and "properties" in schema
@@ -102,6 +110,12 @@ class Delegate(Tool[..., None]):
         if self.is_bare:
             return {"input": self.agent.input.parse_json(text.strip() or "{}")}
         return super().parse_arguments(text)
+
+    def budget_of(self, arguments: Mapping[str, Any], place: int) -> RunBudget | None:
+        if self.budget_for is None:
+            return None
+        given = arguments["inputs"][place] if self.is_scatter else arguments["input"]
+        return RunBudget(self.budget_for(given).usd)
 
     def inputs_in(self, text: str) -> list[Any]:
         """As the model wrote them, since each child validates its own."""

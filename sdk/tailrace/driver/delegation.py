@@ -40,7 +40,14 @@ def children_for(attempt: Attempt) -> list[Child]:
     if isinstance(tool, Delegate):
         agent = tool.agent.name
         return [
-            Child(child_id(state, call.index, place), agent, given, call.index, vital=tool.is_vital)
+            Child(
+                child_id(state, call.index, place),
+                agent,
+                given,
+                call.index,
+                vital=tool.is_vital,
+                budget=tool.budget_of(attempt.arguments, place),
+            )
             for place, given in enumerate(tool.inputs_in(attempt.text))
         ]
     # As the model wrote it: what one model sees as a placeholder, so must the others.

@@ -9,7 +9,7 @@ from tailrace.engine.state import RunState
 from tailrace_schemas import facts, names
 from tailrace_schemas.errors import ErrorCode, ErrorInfo
 from tailrace_schemas.facts import Child, Fact, Opinion, RunResult
-from tailrace_schemas.money import to_usd
+from tailrace_schemas.money import to_nanos, to_usd
 from tailrace_schemas.spending import Share
 
 MOST_CHILDREN_A_CALL = 64
@@ -79,12 +79,13 @@ def beginning(parent: RunState, child: Child, pool: str) -> tuple[RunState, list
     is_opinion = child.model is not None
     # A question in plain text is the model's own, and has its placeholders already.
     has_real_values = not child.as_text and (parent.accepted.masked or bool(parent.placeholders))
+    ceilings = [parent.share.ceiling_usd, *([child.budget.usd] if child.budget else [])]
     accepted = structs.replace(
         parent.accepted,
         pool=pool,
         input=child.input,
         trusted=parent.untrusted_source is None,
-        budget_usd=parent.share.ceiling_usd,
+        budget_usd=min(ceilings, key=to_nanos),
         deadline=None if child.undoes else child.deadline or parent.accepted.deadline,
         redacted=(),
         masked=has_real_values or not is_opinion,  # Another agent may have a policy of its own.
