@@ -1,5 +1,7 @@
 """A ceiling for one child, and what a tool is told of its run's cost."""
 
+from decimal import Decimal
+
 import pytest
 
 from tailrace import Agent, Budget, BudgetExceeded, ConfigError, Program, scatter, step, tool
@@ -29,7 +31,7 @@ async def test_a_tools_budget_lowers_a_childs_ceiling_and_cannot_raise_it(is_sca
         return parent(delegate, ["1", childs] if is_scatter else childs, own).run("Go.")
 
     result = await run("1", "1")
-    assert result.output == result.cost_usd != "0.00"
+    assert Decimal(result.output) == result.cost_usd > 0
     for own, childs in [("1", "0.001"), ("0.001", "1")]:
         with pytest.raises(BudgetExceeded):
             await run(own, childs)
