@@ -57,6 +57,9 @@ class Task(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
         bool,
         Meta(description="An outsider wrote the input, so the taint rule holds from the start."),
     ] = False
+    scopes: Annotated[
+        tuple[Label, ...] | None, Meta(description="The run holds no scope beyond these.")
+    ] = None
 
 
 def is_label(value: object) -> TypeGuard[str]:

@@ -146,7 +146,8 @@ class Intake:
         recorder = Recorder(self._journal, state)
         if room is not None:  # The model is told the user's name too, which a policy may hide.
             accepted = structs.replace(accepted, room=room.turn, masked=True)
-        accepted = structs.replace(accepted, principal=caller.principal, scopes=caller.scopes)
+        held = caller.scopes if task.scopes is None else caller.shared(task.scopes)
+        accepted = structs.replace(accepted, principal=caller.principal, scopes=held)
         recorder.record(structs.replace(accepted, asked_at=asked_at))
         if room is not None and room.fork is not None:
             recorder.record(room.fork)

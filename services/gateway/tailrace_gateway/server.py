@@ -10,7 +10,7 @@ from tailrace.bus.work import declare_pool
 from tailrace.config import Settings
 from tailrace.postgres import Connection, lead, open_schema
 from tailrace.tasks import background
-from tailrace_gateway.a2a_push import keep_pushing
+from tailrace_gateway.a2a_push import pushing
 from tailrace_gateway.coordinator import Coordinator
 from tailrace_gateway.courier import Courier
 from tailrace_gateway.eraser import Eraser
@@ -46,7 +46,7 @@ async def running(settings: Settings, bus: Bus) -> AsyncIterator[None]:
                 pools.relaying_text(),
                 Scheduler(gateway).firing(db),
                 Conductor(gateway).conducting(db),
-                background(keep_pushing(gateway)),
+                pushing(gateway, db),
                 Courier(settings, gateway.pool).delivering(db),
                 Forwarder(gateway).forwarding(),
                 Starter(gateway).starting(db),
