@@ -15,7 +15,7 @@ from tailrace.postgres import Connection
 from tailrace.recorder import SYSTEM_CLOCK
 from tailrace.tasks import background
 from tailrace_gateway.audit import outcome_of
-from tailrace_gateway.chores import Chores
+from tailrace_gateway.chores import Chore, Chores, Subject
 from tailrace_gateway.erasures import Erased
 from tailrace_gateway.gateway import Gateway
 from tailrace_gateway.refusals import without_secrets
@@ -41,28 +41,18 @@ class Starter:
         self._senders = senders_in(gateway.bus.settings)
         self._triggers = Triggers(gateway.pool)
         self._replies = Replies(gateway)
-        self._alive = True
         self._chores = Chores()
 
     @asynccontextmanager
     async def starting(self, db: Connection) -> AsyncIterator[None]:
-        """`db` holds the leader's lock, so the term ends if a notification could be lost."""
-        await db.add_listener(CHANNEL, self._on_added)
-        try:
+        async with self._chores.announced(db, CHANNEL, self._starting):
             for tenant, sender in await self._triggers.senders_waiting():
-                self._see_to(tenant, sender)
+                self._chores.see_to(*self._starting(tenant, sender))
             async with background(self._keep_sweeping()):
                 yield
-        finally:
-            self._alive = False
-            await self._chores.finish()
 
-    def _on_added(self, _db: object, _pid: int, _channel: str, payload: object) -> None:
-        if self._alive:
-            self._see_to(*str(payload).split())
-
-    def _see_to(self, tenant: str, sender: str) -> None:
-        self._chores.see_to((tenant, sender), partial(self._start_all, tenant, sender))
+    def _starting(self, tenant: str, sender: str) -> tuple[Subject, Chore]:
+        return (tenant, sender), partial(self._start_all, tenant, sender)
 
     async def _start_all(self, tenant: str, name: str) -> None:
         """Unavailable comes out, and the chore is tried again for as long as it takes."""
