@@ -91,7 +91,14 @@ class Puller:
             headers = message.headers or {}
             status = f"{headers.get('Status')} {headers.get('Description', '')}".splitlines()[0]
             ordinary = status.startswith("408") or "MaxBytes" in status or "Completed" in status
-            self._end("" if ordinary else status)
+            if ordinary:
+                # A replicated consumer says this at once, but holds the messages back until their
+                # delivery is replicated. To ask again meanwhile would be to overfill the room.
+                unsent = int(headers.get("Nats-Pending-Messages", self._owed))
+                self._owed = max(0, self._owed - unsent)
+                self._wake()
+            else:
+                self._end(status)
 
     def _end(self, trouble: str) -> None:
         self._owed, self._trouble = 0, trouble
