@@ -161,7 +161,7 @@ async def test_plans_made_on_empty_tables_still_go_by_key(ledger, new_run, db):
         )
         await db.execute(
             "SELECT settle('{acme}', ARRAY[$1], ARRAY[($1, 'acme', 'ann', 'a', 'v', 'r', 'model',"
-            " 'm', false, 1, 0, 0, 0, 0, now(), 1, 0, null)::entries])",
+            " 'm', false, 1, 0, 0, 0, 0, now(), 1, 0, null)::charge])",
             id,
         )
 

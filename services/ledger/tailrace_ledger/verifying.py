@@ -121,7 +121,7 @@ async def _verify(db: Connection, bus: Bus, today: date) -> Verification:
 async def _copy_journal(db: Connection, bus: Bus) -> int:
     """Note each retained record that has been settled, and its charges; return their number."""
     await db.execute(
-        "CREATE TEMPORARY TABLE charges (LIKE entries);"
+        "CREATE TEMPORARY TABLE charges (LIKE charge);"
         "CREATE TEMPORARY TABLE records (partition int, position bigint)"
     )
     settled = await load_cursors(db)

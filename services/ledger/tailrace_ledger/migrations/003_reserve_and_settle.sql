@@ -151,8 +151,16 @@ END $$;
 CREATE TRIGGER settle_shares AFTER DELETE ON holds
 FOR EACH ROW WHEN (OLD.shares IS NOT NULL) EXECUTE FUNCTION settle_shares();
 
+-- Not the table's own row type, which a later release could widen under this one's replicas.
+CREATE TYPE charge AS (
+    hold text COLLATE "C", tenant text, user_id text, agent text, version text, run text, kind text,
+    item text, estimated boolean, cost bigint, input_tokens bigint, output_tokens bigint,
+    cache_read_tokens bigint, cache_write_tokens bigint, time timestamptz, position bigint,
+    partition int, day date
+);
+
 -- End these tenants' holds, and enter the charges. A hold that ends with no charge is released.
-CREATE FUNCTION settle(tenants text[], ending text[], charges entries[]) RETURNS void
+CREATE FUNCTION settle(tenants text[], ending text[], charges charge[]) RETURNS void
 LANGUAGE plpgsql
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
 AS $$
