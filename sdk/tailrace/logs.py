@@ -35,6 +35,8 @@ def set_up_logging(level: str, style: LogFormat = "text") -> None:
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(_JsonFormatter() if style == "json" else _Formatter(_FORMAT))
     logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
+    # uvloop says this whenever a connection that was upgraded to TLS ends, as NATS's are.
+    logging.getLogger("asyncio").addFilter(lambda record: "eof_received()" not in str(record.msg))
     redact_records()
     sys.stdout, sys.stderr = RedactingStream(sys.stdout), RedactingStream(sys.stderr)
 
