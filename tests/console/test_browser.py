@@ -119,8 +119,8 @@ async def test_markup_stays_text_and_loads_nothing_and_every_page_fits_a_phone(p
             """() => ({
                 foreign: document.querySelectorAll("#injected, main img, main script").length,
                 overflow: document.documentElement.scrollWidth - innerWidth,
-                unnamed: [...document.querySelectorAll("input:not([type=hidden]), select, textarea")]
-                    .filter((control) => !control.labels.length).length,
+                unnamed: [...document.querySelectorAll("input, select, textarea")]
+                    .filter((control) => control.labels?.length === 0).length,
                 text: document.querySelector("main").textContent,
             })"""
         )

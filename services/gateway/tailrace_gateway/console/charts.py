@@ -16,7 +16,7 @@ COLOURS = 6
 
 _LONGEST_IDLE = 0.25
 """As a share of the time in which the run did something."""
-_THINNEST = 0.5
+_THINNEST = 0.8
 
 
 class Bar(NamedTuple):
@@ -106,10 +106,13 @@ def stacked(
         piles[each.day][colour, False] += each.spent - each.estimated
         piles[each.day][colour, True] += each.estimated
     heights = [sum(piles[day].values(), held[1] if day == held[0] else Decimal()) for day in days]
-    step = _round_step(max(*heights, limit or Decimal()) / 4)
+    highest = max(*heights, limit or Decimal())
+    step = _round_step(highest / 5)
+
+    steps = math.ceil(highest / step) or 4
 
     def down(usd: Decimal) -> float:
-        return round(float(100 - 25 * usd / step), 2)
+        return round(float(100 - 100 * usd / (steps * step)), 2)
 
     width, columns = 100 / len(days), []
     for place, day in enumerate(days):
@@ -124,20 +127,21 @@ def stacked(
             parts.append(Block("calls in flight", COLOURS, "held", held[1], 0, 0))
         for part, top in zip(parts, accumulate(part.usd for part in parts), strict=True):
             if part.usd:
-                height = round(down(top - part.usd) - down(top), 2)
-                column.blocks.append(part._replace(top=down(top), height=height))
+                bottom = down(top - part.usd)
+                height = round(max(_THINNEST, bottom - down(top)), 2)  # Any cost can be seen.
+                column.blocks.append(part._replace(top=round(bottom - height, 2), height=height))
         columns.append(column)
-    ticks = [(step * n, down(step * n)) for n in range(5)]
+    ticks = [(step * n, down(step * n)) for n in range(steps + 1)]
     return Chart(columns, ticks, colours, None if limit is None else down(limit))
 
 
 def _round_step(least: Decimal) -> Decimal:
     least = max(least, Decimal("0.0001")) if least else Decimal("0.25")
-    steps = (Decimal(n).scaleb(least.adjusted()) for n in (1, 2, 3, 5, 10))
+    steps = (Decimal(n).scaleb(least.adjusted()) for n in (1, 2, 5, 10))
     return next(step for step in steps if step >= least)
 
 
 def meter(limit: Decimal, *parts: Decimal) -> list[Bar]:
     """Parts laid end to end along a limit, and cut off there."""
-    ends = [float(min(100, 100 * end / limit)) if limit else 0.0 for end in accumulate(parts)]
+    ends = [min(100.0, float(100 * end / limit)) if limit else 0.0 for end in accumulate(parts)]
     return [Bar(round(start, 2), round(end - start, 2)) for start, end in pairwise([0.0, *ends])]

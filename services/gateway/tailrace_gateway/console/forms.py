@@ -1,5 +1,6 @@
 """A form for an agent's input, made from its JSON Schema. Intake judges what comes of it."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -57,8 +58,15 @@ def input_from(fields: list[Field], form: Mapping[str, str]) -> Any:
             if text or each.required:
                 parent[name] = text
         elif text.strip():
+            if each.control in ("integer", "number"):
+                text = _as_json_writes(text)
             parent[name] = json_in(text, each.label)
     return whole.get("input")
+
+
+def _as_json_writes(number: str) -> str:
+    """A browser also takes `.5` and `007`."""
+    return re.sub(r"^(-?)0*(?=[0-9])", r"\1", re.sub(r"^(-?)\.", r"\g<1>0.", number.strip()))
 
 
 def _fields(

@@ -79,7 +79,7 @@ async def run(visit: Visit) -> View:
         result=result,
         status=result.status if result else state["status"],
         reason=state.get("reason", ""),
-        asking=last.data if isinstance(last.data, Approval) and not last.data.decided_by else None,
+        asking=last.data if isinstance(last.data, Approval) else None,
         started=latest(events, facts.RunStarted),
         switched=latest(events, facts.ModelSwitched),
         routing=decided and decided.routing,

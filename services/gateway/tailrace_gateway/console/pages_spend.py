@@ -1,5 +1,6 @@
 """What was spent, day by day, and how much of each budget is gone."""
 
+import asyncio
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import date, timedelta
@@ -73,15 +74,16 @@ async def spend(visit: Visit) -> View:
     length, today = RANGES.get(visit.asked("days") or "", 30), SYSTEM_CLOCK.now().date()
     days = [today - timedelta(days=back) for back in reversed(range(length))]
     usage = _Usage(visit, today)
-    report = await usage.since(days[0], f"day,{by}")
+    report, whole, found = await asyncio.gather(
+        usage.since(days[0], f"day,{by}"),
+        usage.since(days[0], by),
+        if_allowed(visit.ask(BudgetList, "GET /v1/budgets")),
+    )
     amounts = (_amount(row, by) for row in report.rows)
-    totals = (await usage.since(days[0], by)).rows
-    found = await if_allowed(visit.ask(BudgetList, "GET /v1/budgets"))
     budgets = [each for each in found.budgets if each.per] if found else []
     uses = sorted(await _uses(usage, budgets), key=lambda use: -use.percent)
     chosen = next((use for use in uses if _key(use) == visit.asked("budget")), None)
-    monthly = (use for use in uses if use.budget.scope == "tenant")
-    chosen = chosen or next(monthly, None)
+    chosen = chosen or next((use for use in uses if use.budget.scope == "tenant"), None)
     return view(
         "spend",
         by=by,
@@ -90,8 +92,8 @@ async def spend(visit: Visit) -> View:
         ranges=RANGES,
         report=report,
         chart=stacked(days, amounts, (today, Decimal(report.held_usd))),
-        totals=sorted(totals, key=lambda row: -Decimal(row.spent_usd))[:_LISTED],
-        unlisted=max(0, len(totals) - _LISTED),
+        totals=sorted(whole.rows, key=lambda row: -Decimal(row.spent_usd))[:_LISTED],
+        unlisted=max(0, len(whole.rows) - _LISTED),
         sees_budgets=found is not None,
         uses=[(_key(use), use) for use in uses[:_LISTED]],
         chosen=chosen,

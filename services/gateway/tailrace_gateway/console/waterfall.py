@@ -16,7 +16,7 @@ from tailrace_schemas.facts import Fact
 from tailrace_schemas.routes import RouteDecided
 from tailrace_schemas.spending import Charge, Held
 
-type Kind = Literal["model", "tool", "child", "guard", "wait", "crash", "note"]
+type Kind = Literal["model", "tool", "child", "guard", "wait", "crash", "route", "note"]
 
 _WAITS: dict[facts.ReleaseReason, str] = {
     "handover": "Handed over",
@@ -59,6 +59,7 @@ class Waterfall:
         self._calls: tuple[ToolCall, ...] = ()
         self._requests: Counter[int] = Counter()
         self._runner: str | None = None
+        self._is_copy = False
         self._now = events[0].time
         for self._event in events:
             self._before, self._now = self._now, max(self._now, in_utc(self._event.time))
@@ -75,9 +76,10 @@ class Waterfall:
     def _add(self, fact: Fact) -> None:
         match fact:
             case facts.RunAccepted():
-                if fact.redacted and not fact.origin:
+                self._is_copy = fact.origin is not None
+                if fact.redacted and not self._is_copy:
                     self._mark("guard", "redact", f"input · {', '.join(fact.redacted)}")
-                if not fact.origin:
+                if not self._is_copy:
                     self._wait("Queued")
             case facts.RunClaimed():
                 self._claimed(fact)
@@ -142,7 +144,7 @@ class Waterfall:
                 self._tell(row, Policy=fact.policy, Rule=fact.rule, Dry_run="\n".join(tried))
             case RouteDecided(routing):
                 title = routing.route.harness if routing.route else "No route"
-                self._mark("note", title, words(routing.reason)).failed = not routing.route
+                self._mark("route", title, words(routing.reason)).failed = not routing.route
             case facts.ModelSwitched():
                 row = self._mark("note", f"Fallback to {fact.model}", words(fact.reason.code))
                 self._tell(row, Reason=fact.reason.message)
@@ -169,6 +171,9 @@ class Waterfall:
                 self._taken_up()
                 row = self._mark("note", f"Forked at step {fact.step}", fact.by)
                 self._tell(row, Message=fact.message, Instructions=fact.instructions)
+            case facts.RunMoved() if self._is_copy:
+                self._taken_up()
+                self._mark("note", "Continued", fact.by)
             case facts.RunMoved():
                 self._runner = None
                 self._mark("note", "Moved to the current agent", fact.by)
@@ -178,21 +183,21 @@ class Waterfall:
             row = self._mark("crash", "Runner lost", f"{fact.runner} took over")
             row.began, row.failed = self._before, True
             self._tell(row, Lost=self._runner)
-        self._runner = fact.runner
+        self._runner, self._is_copy = fact.runner, False
         if waited := self._open.pop(("wait", None), None):
             waited.ended = self._now
             self._tell(waited, Runner=fact.runner)
 
     def _approval(self, asked: Approval) -> None:
         self._runner = None
+        title = "Question" if asked.kind == "question" else f"Approval of {asked.tool}"
         if asked.status == "pending" and not asked.notices:
-            row = self._wait(
-                "Question" if asked.kind == "question" else f"Approval of {asked.tool}"
-            )
+            row = self._wait(title)
             row.link = url("inbox", asked.id)
             self._tell(row, Why=asked.why, Arguments=asked.arguments)
         elif asked.status != "pending":
             row = self._end(("wait", None), "wait")
+            row.title = title
             row.note = asked.status + (f" by {asked.decided_by}" if asked.decided_by else "")
             self._tell(row, Approved_instead=asked.edited, Note=asked.note)
 
@@ -209,6 +214,9 @@ class Waterfall:
             took = timedelta(milliseconds=min(max(0, fact.latency_ms), _DAY_MS))
             row.title, row.began = fact.tool, max(self.rows[0].began, self._now - took)
             self._tell(row, Arguments=self._arguments(fact.call, fact.tool))
+            # A read is on the record only once it has ended, after the verdict on its result.
+            if len(self.rows) > 1 and self.rows[-2].note.startswith("tool result"):
+                self.rows[-2:] = row, self.rows[-2]
         row.failed = fact.outcome != "ok"
         notes = (
             row.failed and fact.outcome,
@@ -227,7 +235,7 @@ class Waterfall:
     def _taken_up(self) -> None:
         self._runner = None
         for row in self.rows:
-            row.copied, row.ended = True, row.ended or self._now
+            row.copied, row.usd, row.ended = True, None, row.ended or self._now
         self._open.clear()
 
     def _mark(self, kind: Kind, title: str, note: str = "") -> Row:

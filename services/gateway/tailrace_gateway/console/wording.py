@@ -34,11 +34,11 @@ def url(*path: str, **query: object) -> str:
 
 
 def usd(amount: str | Decimal | None) -> str:
-    """Cents from a dollar up; below that, enough places to tell small sums apart."""
+    """Cents from ten up; below that, enough places to tell small sums apart."""
     if amount is None:
         return ""
     value = Decimal(amount)
-    if value == 0 or value >= 1 or value == round(value, 2):
+    if value == 0 or value >= Decimal("0.1") or value == round(value, 2):
         return f"${value:,.2f}"
     return f"${value:.4f}" if value >= Decimal("0.00005") else "<$0.0001"
 

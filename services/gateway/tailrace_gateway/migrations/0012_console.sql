@@ -1,8 +1,9 @@
 -- One for each filter of the list of runs. The last columns let a second filter be judged in the
 -- index, with no visit to the table.
-CREATE INDEX runs_of_status ON runs (tenant, status, accepted_at, id, agent);
-CREATE INDEX runs_of_agent ON runs (tenant, agent, accepted_at, id);
-CREATE INDEX runs_of_user ON runs (tenant, user_id, accepted_at, id) WHERE user_id <> '';
+CREATE INDEX runs_of_status ON runs (tenant, status, accepted_at, id, agent, user_id);
+CREATE INDEX runs_of_agent ON runs (tenant, agent, accepted_at, id, status, user_id);
+CREATE INDEX runs_of_user ON runs (tenant, user_id, accepted_at, id, status, agent)
+    WHERE user_id <> '';
 
 CREATE TABLE verdicts (
     run     text COLLATE "C" REFERENCES runs ON DELETE CASCADE,
