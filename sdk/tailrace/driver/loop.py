@@ -204,7 +204,7 @@ async def _carry_out(shift: Shift, command: engine.Command) -> None:
         case engine.Wait(until):
             await _wait(shift, until, "Waiting to try again.")
         case engine.Recover(call):
-            with in_call(shift.state.steps, call.index, call.undoes and call.undoes.key):
+            with in_call(shift.state.steps, call.index, call.undoes.key if call.undoes else None):
                 await _recover_or_park(shift, call)
 
 
