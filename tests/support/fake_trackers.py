@@ -23,6 +23,9 @@ class FakeTrackers:
         self.attempts = []
         self.troubles = []
         """Responses to give, in turn, in place of the real ones."""
+        self.lost_answers = 0
+        """How many of the next posts take effect, and then get no answer."""
+        self.may_read_slack = True
         self.gates = {}
         """By path: an event that its requests wait for."""
         self.secret = SIGNING_SECRET
@@ -35,6 +38,8 @@ class FakeTrackers:
         item = "/plane/api/v1/workspaces/acme/projects/{project}/work-items/{item}"
         app.router.add_post(repository + r"/issues/{n:\d+}/comments", self._github)
         app.router.add_post(repository + r"/pulls/{n:\d+}/comments/{id:\d+}/replies", self._github)
+        app.router.add_get(repository + r"/{kind:issues|pulls}/{n:\d+}/comments", self._comments)
+        app.router.add_get("/slack/conversations.{kind:replies|history}", self._conversation)
         app.router.add_post("/slack/{method}", self._slack)
         app.router.add_post(item + "/comments/", self._plane)
         app.router.add_post("/signed/{name}", self._signed)
@@ -54,7 +59,34 @@ class FakeTrackers:
         self.attempts.append(request)
         if gate := self.gates.get(request.path):
             await gate.wait()
-        return self.troubles.pop(0) if self.troubles else await handler(request)
+        answer = self.troubles.pop(0) if self.troubles else await handler(request)
+        if self.lost_answers and request.method == "POST":
+            self.lost_answers -= 1
+            request.transport.abort()
+        return answer
+
+    async def _comments(self, request):
+        if request.headers.get("Authorization") != f"Bearer {API_TOKEN}":
+            return web.json_response({"message": "Bad credentials"}, status=401)
+        if not re.fullmatch(r"[\d-]{10}T[\d:]{8}Z", request.query["since"]):
+            return web.json_response({"message": "Validation Failed"}, status=422)
+        return web.json_response([b for path, b in self.posts if path.startswith(request.path)])
+
+    async def _conversation(self, request):
+        query = request.query
+        if request.headers.get("Authorization") != f"Bearer {API_TOKEN}":
+            return web.json_response({"ok": False, "error": "invalid_auth"})
+        if not self.may_read_slack:
+            return web.json_response({"ok": False, "error": "missing_scope"})
+        if ("ts" in query) != (request.match_info["kind"] == "replies"):
+            return web.json_response({"ok": False, "error": "invalid_arguments"})
+        messages = [
+            body
+            for path, body in self.posts
+            if path == "/slack/chat.postMessage"
+            and (body["channel"], body.get("thread_ts")) == (query["channel"], query.get("ts"))
+        ]
+        return web.json_response({"ok": True, "messages": messages, "has_more": False})
 
     async def _open(self, request):
         self.posts.append((request.path, await request.json()))

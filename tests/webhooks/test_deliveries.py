@@ -153,7 +153,7 @@ async def test_each_receivers_answers_are_read_by_its_own_rules(trackers, settin
         trackers.troubles.append(response)
         request = Outgoing(f"{trackers.url}/open/a", b"1", receiver=receiver)
         failure = await attempt(settings, "acme", "msg_1", request)
-        assert (failure and failure[1:]) == (expected and pytest.approx(expected, rel=0.1))
+        assert (failure and failure[1:3]) == (expected and pytest.approx(expected, rel=0.1))
     assert not trackers.posts
 
     closed = settings.model_copy(update={"egress": type(settings.egress)()})

@@ -2,11 +2,20 @@
 
 import asyncio
 from collections import Counter
+from datetime import timedelta
+from urllib.parse import quote
+
+import pytest
+from aiohttp import web
 
 from tailrace import Agent, Ask, ask_person, tool
 from tailrace.models.scripted import ScriptedModel, call
+from tailrace.recorder import SYSTEM_CLOCK
 from tailrace_gateway.deliveries import Deliveries, Outgoing
+from tailrace_gateway.webhooks.triggers import Origin, Triggers, Waiting
 from tests.gateway.kit import listed as runs_listed
+from tests.identity.conftest import own_postgres  # noqa: F401
+from tests.identity.test_every_route import odd_ids
 from tests.support.deliveries import gateway_pool, listed
 from tests.support.fake_trackers import words_in
 from tests.support.waiting import eventually
@@ -214,3 +223,117 @@ async def test_only_named_people_with_the_scope_approve_from_slack(trackers, sta
     assert "already approved" in words_in(told["blocks"])
     outcomes = [entry["outcome"] for entry in await audited(stack, "/v1/approvals/")]
     assert outcomes == ["conflict", "ok", "forbidden", "forbidden", "ok"]
+
+
+async def test_only_a_senders_own_secret_opens_its_door(trackers, stack, monkeypatch):
+    monkeypatch.setenv("TAILRACE_SECRET_GLOBEX__HOOK", WRONG)
+    senders = kit.sender_tables(trackers.url)
+    theirs = senders["standard"] | {"tenant": "globex"}
+    await stack.up(ECHO, webhooks={"senders": senders | {"theirs": theirs}})
+    body, headers = from_standard(kit.ticket("Hi.") | {"tenant": "globex"})
+    assert (await send(stack, "theirs", (body, headers))).status == 401
+    for name in senders:
+        for who in ("acme", "globex", "operator"):
+            assert (await stack.http("POST", f"/webhooks/{name}", body, who=who)).status == 401
+    for odd in odd_ids("standard"):
+        assert (await send(stack, quote(odd, safe=""), (body, headers))).status in (404, 405), odd
+    posing = headers | stack.headers("operator") | {"Tailrace-Tenant": "globex"}
+    run = await started(stack, "standard", (body, posing))
+    assert (await stack.http("GET", f"/v1/runs/{run}", who="globex")).status == 404
+    await runs_listed(stack, 1)
+
+
+async def test_no_secret_waits_in_postgres_and_a_policy_still_sees_it(trackers, stack):
+    secret = "AKIA" + "IOSFODNN7EXAMPL2"
+    senders = kit.sender_tables(trackers.url)
+    senders["slack"]["rules"][0]["agent"] = "strict"
+    rule = {"name": "keys", "guard": "secrets", "action": "block", "agents": ["strict"]}
+    options = {"webhooks": {"senders": senders}, "tenants": {"acme": {"policy": {"rules": [rule]}}}}
+    await stack.up(ECHO, Agent("strict", model=ScriptedModel(["Hi."])), **options)
+    async with gateway_pool(stack) as pool:
+        await pool.execute("""
+            CREATE TABLE written (task bytea);
+            CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER AS
+            $$ BEGIN INSERT INTO written VALUES (NEW.task); RETURN NULL; END $$;
+            CREATE TRIGGER note AFTER INSERT ON triggers FOR EACH ROW EXECUTE FUNCTION note()
+        """)
+        run = await started(stack, "standard", from_standard(kit.ticket(f"Use {secret} now.")))
+        assert await decision(stack, "slack", from_slack(kit.slack_message(secret))) == "blocked"
+        [(stored,)] = await pool.fetch("SELECT task FROM written")
+    assert secret.encode() not in stored and b"Use [REDACTED:" in stored
+    assert (await stack.events(run))[0]["data"]["input"].startswith("Use [REDACTED:")
+    assert "could not be started" in words_in((await posted(trackers, 1))[0]["blocks"])
+    entries = await audited(stack, "/webhooks/")
+    assert secret not in str(entries) and entries[-1]["details"]["redacted"]
+
+
+async def test_an_event_that_comes_without_postgres_starts_when_it_is_back(
+    own_postgres,  # noqa: F811
+    trackers,
+    stack,
+):
+    options = {"postgres_url": own_postgres.url}
+    await stack.up(ECHO, webhooks={"senders": kit.sender_tables(trackers.url)}, **options)
+    request = from_github(kit.github_comment("Hi."))
+    async with own_postgres.away():
+        for _ in "12":
+            assert (await send(stack, "github", request)).problem == (503, "unavailable")
+    await posted(trackers, 1)
+    await runs_listed(stack, 1)
+
+
+@pytest.mark.parametrize("sender", ["github", "slack"])
+async def test_a_reply_whose_answer_is_lost_is_posted_once(trackers, stack, sender):
+    options = {"webhooks": {"senders": kit.sender_tables(trackers.url)}}
+    await stack.up(ECHO, **options)
+
+    async def ask():
+        slack, github = from_slack(kit.slack_message("Hi.")), from_github(kit.github_comment("Hi."))
+        await started(stack, sender, slack if sender == "slack" else github)
+
+    trackers.lost_answers = 1
+    await ask()
+    await listed(stack, "delivered", 1)
+    trackers.troubles.append(web.Response(status=502))  # This one was not posted.
+    await ask()
+    await listed(stack, "delivered", 2)
+    assert [each.method for each in trackers.attempts] == ["POST", "GET", "POST", "GET", "POST"]
+
+    trackers.gates[trackers.attempts[0].path] = gate = asyncio.Event()
+    await ask()
+    await eventually(lambda: len(trackers.attempts) == 6)
+    await stack.stop("gateway")
+    gate.set()
+    await posted(trackers, 3)
+    await stack.start("gateway", **options)
+    await listed(stack, "delivered", 3)
+    await posted(trackers, 3)
+
+    if sender == "slack":
+        trackers.lost_answers, trackers.may_read_slack = 1, False
+        await ask()
+        [failed] = await listed(stack, "failed", 1)
+        assert "may have been posted" in failed["error"] and "missing_scope" in failed["error"]
+        await posted(trackers, 4)
+        await stack.ok("POST", f"/v1/deliveries/{failed['id']}/resend")
+        await posted(trackers, 5)
+
+
+async def test_old_events_are_swept_unless_their_run_is_kept(trackers, stack):
+    options = {"webhooks": {"senders": kit.sender_tables(trackers.url)}}
+    await stack.up(ECHO, **options)
+    kept = await started(stack, "standard", from_standard(kit.ticket("Hi.")))
+    await runs_listed(stack, 1)
+    await stack.stop("gateway")
+    async with gateway_pool(stack) as pool:
+        for run in ("old", "new"):
+            origin = Origin("standard", run, "echo", None, "")
+            await Triggers(pool).add("acme", Waiting(run, None, origin, None))
+        long_ago = SYSTEM_CLOCK.now() - timedelta(days=stack.settings.storage.retention_days + 1)
+        await pool.execute("UPDATE triggers SET received_at = $1 WHERE run <> 'new'", long_ago)
+        await stack.start("gateway", **options)
+
+        async def is_swept():
+            return {run for (run,) in await pool.fetch("SELECT run FROM triggers")} == {kept, "new"}
+
+        await eventually(is_swept)

@@ -40,9 +40,11 @@ WHERE tenant = $1 AND lane = $2 AND status = 'pending' AND id <> ALL ($3) AND NO
 _PENDING = "WHERE tenant = $1 AND id = $2 AND status = 'pending'"
 _RECORD = f"""
 UPDATE deliveries SET attempts = $3, status = $4, error = $5, next_at = $6, finished_at = $7,
+    in_doubt = $8,
     request = CASE WHEN $4 <> 'delivered' THEN request END
 {_PENDING}
 """
+_DOUBT = f"UPDATE deliveries SET in_doubt = true {_PENDING}"
 _DROP = f"""
 DELETE FROM deliveries WHERE ctid = ANY (ARRAY(
     SELECT ctid FROM deliveries WHERE finished_at < $1 LIMIT {_DROPPED_AT_ONCE}
@@ -101,21 +103,23 @@ class Courier:
         tenant = lane[0]
         async with self._slots[tenant]:
             # Read only now, since it may have been erased while it waited for a slot.
-            read = f"SELECT request, attempts FROM deliveries {_PENDING}"
-            for request, attempts in await until_available(partial(self._query, read, tenant, id)):
-                await self._record(tenant, id, attempts + 1, await self._try(tenant, id, request))
+            read = f"SELECT attempts, request, in_doubt FROM deliveries {_PENDING}"
+            for attempts, *row in await until_available(partial(self._query, read, tenant, id)):
+                await self._record(tenant, id, attempts + 1, await self._try(tenant, id, *row))
         self._in_hand[lane].remove(id)
         if not self._in_hand[lane]:
             del self._in_hand[lane]
         self._alarms.set(lane, SYSTEM_CLOCK.now())
 
-    async def _try(self, tenant: str, id: str, stored: bytes) -> Failure | None:
+    async def _try(self, tenant: str, id: str, stored: bytes, in_doubt: bool) -> Failure | None:
         try:
             request = msgspec.msgpack.decode(stored, type=Outgoing)
-            return await attempt(self._settings, tenant, id, request)
+            if request.listed_at is not None and not in_doubt:  # In case this gateway dies.
+                await until_available(partial(self._query, _DOUBT, tenant, id))
+            return await attempt(self._settings, tenant, id, request, in_doubt=in_doubt)
         except Exception:
             log.exception("The delivery %s could not be attempted", id)
-            return Failure("The gateway failed; see its log.")
+            return Failure("The gateway failed; see its log.", in_doubt=True)
 
     async def _record(self, tenant: str, id: str, attempts: int, failure: Failure | None) -> None:
         now, delays = SYSTEM_CLOCK.now(), self._settings.webhooks.retry_delays
@@ -128,6 +132,7 @@ class Courier:
         else:
             wait = max(delays[attempts - 1], failure.wait) * random.uniform(1, _JITTER)
             outcome = "pending", failure.why, now + timedelta(seconds=wait), None
+        outcome += (failure is not None and failure.in_doubt,)
         await until_available(partial(self._query, _RECORD, tenant, id, attempts, *outcome))
         self._alarms.set(_RETENTION, now + self._retention)
 

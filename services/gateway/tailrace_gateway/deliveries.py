@@ -1,6 +1,7 @@
 """The durable queue of outgoing HTTP requests. Any gateway adds to it; the leader's courier sends.
 
-A request is sent at least once: a receiver that answered too late sees it again.
+A request is sent at least once: a receiver that answered too late sees it again, unless the request
+says where to look for it first.
 """
 
 from collections.abc import Mapping
@@ -35,7 +36,8 @@ ON CONFLICT DO NOTHING RETURNING true
 """
 _SHOWN = "id, kind, run, destination, status, attempts, error, created_at, next_at, finished_at"
 _RESEND = """
-UPDATE deliveries SET status = 'pending', attempts = 0, next_at = $2, finished_at = NULL
+UPDATE deliveries SET status = 'pending', attempts = 0, in_doubt = false,
+    next_at = $2, finished_at = NULL
 WHERE tenant = $1 AND status = 'failed'
 """
 
@@ -59,6 +61,8 @@ class Outgoing(Struct, frozen=True, omit_defaults=True):
     """One of `[webhooks.endpoints]`. Each attempt goes to its URL of the moment, signed."""
     receiver: Literal["webhook", "github", "slack", "plane"] = "webhook"
     """Whose rules say what an answer means."""
+    listed_at: str | None = None
+    """For a receiver that would post a repeat: where a GET shows the delivery's id once it has."""
 
 
 class DeliveryFilter(Struct, forbid_unknown_fields=True):

@@ -1,5 +1,7 @@
 """HTTP: webhooks that come in, and deliveries that go out."""
 
+import logging
+
 import msgspec
 from starlette import routing
 from starlette.requests import ClientDisconnect, Request
@@ -12,7 +14,9 @@ from tailrace_gateway.routing import Call, Route, body_of, problem
 from tailrace_gateway.webhooks.door import WebhookDoor
 from tailrace_gateway.webhooks.senders import source_of
 from tailrace_schemas.deliveries import Delivery, DeliveryList, Resent
-from tailrace_schemas.errors import Invalid
+from tailrace_schemas.errors import ErrorCode, ErrorInfo, Invalid
+
+log = logging.getLogger("tailrace.gateway")
 
 MAX_WEBHOOK_BYTES = 2 << 20
 
@@ -32,6 +36,9 @@ def door(gateway: Gateway) -> routing.Route:
             )
         except ClientDisconnect:
             return Response(status_code=400)
+        except Exception:
+            log.exception("A webhook failed")
+            return problem(ErrorInfo(ErrorCode.INTERNAL, "The gateway failed; see its log."))
         # Always 200, the only answer that Slack takes for a click.
         return Response(msgspec.json.encode(answer.body), 200, answer.headers, "application/json")
 

@@ -18,6 +18,8 @@ CREATE TABLE deliveries (
     request     bytea,
     status      text NOT NULL DEFAULT 'pending' CHECK (status IN ('pending', 'delivered', 'failed')),
     attempts    int NOT NULL DEFAULT 0,
+    -- An attempt may have been posted, and the receiver would post a repeat too.
+    in_doubt    boolean NOT NULL DEFAULT false,
     error       text,
     created_at  timestamptz NOT NULL DEFAULT now(),
     next_at     timestamptz,

@@ -10,7 +10,7 @@ CREATE TABLE triggers (
     user_id     text COLLATE "C" NOT NULL,
     -- JSON: see webhooks/triggers.py.
     origin      bytea NOT NULL,
-    -- JSON, not yet redacted. Null once intake has taken it.
+    -- JSON, without secrets. Null once intake has taken it.
     task        bytea,
     received_at timestamptz NOT NULL DEFAULT now()
 );

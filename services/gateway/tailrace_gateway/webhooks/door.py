@@ -4,17 +4,29 @@ import asyncio
 import logging
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import msgspec
 
-from tailrace.errors import AccessDenied, ConfigError, NotFound, RequestError, Unavailable
+from tailrace.errors import (
+    AccessDenied,
+    ConfigError,
+    GuardBlocked,
+    NotFound,
+    RateLimited,
+    RequestError,
+    Unavailable,
+)
 from tailrace.secret_store import read_secret
 from tailrace_gateway.audit import outcome_of
 from tailrace_gateway.gateway import Gateway
 from tailrace_gateway.refusals import without_secrets
 from tailrace_gateway.webhooks import rules
 from tailrace_gateway.webhooks.clicks import decide
+from tailrace_gateway.webhooks.holding import Holding
+from tailrace_gateway.webhooks.replies import Replies
+from tailrace_gateway.webhooks.screening import Screening
 from tailrace_gateway.webhooks.sender import (
     Click,
     Handshake,
@@ -50,6 +62,9 @@ class WebhookDoor:
         self._settings = settings = gateway.bus.settings
         self._senders = senders_in(settings)
         self._triggers = Triggers(gateway.pool)
+        self._screening = Screening(gateway.bus)
+        self._replies = Replies(gateway)
+        self._holding = Holding(gateway.spawned)
         self._remembered = timedelta(days=settings.storage.retention_days)
 
     def sender(self, name: str) -> Sender:
@@ -66,7 +81,7 @@ class WebhookDoor:
             self._gateway.audit.count(sender.caller(), _act(sender), outcome_of(refusal))
             raise
         # In a task of its own, so that a slow store delays the work and does not abandon it.
-        work = self._gateway.spawned.start(self._outcome(sender, reading))
+        work = self._gateway.spawned.start(self._outcome(sender, reading, len(body)))
         await asyncio.wait([work], timeout=ANSWER_SECONDS)
         if not work.done():
             if isinstance(reading, Click):
@@ -88,7 +103,7 @@ class WebhookDoor:
                 raise Unavailable("The gateway cannot check signatures; see its log.") from None
         raise wrongly_signed()
 
-    async def _outcome(self, sender: Sender, reading: Reading) -> Answer | Unavailable:
+    async def _outcome(self, sender: Sender, reading: Reading, size: int) -> Answer | Unavailable:
         try:
             match reading:
                 case Happening():
@@ -105,6 +120,8 @@ class WebhookDoor:
                     await self._note(sender, None, details)
                     return Answer({"decision": "no_rule"})
         except Unavailable as outage:
+            if isinstance(reading, Happening) and not isinstance(outage, RateLimited):
+                self._holding.hold(sender.name, size, partial(self._judge, sender, reading))
             return outage
 
     async def _judge(self, sender: Sender, happening: Happening) -> Answer:
@@ -121,6 +138,12 @@ class WebhookDoor:
         thread = happening.thread if rule.reply and isinstance(sender, Poster) else None
         origin = Origin(sender.name, task_id, rule.agent, thread, rule.reply_at)
         details |= {"rule": chosen + 1, "agent": rule.agent, "models": task["models"], "run": run}
+        try:
+            task, details["redacted"] = await self._screening.storable(tenant, task)
+        except GuardBlocked as block:
+            await self._note(sender, user, details | {"decision": "blocked", "code": block.code})
+            await self._replies.refusal(tenant, Waiting(run, user, origin, b""), block.code)
+            return Answer({"decision": "blocked"})
         async with self._gateway.audit.recording(sender.caller(user), _act(sender), details):
             trigger = Waiting(run, user, origin, msgspec.json.encode(task))
             is_new = await self._triggers.add(tenant, trigger)

@@ -20,12 +20,13 @@ from tailrace_gateway.webhooks.sender import (
     Unhandled,
     clipped,
     joined,
+    lately,
     payload_in,
     require_hmac,
     shaped,
 )
 
-_MARK = "<!-- tailrace -->"
+_MARK = "<!-- tailrace "
 """Begins each reply, which is so known as ours whichever account has posted it."""
 _LONGEST_COMMENT = 65_536
 _LONGEST_TEXT = 12_000
@@ -135,17 +136,21 @@ class GitHub(Poster):
         )
 
     def post(self, thread: Thread, note: Note, id: str) -> Outgoing:
-        below = f"issues/{thread['number']}/comments"
+        below = listed = f"issues/{thread['number']}/comments"
         if "comment" in thread:
-            below = f"pulls/{thread['number']}/comments/{thread['comment']}/replies"
-        comment = f"{_MARK}\n`{note.safe_label}`\n\n{_as_code(clipped(note.text, _LONGEST_TEXT))}"
+            listed = f"pulls/{thread['number']}/comments"
+            below = f"{listed}/{thread['comment']}/replies"
+        text = _as_code(clipped(note.text, _LONGEST_TEXT))
+        comment = f"{_MARK}{id} -->\n`{note.safe_label}`\n\n{text}"
         assert len(comment) <= _LONGEST_COMMENT
+        repository = self.api("https://api.github.com", f"/repos/{thread['repository']}")
         return Outgoing(
-            self.api("https://api.github.com", f"/repos/{thread['repository']}/{below}"),
+            f"{repository}/{below}",
             msgspec.json.encode({"body": comment}),
             _HEADERS,
             secret_header=SecretHeader("Authorization", self.token, "Bearer "),
             receiver="github",
+            listed_at=f"{repository}/{listed}?per_page=100&since={lately():%FT%TZ}",
         )
 
 

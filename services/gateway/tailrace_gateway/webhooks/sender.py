@@ -5,7 +5,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
@@ -13,6 +13,7 @@ import msgspec
 
 from tailrace.config_webhooks import SenderConfig, principal_of
 from tailrace.errors import AccessDenied, RequestError
+from tailrace.recorder import SYSTEM_CLOCK
 from tailrace_gateway.deliveries import Outgoing
 from tailrace_gateway.identity import Caller, unauthenticated
 from tailrace_schemas.approvals import Approval, Decision
@@ -128,6 +129,11 @@ class Poster(Sender):
     def token(self) -> str:
         assert self.config.token is not None, "the configuration requires one for any post"
         return self.config.token
+
+
+def lately() -> datetime:
+    """Before anything that is posted from now on, even by a clock that lags."""
+    return SYSTEM_CLOCK.now() - timedelta(minutes=5)
 
 
 def wrongly_signed() -> AccessDenied:

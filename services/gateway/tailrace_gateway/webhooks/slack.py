@@ -2,6 +2,7 @@
 
 import re
 from typing import Annotated, Any
+from urllib.parse import urlencode
 from xml.sax.saxutils import unescape
 
 import msgspec
@@ -20,6 +21,7 @@ from tailrace_gateway.webhooks.sender import (
     Reading,
     Thread,
     Unhandled,
+    lately,
     payload_in,
     require_hmac,
     shaped,
@@ -27,6 +29,7 @@ from tailrace_gateway.webhooks.sender import (
 )
 from tailrace_schemas.approvals import Approval, Decision, run_of
 
+_API = "https://slack.com/api"
 _TOLERANCE_SECONDS = 300
 _TIMESTAMP = re.compile(r"[0-9]{1,12}")
 _NEW_MESSAGES = None, "thread_broadcast", "file_share", "bot_message"
@@ -111,13 +114,13 @@ class Slack(Poster):
         return _happening(shaped(payload, _Callback), payload)
 
     def post(self, thread: Thread, note: Note, id: str) -> Outgoing:
-        return self._call("chat.postMessage", thread | slack_blocks.for_note(note))
+        return self._post(thread, slack_blocks.for_note(note), id)
 
     def post_approval(self, thread: Thread, approval: Approval, id: str) -> Outgoing:
         if approval.status != "pending":
             closing = f"{approval.tool}: {slack_blocks.outcome_of(approval)}"
             return self.post(thread, Note(f"{approval.agent} · {approval.id}", closing), id)
-        return self._call("chat.postMessage", thread | slack_blocks.for_approval(approval))
+        return self._post(thread, slack_blocks.for_approval(approval), id)
 
     def without_buttons(self, click: Click, closed: Approval) -> Outgoing:
         where = {"channel": click.message["channel"], "ts": click.message["ts"]}
@@ -129,15 +132,30 @@ class Slack(Poster):
             "chat.postEphemeral", where | {"user": click.actor} | slack_blocks.for_note(note)
         )
 
-    def _call(self, method: str, arguments: dict[str, Any]) -> Outgoing:
-        if method == "chat.postMessage":  # To unfurl a link is to fetch it.
-            arguments |= {"mrkdwn": False, "unfurl_links": False, "unfurl_media": False}
+    def _post(self, thread: Thread, message: dict[str, Any], id: str) -> Outgoing:
+        message["blocks"][0]["block_id"] = id
+        # To unfurl a link is to fetch it.
+        message |= {"mrkdwn": False, "unfurl_links": False, "unfurl_media": False}
+        wanted = {
+            "channel": thread["channel"],
+            "oldest": f"{lately().timestamp():.6f}",
+            "limit": 200,
+        }
+        listing = f"conversations.history?{urlencode(wanted)}"
+        if "thread_ts" in thread:
+            listing = f"conversations.replies?{urlencode(wanted | {'ts': thread['thread_ts']})}"
+        return self._call("chat.postMessage", thread | message, self.api(_API, f"/{listing}"))
+
+    def _call(
+        self, method: str, arguments: dict[str, Any], listed_at: str | None = None
+    ) -> Outgoing:
         return Outgoing(
-            self.api("https://slack.com/api", f"/{method}"),
+            self.api(_API, f"/{method}"),
             msgspec.json.encode(arguments),
             {"Content-Type": "application/json; charset=utf-8"},
             secret_header=SecretHeader("Authorization", self.token, "Bearer "),
             receiver="slack",
+            listed_at=listed_at,
         )
 
 
