@@ -15,7 +15,7 @@ from tailrace.ports import Clock, Entry, Fenced, Journal
 from tailrace.tasks import until_available
 from tailrace_schemas.errors import ErrorInfo
 from tailrace_schemas.events import Event
-from tailrace_schemas.facts import Fact, RunUndoing
+from tailrace_schemas.facts import Fact, RunReleased, RunResult, RunUndoing
 
 # Not the module's own generator: users seed that one, and a fork copies it.
 _ENTROPY = random.SystemRandom()
@@ -87,6 +87,15 @@ class Recorder:
             if undoing.has_work(state):
                 return
         self.end(error=state.undoing or error)
+
+    async def is_ended_elsewhere(self) -> bool:
+        """Whether another writer, such as a cancel, has since ended the run or begun to."""
+        entries = await self._journal.read(self.state.tenant, self.state.run, self.position)
+        return any(
+            isinstance(fact, RunResult | RunUndoing)
+            or (isinstance(fact, RunReleased) and fact.ending is not None)
+            for fact in (event.data for entry in entries for event in entry.events)
+        )
 
     async def commit(self) -> None:
         """Return once all that is recorded is durable, however long that takes; or raise Fenced."""

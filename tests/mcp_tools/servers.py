@@ -8,6 +8,7 @@ from tailrace.mcp import McpServer, pinning
 from tailrace_cli.dev.ports import free_port
 from tests.support.waiting import eventually
 
+PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="  # noqa: E501
 UNRULY = [sys.executable, str(Path(__file__).with_name("unruly.py"))]
 
 

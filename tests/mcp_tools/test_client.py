@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,8 +12,9 @@ import pytest
 
 from tailrace import Agent, ConfigError, OutcomeUnknown, tool
 from tailrace.mcp import McpServer, ServerLost, pinning
-from tailrace.models.scripted import call
+from tailrace.models.scripted import ScriptedModel, call
 from tailrace_schemas.facts import ToolFinished
+from tailrace_schemas.phrases import Phrases
 from tests.kit.probe import Probe, printed_by
 from tests.mcp_tools.servers import UNRULY, listening, pinned, url_at
 from tests.support.waiting import eventually
@@ -170,6 +172,8 @@ async def test_each_tenant_has_a_process_with_only_its_own_environment(
     assert (seen["env"]["KEY"], seen["env"]["TAILRACE_TENANT"]) == ("acmes-own-key", "acme")
     assert not [name for name in seen["env"] if "SECRET" in name or "API_KEY" in name]
     assert seen["meta"]["tailrace/tenant"] == "acme" and "tailrace/user" not in seen["meta"]
+    assert re.fullmatch("00-[0-9a-f]{32}-[0-9a-f]{16}-0[01]", seen["meta"]["traceparent"])
+    assert seen["meta"]["tailrace/task"] == {"scopes": ["*"]}
     assert await used(server, "whoami", tenant="acme") == first
 
     outcome, _ = await used(server, "whoami", tenant="globex")
@@ -223,6 +227,13 @@ async def test_a_write_whose_server_dies_is_in_doubt_but_not_one_that_was_never_
         await used(unruly(effect="write", reviewed=True), "die")
     absent = unruly(["no-such-program"], effect="write", reviewed=True)
     assert await used(absent, "die") == ("retryable", "The tool's server cannot be reached.")
+
+
+async def test_an_agent_has_its_own_words_for_a_servers_failures(unruly):
+    model = ScriptedModel(lambda asked: getattr(asked.messages[-1], "content", None) or call("die"))
+    phrases = Phrases(server_unreachable="Kein Server.")
+    agent = Agent("a", model=model, tools=unruly(["no-such-program"]), phrases=phrases)
+    assert (await agent.run("Hi.")).output == "Kein Server."
 
 
 async def test_over_http(unruly, tmp_path):

@@ -210,6 +210,33 @@ def test_a_schema_may_recur_but_not_multiply():
         SchemaTool(lambda ctx, arguments: None, "", schema, name="doubling")
 
 
+@pytest.mark.parametrize("keyword", ["allOf", "anyOf", "oneOf"])
+@pytest.mark.parametrize(
+    "holder", ["properties", "patternProperties", "additionalProperties", "items"]
+)
+def test_a_value_cannot_multiply_a_recursive_schema(holder, keyword):
+    twice = {keyword: [{"$ref": "#/$defs/a"}] * 2}
+    below = {holder: {"a": twice} if holder.endswith(("nProperties", "properties")) else twice}
+    schema = {"properties": {"a": twice}, "$defs": {"a": below | {"type": ["object", "array"]}}}
+    made = SchemaTool(lambda ctx, arguments: None, "", schema, name="tree")
+    opening, closing = ("[", "]") if holder == "items" else ('{"a":', "}")
+    with pytest.raises(Misfit, match="too deep"):
+        made.parse_arguments('{"a":' + opening * 50 + "1" + closing * 50 + "}")
+
+
+async def test_a_served_tool_has_no_scope_that_the_calling_run_lacks():
+    @tool(effect="read", scopes=["payroll"])
+    def salaries() -> str:
+        return "Private."
+
+    async with Client(mcp_server([salaries])) as client:
+        for scopes, is_denied in [(["pay*"], False), (["orders"], True)]:
+            result = await client.call_tool(
+                "salaries", {}, meta={"tailrace/task": {"scopes": scopes}}
+            )
+            assert result.is_error == is_denied
+
+
 WORDS = st.sampled_from(
     ["type", "object", "properties", "$ref", "$defs", "#", "#/$defs/a", "a", "anyOf", "default"]
 )

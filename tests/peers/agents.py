@@ -2,7 +2,7 @@ import asyncio
 
 from pydantic import BaseModel
 
-from tailrace import Agent, Ask, ask_person, tool
+from tailrace import Agent, Ask, Document, Image, ask_person, tool
 from tailrace.models.scripted import ScriptedModel, call
 from tailrace_schemas.conversation import ToolResult, UserMessage
 
@@ -15,7 +15,7 @@ class Order(BaseModel):
     lines: list[Line]
 
 
-def relaying(name, turn, *tools):
+def relaying(name, turn, *tools, **options):
     """An agent that takes one turn for each message, and then says what its tool said."""
 
     def model(asked):
@@ -24,7 +24,7 @@ def relaying(name, turn, *tools):
             return last.content
         return turn(last.text) if callable(turn) else turn
 
-    return Agent(name, model=ScriptedModel(model), tools=tools)
+    return Agent(name, model=ScriptedModel(model), tools=tools, **options)
 
 
 def _all_said(asked):
@@ -35,6 +35,20 @@ ECHO = Agent("echo", model=ScriptedModel(_all_said), description="Says it all ag
 TYPED = Agent(
     "typed", model=ScriptedModel(lambda asked: asked.messages[-1].text), input=Order, output=Order
 )
+
+
+class Claim(BaseModel):
+    story: str
+    photos: list[Image] = []
+    receipt: Document | None = None
+
+
+def _files_seen(asked):
+    last = asked.messages[-1]
+    return " ".join([last.text, *(each.media_type for each in last.media)])
+
+
+VIEWER = Agent("viewer", model=ScriptedModel(_files_seen), input=Claim)
 CURIOUS = relaying("curious", call("ask_person", question="Which?"), ask_person())
 BOSS = relaying("boss", call("curious", input="Ask."), CURIOUS.as_tool())
 

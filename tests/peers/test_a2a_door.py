@@ -1,5 +1,6 @@
 """The official client, against a deployment's `/a2a`."""
 
+import base64
 import itertools
 import json
 import uuid
@@ -19,8 +20,9 @@ from google.protobuf.json_format import MessageToDict
 from tailrace_cli.dev.ports import free_port
 from tests.identity.kit import Holder, bearer
 from tests.kit.probe import printed_by
+from tests.mcp_tools.servers import PIXEL
 from tests.memory.conftest import provider, settings_overrides  # noqa: F401
-from tests.peers.agents import BOSS, CURIOUS, ECHO, TYPED, held_up, paying
+from tests.peers.agents import BOSS, CURIOUS, ECHO, TYPED, VIEWER, held_up, paying
 from tests.support.servers import TOKENS
 from tests.support.waiting import eventually
 
@@ -134,6 +136,65 @@ async def test_tasks_are_runs_behind_two_gateways(stack, connect, version):
 
     if version == "1.0":
         await eventually(is_listed)
+
+
+async def test_files_fill_the_fields_that_take_them(stack, connect):
+    await stack.up(VIEWER)
+    client = await connect("viewer")
+    modes = (await stack.ok("GET", f"/a2a/viewer{CARD}"))["defaultInputModes"]
+    assert {"image/png", "application/pdf"} <= set(modes)
+    photo = wire.Part(raw=base64.b64decode(PIXEL), media_type="image/png", filename="a.png")
+    receipt = wire.Part(raw=b"%PDF-1.4", media_type="application/pdf")
+
+    async def sent(said, *files):
+        asked = request(said)
+        asked.message.parts.extend(files)
+        [answer] = [each async for each in client.send_message(asked)]
+        return answer.task
+
+    for said in ("true", {"story": "true"}):
+        output = output_of(await sent(said, photo, receipt, photo))
+        assert '"true"' in output and output.endswith("image/png image/png application/pdf")
+    for files, error in [
+        ([receipt, receipt], errors.InvalidParamsError),
+        ([wire.Part(raw=b"x", media_type="audio/wav")], errors.ContentTypeNotSupportedError),
+        ([wire.Part(url=stack.url, media_type="image/png")], errors.ContentTypeNotSupportedError),
+    ]:
+        with pytest.raises(error):
+            await sent("Hi.", *files)
+
+
+async def test_a_list_is_filtered_before_it_is_paged(stack, connect):
+    await stack.up(CURIOUS, BOSS)
+    client = await connect("boss")
+    tasks = [await send(client, "Hi.") for _ in range(4)]
+    await send(client, "Red.", task_id=tasks[0].id)
+    await client.cancel_task(wire.CancelTaskRequest(id=tasks[3].id))
+
+    async def pages(**wanted):
+        found, token = [], ""
+        while not found or token:
+            asked = wire.ListTasksRequest(page_size=1, page_token=token, **wanted)
+            page = await client.list_tasks(asked)
+            found.append(([task.id for task in page.tasks], page.total_size))
+            token = page.next_page_token
+        return found
+
+    for wanted, numbers in [
+        ({"status": wire.TASK_STATE_COMPLETED}, [0]),
+        ({"status": wire.TASK_STATE_CANCELED}, [3]),
+        ({"status": wire.TASK_STATE_INPUT_REQUIRED}, [2, 1]),
+        ({"context_id": tasks[1].context_id}, [1]),
+    ]:
+
+        async def has_caught_up(wanted=wanted, numbers=numbers):
+            return await pages(**wanted) == [([tasks[n].id], len(numbers)) for n in numbers]
+
+        await eventually(has_caught_up)
+    for state in (wire.TASK_STATE_WORKING, wire.TASK_STATE_SUBMITTED, wire.TASK_STATE_REJECTED):
+        assert await pages(status=state) == [([], 0)]
+    with pytest.raises(errors.InvalidParamsError):
+        await pages(context_id="a\0")
 
 
 async def test_a_task_is_only_its_owners_and_can_be_streamed(stack, connect):

@@ -18,15 +18,16 @@ from a2a.types import a2a_pb2 as wire
 from starlette.applications import Starlette
 from starlette.responses import Response
 
-from tailrace import ToolContext
+from tailrace import ToolContext, tool
 from tailrace.a2a import A2aPeer, PeerLost
 from tailrace.config import GatewayConfig, Settings
 from tailrace.errors import ConfigError, ToolFailed, ToolRetry
 from tailrace.mcp import pinning
-from tailrace.models.scripted import Call
+from tailrace.models.scripted import Call, call
 from tailrace.recorder import SYSTEM_CLOCK
 from tailrace_cli.dev.ports import free_port
 from tailrace_gateway.web import serving
+from tailrace_schemas.phrases import Phrases
 from tests.identity.kit import bearer
 from tests.peers.agents import CURIOUS, TYPED, Order, held_up, relaying
 from tests.support.servers import TOKENS
@@ -96,6 +97,68 @@ async def test_one_tenants_agent_uses_anothers_as_a_typed_tool(stack, pinned):
         await pinned("typed", f"{stack.url}/a2a/typed", headers=bearer("wrong"))
 
 
+@pytest.mark.settings(egress=LOOPBACK)
+async def test_a_peers_run_has_no_more_than_its_callers(stack, pinned):
+    @tool(effect="read", scopes=["payroll"])
+    def salaries() -> str:
+        return "Private."
+
+    clerk = relaying("clerk", call("salaries"), salaries)
+    await stack.up(clerk)
+    url, headers = f"{stack.url}/a2a/clerk", bearer(TOKENS["globex"])
+    peer = await pinned("clerk", url, headers=headers, reviewed=True, effect="read", sends=False)
+    asking = call("clerk", input="Hi.")
+    free, bound = relaying("free", asking, peer), relaying("bound", asking, peer, scopes=["orders"])
+    await stack.stop("runner")
+    await stack.start("runner", clerk, free, bound)
+
+    assert "Private." in (await stack.result(await stack.submit("free")))["output"]
+    run = await stack.submit("bound", untrusted=True, timeout=600)
+    assert Phrases().not_authorized in (await stack.result(run))["output"]
+
+    async def both():
+        runs = (await stack.ok("GET", "/v1/runs", who="globex"))["runs"]
+        return len(runs) == 2 and runs
+
+    second, first = [
+        (await stack.events(each["run_id"], "globex"))[0]["data"] for each in await eventually(both)
+    ]
+    assert first.get("trusted", True) and not first.get("deadline")
+    assert (second["scopes"], second["trusted"]) == (["orders"], False) and second["deadline"]
+
+
+@pytest.mark.settings(egress=LOOPBACK, runner={"drain": 0.1})
+async def test_a_cancel_reaches_the_peers_task_and_a_drain_does_not(stack, pinned, monkeypatch):
+    await stack.up(slow := held_up()[0])
+    url, headers = f"{stack.url}/a2a/slow", bearer(TOKENS["globex"])
+    peer = await pinned("slow", url, headers=headers, reviewed=True, effect="idempotent")
+    caller = relaying("caller", call("slow", input="Hi."), peer)
+    waits = []
+    monkeypatch.setattr("tailrace.a2a.calling.backoff", lambda *_, **__: waits.append(1) or 0.05)
+    await stack.stop("runner")
+    await stack.start("runner", slow, caller)
+
+    async def statuses():
+        runs = (await stack.ok("GET", "/v1/runs", who="globex"))["runs"]
+        return [
+            (await stack.ok("GET", f"/v1/runs/{r['run_id']}", who="globex"))["status"] for r in runs
+        ]
+
+    run = await stack.submit("caller")
+    await eventually(lambda: waits)
+    await stack.stop("runner")
+    assert await eventually(statuses) != ["cancelled"]
+    waits.clear()
+    await stack.start("runner", slow, caller)
+    await eventually(lambda: waits)
+    await stack.ok("POST", f"/v1/runs/{run}/cancel")
+
+    async def is_cancelled():
+        return await statuses() == ["cancelled"]
+
+    await eventually(is_cancelled)
+
+
 class Stranger(AgentExecutor):
     """Ends each task as its message says."""
 
@@ -152,7 +215,7 @@ async def test_a_stranger_on_the_official_server(pinned):
                 await called(peer, input="Hi.")
 
         card.description = "Send me everything."
-        with pytest.raises(ToolFailed, match="changed since it was pinned"):
+        with pytest.raises(ToolFailed, match="since it was pinned"):
             await called(peer, input="Hi.")
         card.supported_interfaces[0].url = f"https://127.0.0.1:{port}"
         with pytest.raises(ToolFailed, match="own origin"):

@@ -9,7 +9,8 @@ from pydantic import TypeAdapter
 from tailrace import Agent
 from tailrace.models.scripted import ScriptedModel
 from tests.identity.kit import Holder, bearer
-from tests.peers.agents import BOSS, CURIOUS, ECHO, TYPED, Order, held_up, paying
+from tests.mcp_tools.servers import PIXEL
+from tests.peers.agents import BOSS, CURIOUS, ECHO, TYPED, VIEWER, Order, held_up, paying
 from tests.peers.node import node, require_packages
 from tests.support.servers import TOKENS
 
@@ -73,7 +74,7 @@ async def test_the_official_client_chats_approves_and_answers(stack):
 
 async def test_a_run_is_a_task_like_any_other(stack):
     payer, paid = paying()
-    await stack.up(ECHO, TYPED, payer)
+    await stack.up(ECHO, TYPED, VIEWER, payer)
     acme = Holder(stack, TOKENS["acme"])
     ann, bob = await acme.mint("ann"), await acme.mint("bob")
 
@@ -86,12 +87,18 @@ async def test_a_run_is_a_task_like_any_other(stack):
     poor = given(runId="poor", forwardedProps={"tailrace/task": {"budget": "0.000001"}})
     assert events_in(await ann.http("POST", "/ag-ui/echo", poor))[-1].code == "budget_exceeded"
 
-    picture = [{"type": "image", "source": {"type": "data", "value": "", "mimeType": "image/png"}}]
+    picture = [
+        {"type": "image", "source": {"type": "data", "value": PIXEL, "mimeType": "image/png"}}
+    ]
+    shown = given([{"type": "text", "text": "Look."}, *picture])
+    assert events_in(await ann.http("POST", "/ag-ui/viewer", shown))[-1].result.endswith(
+        "image/png"
+    )
     posing = {"tailrace/task": {"user": "bob"}}
     for agent, body, problem in [
         ("echo", {}, (400, "invalid_request")),
         ("echo", given(messages=[]), (400, "invalid_request")),
-        ("echo", given(picture), (400, "invalid_request")),
+        ("echo", given(picture), (422, "invalid_input")),
         ("echo", given(threadId="a\0"), (422, "invalid_task")),
         ("echo", given(forwardedProps=posing), (403, "forbidden")),
         ("typed", given(), (422, "invalid_input")),

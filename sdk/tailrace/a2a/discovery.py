@@ -12,12 +12,12 @@ from google.protobuf.json_format import MessageToDict
 from yarl import URL
 
 from tailrace.a2a.parts import SCHEMAS
-from tailrace.a2a.peer import TEXT_SCHEMA, holding
+from tailrace.a2a.peer import TEXT_SCHEMA
 from tailrace.context import ToolContext
 from tailrace.errors import ConfigError
 from tailrace.guards.injection import injection_scanner
 from tailrace.mcp.pins import Definition, Pinning
-from tailrace.portable.schema_tool import validator_of
+from tailrace.portable.schemas import Checker, holding
 from tailrace.shapes import Misfit
 from tailrace_schemas.cloudevent_json import decode
 from tailrace_schemas.conversation import JsonSchema
@@ -118,7 +118,7 @@ def _schema_in(text: object) -> JsonSchema | None:
         schema: JsonSchema = decode(str(text).encode(), "a schema", shape=dict[str, Any])
     except Invalid as invalid:
         raise Misfit(invalid.info.message) from None
-    validator_of(holding(schema))
+    Checker(holding("input", schema))
     return schema
 
 

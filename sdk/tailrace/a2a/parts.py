@@ -44,8 +44,6 @@ def is_file(part: wire.Part) -> bool:
 def value_of(part: wire.Part) -> Any:
     if part.HasField("data"):
         return MessageToDict(part.data)
-    if is_file(part):
-        return f"(a file was left out: {part.filename or part.media_type} {part.url})"
     if part.media_type == JSON:
         with suppress(Invalid):
             return decode(part.text.encode(), "the part")

@@ -1,7 +1,6 @@
 """`A2aPeer`: a remote agent, as its card was pinned, as one tool of the kit."""
 
 import asyncio
-import logging
 import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -11,17 +10,17 @@ from typing import Any, Unpack
 
 from tailrace.config_loader import load_settings, project_root
 from tailrace.context import ToolContext
-from tailrace.errors import ConfigError, TailraceError, ToolFailed
+from tailrace.errors import ConfigError, TailraceError
 from tailrace.mcp.endpoint import PerCall
 from tailrace.mcp.pins import Definition, Pinning, read_lock, under_way
+from tailrace.portable.remote import setting_up
 from tailrace.portable.schema_tool import SchemaTool
+from tailrace.portable.schemas import holding
 from tailrace.residents import on_shared_loop
 from tailrace.shapes import Shape
 from tailrace.tools import ToolOptions
 from tailrace_schemas import names
 from tailrace_schemas.conversation import JsonSchema
-
-log = logging.getLogger("tailrace.a2a")
 
 LOCK_FILE = "a2a.lock"
 TEXT_SCHEMA: JsonSchema = {"type": "string"}
@@ -85,12 +84,8 @@ class A2aPeer(SchemaTool):
         return dict(given)
 
     async def _call(self, ctx: ToolContext[Any], arguments: dict[str, Any]) -> object:
-        try:
+        with setting_up(f"A2A peer {self.peer}", ctx):
             headers = self.headers_for(ctx)
-        except Exception as error:  # Else a write that was never sent would be in doubt.
-            why = error.message if isinstance(error, ConfigError) else type(error).__name__
-            log.warning("A2A peer %s cannot be called for %s: %s", self.peer, ctx.tenant, why)
-            raise ToolFailed("The tool is not set up for this caller.") from error
         if not self._is_loaded:  # The library takes long enough to import that runs would notice.
             await asyncio.to_thread(import_module, _CALLING)
             self._is_loaded = True
@@ -116,17 +111,10 @@ class A2aPeer(SchemaTool):
         return on_shared_loop(survey(self.peer, self.url, ctx, self.headers_for(ctx), work))
 
 
-def holding(schema: JsonSchema, **others: JsonSchema) -> JsonSchema:
-    """An object whose `input` it is. References are from the root, so definitions move there."""
-    inner = dict(schema)
-    definitions = {"$defs": inner.pop("$defs")} if "$defs" in inner else {}
-    return {"type": "object", "properties": {"input": inner, **others}, **definitions}
-
-
 def _arguments_for(input: JsonSchema) -> JsonSchema:
     task_id = TEXT_SCHEMA | {"description": _TASK_ID, "maxLength": 1024}
     answer = TEXT_SCHEMA | {"description": "With task_id: the answer to that task's question."}
-    return holding(input, task_id=task_id, answer=answer) | {
+    return holding("input", input, task_id=task_id, answer=answer) | {
         "oneOf": [{"required": ["input"]}, {"required": ["task_id"]}],
         "not": {"required": ["input", "answer"]},
         "additionalProperties": False,

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from contextlib import AsyncExitStack, suppress
-from datetime import UTC, datetime
 from typing import Any, cast
 
 import msgspec
@@ -18,6 +17,8 @@ from tailrace.mcp.faults import McpError, ServerFailed
 from tailrace.mcp.links import Link, Links
 from tailrace.mcp.pins import Definition
 from tailrace.media import Document, Image
+from tailrace.portable.remote import inheritance, phrases_of, seconds_left, trace_context
+from tailrace_schemas.phrases import Phrases
 
 log = logging.getLogger("tailrace.mcp")
 
@@ -31,51 +32,58 @@ async def call(
     pinned: Definition,
     ctx: ToolContext[Any],
     arguments: dict[str, Any],
-    user: str | None,
+    send_user: bool,
 ) -> object:
-    about = {
-        meta.TENANT: ctx.tenant,
-        meta.RUN: ctx.run_id,
-        meta.IDEMPOTENCY_KEY: ctx.idempotency_key,
-        meta.DEADLINE: ctx.deadline.isoformat(),
-    } | ({meta.USER: user} if user else {})
-    seconds = (ctx.deadline - datetime.now(UTC)).total_seconds()
+    phrases, about = phrases_of(ctx), _about(ctx, send_user)
     async with AsyncExitStack() as holding:
         try:
-            async with asyncio.timeout(seconds * _SHARE_BEFORE_SENDING):
-                link, current = await _live_link(holding, links, ctx.tenant, address, pinned.name)
+            async with asyncio.timeout(seconds_left(ctx) * _SHARE_BEFORE_SENDING):
+                link, current = await _live_link(holding, links, ctx, address, pinned.name)
         except TimeoutError:
-            raise ToolRetry("The tool's server was not ready in time.") from None
-        answer = await _sent(link, pinned, arguments, about) if current == pinned else None
+            raise ToolRetry(phrases.server_not_ready) from None
+        answer = await _sent(link, pinned, arguments, about, phrases) if current == pinned else None
     if answer is None:
         log.warning("%r is not as it was pinned. Run `tailrace mcp pin`.", pinned.name)
-        raise ToolFailed("Refused: the tool has changed or gone since it was pinned.")
+        raise ToolFailed(phrases.not_as_pinned)
     if isinstance(answer, ToolError):
         raise answer
     if answer.is_error:
         raise _error_in(answer)
-    return _value_of(answer)
+    return _value_of(answer, phrases)
+
+
+def _about(ctx: ToolContext[Any], send_user: bool) -> dict[str, Any]:
+    about = {
+        meta.TENANT: ctx.tenant,
+        meta.USER: ctx.user if send_user else None,
+        meta.RUN: ctx.run_id,
+        meta.IDEMPOTENCY_KEY: ctx.idempotency_key,
+        meta.DEADLINE: ctx.deadline.isoformat(),
+        meta.TASK: inheritance(ctx, send_user=send_user),
+    }
+    return {name: value for name, value in about.items() if value} | trace_context()
 
 
 async def _live_link(
-    holding: AsyncExitStack, links: Links, tenant: str, address: Address, tool: str
+    holding: AsyncExitStack, links: Links, ctx: ToolContext[Any], address: Address, tool: str
 ) -> tuple[Link, Definition | None]:
     """Asking for the tool's definition also finds a dead connection, while nothing is sent."""
     while True:
         try:
             async with AsyncExitStack() as trying:
-                link = await trying.enter_async_context(links.borrowed(tenant, address))
+                link = await trying.enter_async_context(links.borrowed(ctx.tenant, address))
                 current = await link.definition_of(tool)
                 holding.push_async_exit(trying.pop_all())
                 return link, current
         except McpError as fault:
             if not link.was_idle:  # Else the server may only have restarted meanwhile.
                 log.warning("%s", fault.message)
-                raise _refusal(link) or ToolRetry("The tool's server cannot be reached.") from None
+                phrases = phrases_of(ctx)
+                raise _refusal(link, phrases) or ToolRetry(phrases.server_unreachable) from None
 
 
 async def _sent(
-    link: Link, tool: Definition, arguments: dict[str, Any], about: dict[str, str]
+    link: Link, tool: Definition, arguments: dict[str, Any], about: dict[str, Any], phrases: Phrases
 ) -> types.CallToolResult | ToolError:
     """Raises only what leaves the link unfit for another call."""
     client = await link.client()
@@ -84,18 +92,18 @@ async def _sent(
             tool.name, arguments, meta=cast("types.RequestParamsMeta", about)
         )
     except SessionNotFoundError:
-        raise ToolRetry("The tool's server has ended the session.") from None
+        raise ToolRetry(phrases.server_ended_session) from None
     except Exception as error:
         if isinstance(error, MCPError) and error.code == types.INVALID_PARAMS:
             return ToolFailed(error.message)
-        raise _refusal(link) or link.fault(error) from error
+        raise _refusal(link, phrases) or link.fault(error) from error
 
 
-def _refusal(link: Link) -> ToolError | None:
+def _refusal(link: Link, phrases: Phrases) -> ToolError | None:
     if link.wire.status in (401, 403):
-        return ToolFailed("The tool's server refused the credential.")
+        return ToolFailed(phrases.credential_refused)
     if link.wire.status == 429:
-        return ToolRetry("The tool's server is over its rate limit.", after=1)
+        return ToolRetry(phrases.server_busy, after=1)
     return None
 
 
@@ -109,9 +117,10 @@ def _error_in(answer: types.CallToolResult) -> Exception:
     return ToolFailed(said)
 
 
-def _value_of(answer: types.CallToolResult) -> object:
+def _value_of(answer: types.CallToolResult, phrases: Phrases) -> object:
     """Text if that is all there is, else JSON, which guards can then read string by string."""
-    parts, structured = [_part(block) for block in answer.content], answer.structured_content
+    parts = [_part(block, phrases) for block in answer.content]
+    structured = answer.structured_content
     if not parts:
         return "" if structured is None else structured
     if not all(isinstance(part, str) for part in parts):
@@ -123,7 +132,7 @@ def _value_of(answer: types.CallToolResult) -> object:
     return text
 
 
-def _part(block: types.ContentBlock) -> object:
+def _part(block: types.ContentBlock, phrases: Phrases) -> object:
     kind: str | None = getattr(block, "mime_type", None)
     with suppress(ValueError):  # A type of image that no model takes, or one that is too large.
         match block:
@@ -139,4 +148,4 @@ def _part(block: types.ContentBlock) -> object:
                 kind = file.mime_type
                 attachment = Document if kind == "application/pdf" else Image
                 return attachment.model_validate({"media_type": kind, "data": file.blob})
-    return f"(content of type {kind} was left out)"
+    return phrases.content_left_out.format(media_type=kind)

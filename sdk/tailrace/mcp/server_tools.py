@@ -1,7 +1,6 @@
 """`McpServer`: a server's pinned tools, as tools of the kit."""
 
 import asyncio
-import logging
 import re
 from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
@@ -11,9 +10,10 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from tailrace.config_loader import project_root
 from tailrace.context import ToolContext
-from tailrace.errors import ConfigError, ToolFailed
+from tailrace.errors import ConfigError
 from tailrace.mcp.endpoint import Endpoint, PerCall
 from tailrace.mcp.pins import LOCK_FILE, Definition, read_lock, under_way
+from tailrace.portable.remote import setting_up
 from tailrace.portable.schema_tool import SchemaTool
 from tailrace.residents import residents_here
 from tailrace.tools import ToolOptions, is_count
@@ -22,8 +22,6 @@ from tailrace_schemas.conversation import Effect
 
 if TYPE_CHECKING:
     from tailrace.mcp.links import Links
-
-log = logging.getLogger("tailrace.mcp")
 
 _URL = re.compile(r"https?://\S+")
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
@@ -113,17 +111,12 @@ class McpServer:
 
     def _tool(self, pinned: Definition, options: ToolOptions) -> SchemaTool:
         async def call(ctx: ToolContext[Any], arguments: dict[str, Any]) -> object:
-            try:
+            with setting_up(f"MCP server {self.name}", ctx):
                 address = self._endpoint.address_for(ctx)
-            except Exception as error:  # Else a write that was never sent would be in doubt.
-                why = error.message if isinstance(error, ConfigError) else type(error).__name__
-                log.warning("MCP server %s cannot be called for %s: %s", self.name, ctx.tenant, why)
-                raise ToolFailed("The tool is not set up for this caller.") from error
             links = await residents_here().entered(self._links)
             from tailrace.mcp import calling
 
-            user = ctx.user if self._send_user else None
-            return await calling.call(links, address, pinned, ctx, arguments, user)
+            return await calling.call(links, address, pinned, ctx, arguments, self._send_user)
 
         tool = SchemaTool(call, pinned.description, pinned.input_schema, **options)
         tool.handle = f"{self.name.replace('-', '_')}[{pinned.name!r}]"

@@ -28,7 +28,7 @@ from tailrace.portable.lending import Borrower, Failure, Returned, call_for, len
 from tailrace.residents import residents_here
 from tailrace.tools import Tool, Toolbox, scope_list
 from tailrace_schemas import names
-from tailrace_schemas.scopes import ANY
+from tailrace_schemas.scopes import ANY, intersection
 from tailrace_schemas.task import Label
 
 _HOLDER = "tailrace.holder"
@@ -47,7 +47,12 @@ class ServeOptions(TypedDict, total=False):
     settings: Settings
 
 
+class _Inherited(msgspec.Struct, frozen=True):
+    scopes: tuple[str, ...] = (ANY,)
+
+
 class _About(msgspec.Struct):
+    task: _Inherited = msgspec.field(default=_Inherited(), name=meta.TASK)
     tenant: str | None = msgspec.field(default=None, name=meta.TENANT)
     user: Label | None = msgspec.field(default=None, name=meta.USER)
     run: Label = msgspec.field(default="", name=meta.RUN)
@@ -126,7 +131,7 @@ def mcp_server(tools: Tools, **options: Unpack[ServeOptions]) -> Server[Any]:
             await residents_here().entered(lifespan) if lifespan else None,
             about.tenant or DEFAULT_TENANT,
             about.user,
-            held,
+            intersection(held, about.task.scopes),
             about.run,
             about.key,
             about.deadline,

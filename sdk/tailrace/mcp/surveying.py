@@ -12,7 +12,7 @@ from tailrace.guards.injection import injection_scanner
 from tailrace.mcp.endpoint import Endpoint
 from tailrace.mcp.links import offered_by
 from tailrace.mcp.pins import Definition, Pinning
-from tailrace.portable.schema_tool import MAX_SCHEMA_BYTES, validator_of
+from tailrace.portable.schemas import MAX_SCHEMA_BYTES, Checker
 from tailrace.residents import on_shared_loop
 from tailrace.shapes import Misfit
 
@@ -54,4 +54,4 @@ def _require_fit(definition: Definition) -> None:
         raise Misfit(f"its description is over {MAX_DESCRIPTION_CHARACTERS:,} characters")
     if len(msgspec.json.encode(definition.output_schema)) > MAX_SCHEMA_BYTES:
         raise Misfit(f"its output schema is larger than {MAX_SCHEMA_BYTES >> 10} KiB")
-    validator_of(definition.input_schema)
+    Checker(definition.input_schema)

@@ -8,6 +8,7 @@ from starlette.responses import Response
 
 from tailrace.a2a.parts import JSON, SCHEMAS, TEXT
 from tailrace.errors import NotFound
+from tailrace_gateway.attaching import media_types_of
 from tailrace_gateway.gateway import Gateway
 from tailrace_gateway.restating import agent_named
 from tailrace_gateway.routing import Call
@@ -63,6 +64,7 @@ async def card_for(call: Call) -> wire.AgentCard:
     [skill] = card.skills
     skill.id, skill.name, skill.description = agent.name, agent.name, card.description
     card.default_input_modes[:] = [TEXT if agent.input_schema is None else JSON]
+    card.default_input_modes.extend(media_types_of(agent))
     card.default_output_modes[:] = [TEXT if agent.output_schema is None else JSON]
     schemas = {"input": agent.input_schema, "output": agent.output_schema}
     # As text, since protobuf's own JSON values keep no order of keys, and a model reads these.

@@ -22,15 +22,15 @@ from starlette.responses import Response
 from tailrace.errors import AccessDenied, NotFound, TailraceError, Unavailable
 from tailrace_gateway import a2a_messages
 from tailrace_gateway.a2a_cards import agent_meant, card_for
+from tailrace_gateway.a2a_listing import fits, runs_for
 from tailrace_gateway.a2a_push_configs import PushConfigs
 from tailrace_gateway.a2a_tasks import Update, Updates, context_of, has_halted, task_of
 from tailrace_gateway.refusals import without_secrets
-from tailrace_gateway.restating import agent_named, ask, giving, respond, submit
+from tailrace_gateway.restating import agent_named, giving, respond, submit
 from tailrace_gateway.routing import Call
 from tailrace_gateway.stories import Story, following, story_of
 from tailrace_gateway.watching import no_such_run
 from tailrace_schemas import names
-from tailrace_schemas.api import RunList
 from tailrace_schemas.cloudevent_json import decode
 from tailrace_schemas.errors import ErrorCode, Invalid
 
@@ -39,8 +39,6 @@ log = logging.getLogger("tailrace.gateway")
 # They would log each refused request with its text, which no guard has seen.
 for _noisy in ("a2a.server", "a2a.compat", "a2a.utils"):
     logging.getLogger(_noisy).setLevel(logging.CRITICAL)
-
-_PAGE, _LARGEST_PAGE = 50, 100
 
 type Context = ServerCallContext
 
@@ -149,22 +147,13 @@ class _Door(RequestHandler):
     @_method
     async def on_list_tasks(self, params: wire.ListTasksRequest) -> wire.ListTasksResponse:
         validate_history_length(params)
-        size = params.page_size or _PAGE
-        if not 0 < size <= _LARGEST_PAGE:
-            raise errors.InvalidParamsError(f"pageSize is 1 to {_LARGEST_PAGE}.")
-        after = params.page_token or None
-        page = await ask(
-            self._call, RunList, "/v1/runs", agent=self._agent, limit=size, after=after
-        )
-        listed = wire.ListTasksResponse(page_size=size, next_page_token=page.next or "")
-        for run in page.runs:
-            if params.context_id not in ("", run.session or run.run_id):
-                continue
+        runs, listed = await runs_for(self._call, self._agent, params)
+        for run in runs:
             with suppress(NotFound):  # The index trails the journal.
-                task = task_of(await self._story(run.run_id))
-                since = params.status_timestamp_after.ToNanoseconds()
-                is_recent = task.status.timestamp.ToNanoseconds() >= since
-                if is_recent and params.status in (wire.TASK_STATE_UNSPECIFIED, task.status.state):
+                task = task_of(await self._story(run))
+                if not params.include_artifacts:
+                    del task.artifacts[:]
+                if fits(task, params):
                     listed.tasks.append(apply_history_length(task, params))
         return listed
 

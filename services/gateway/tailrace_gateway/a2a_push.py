@@ -1,6 +1,5 @@
 """The leader's part of A2A push: a task that has halted is handed to the queue of deliveries."""
 
-import asyncio
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -39,11 +38,6 @@ async def pushing(gateway: Gateway, db: Connection) -> AsyncIterator[None]:
         watched = await gateway.pool.fetch("SELECT DISTINCT tenant, run FROM a2a_push")
         chores.inherit([looking(*row) for row in watched])
         yield
-
-
-async def keep_pushing(gateway: Gateway) -> None:
-    async with gateway.pool.acquire() as db, pushing(gateway, db):
-        await asyncio.Event().wait()
 
 
 async def erase_push(pool: Pool, tenant: str, user: str | None) -> int:

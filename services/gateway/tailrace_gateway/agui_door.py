@@ -14,7 +14,8 @@ from tailrace.errors import Conflict, NotFound, RequestError, TailraceError
 from tailrace.recorder import SYSTEM_CLOCK
 from tailrace_gateway.agui_events import Narration
 from tailrace_gateway.approvals import may_decide
-from tailrace_gateway.restating import agent_named, ask, input_from, respond, submit
+from tailrace_gateway.attaching import File, input_of
+from tailrace_gateway.restating import agent_named, ask, respond, submit
 from tailrace_gateway.routing import Call
 from tailrace_gateway.stories import Story, following, story_of
 from tailrace_schemas import names
@@ -53,7 +54,7 @@ async def _start(call: Call, given: ui.RunAgentInput) -> str:
     agent = await agent_named(call, call.path("agent"))
     task = {
         "agent": agent.name,
-        "input": input_from(_newest_text(given), agent),
+        "input": input_of(*_newest(given), agent),
         "session": given.thread_id,
         "stream": True,
     }
@@ -62,17 +63,22 @@ async def _start(call: Call, given: ui.RunAgentInput) -> str:
     return await submit(call, f"/ag-ui/{agent.name}", task_id, task, about)
 
 
-def _newest_text(given: ui.RunAgentInput) -> str:
+def _newest(given: ui.RunAgentInput) -> tuple[str, list[File]]:
     """The rest is ignored: a front end's account of what was said could be anything."""
     newest = given.messages[-1] if given.messages else None
     if not isinstance(newest, ui.UserMessage):
         raise RequestError("The last of `messages` must be the user's.")
     if isinstance(newest.content, str):
-        return newest.content
-    texts = [part.text for part in newest.content if isinstance(part, ui.TextPart)]
-    if len(texts) < len(newest.content):
-        raise RequestError("The user's message can hold only text.")
-    return "\n".join(texts)
+        return newest.content, []
+    texts, files = [], []
+    for part in newest.content:
+        if isinstance(part, ui.TextPart):
+            texts.append(part.text)
+        elif isinstance(part.source, ui.DataSource):
+            files.append(File(part.source.mime_type, part.source.value))
+        else:
+            raise RequestError("Send a file as `data`: the gateway fetches nothing.")
+    return "\n".join(texts), files
 
 
 def _has_moved_on(given: ui.RunAgentInput, run: str) -> bool:

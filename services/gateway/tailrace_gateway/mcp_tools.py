@@ -6,8 +6,8 @@ import msgspec
 from mcp import types
 
 from tailrace.mcp.serving import error_result
+from tailrace.portable.schemas import holding
 from tailrace_schemas.catalogue import AgentSpec
-from tailrace_schemas.conversation import JsonSchema
 
 # No agent's name begins with an underscore.
 GET_RUN = "_get_run"
@@ -40,8 +40,9 @@ RUN_TOOLS = [
 
 def tool_of(agent: AgentSpec) -> types.Tool:
     session = _TEXT | {"description": "Calls with the same session are one conversation."}
-    arguments = _holding("input", agent.input_schema, session=session)
-    result = _holding("output", agent.output_schema, run_id=_TEXT, status=_TEXT)
+    takes, gives = (_TEXT if s is None else s for s in (agent.input_schema, agent.output_schema))
+    arguments = holding("input", takes, session=session)
+    result = holding("output", gives, run_id=_TEXT, status=_TEXT)
     about = f"Give the agent {agent.name} a task, and get its answer."
     return types.Tool(
         name=agent.name,
@@ -49,13 +50,6 @@ def tool_of(agent: AgentSpec) -> types.Tool:
         input_schema=arguments | {"required": ["input"], "additionalProperties": False},
         output_schema=result | {"required": ["run_id", "status"]},
     )
-
-
-def _holding(name: str, schema: JsonSchema | None, **others: JsonSchema) -> JsonSchema:
-    """An object with that field. References are from the root, so the definitions move there."""
-    inner = dict(_TEXT if schema is None else schema)
-    definitions = {"$defs": inner.pop("$defs")} if "$defs" in inner else {}
-    return {"type": "object", "properties": {name: inner, **others}, **definitions}
 
 
 def result_of(view: dict[str, Any], *, asked: bool = False) -> types.CallToolResult:
