@@ -10,6 +10,7 @@ import pytest
 from yarl import URL
 
 from tailrace.replay.recording import Recording
+from tailrace_cli.commands.console import console
 from tailrace_cli.dev.ports import free_port
 from tailrace_gateway.console import passes
 from tailrace_gateway.console.door import PAGES
@@ -135,6 +136,18 @@ async def test_a_link_is_no_session_and_expires(shop, monkeypatch):
     brief = passes.LINK._replace(lasts=timedelta(0))
     monkeypatch.setattr("tailrace_gateway.routes_oversight.LINK", brief)
     assert (await Visitor(shop).post("/sign-in", code=await code())).status == 401
+
+
+async def test_the_command_prints_a_link_for_its_own_credential(shop, monkeypatch, capsys):
+    made = await key(shop, "observer")
+    monkeypatch.setenv("TAILRACE_URL", shop.url)
+    monkeypatch.setenv("TAILRACE_TOKEN", made["token"])
+    await console()
+    address, _, code = capsys.readouterr().out.strip().partition("#")
+    assert address == f"{shop.url}/sign-in"
+    mine = Visitor(shop)
+    await mine.post("/sign-in", code=code)
+    assert f"acme {made['id']}" in (await mine.get("/runs")).said
 
 
 async def test_an_observer_reads_and_changes_nothing(shop, pages):
