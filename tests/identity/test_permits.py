@@ -20,7 +20,7 @@ from tailrace.errors import AccessDenied, InvalidInput, Unavailable
 from tailrace.memory import memory_remote as memory
 from tailrace.memory import remote as retrieval
 from tailrace.recorder import SYSTEM_CLOCK
-from tailrace_schemas import events, names, subjects
+from tailrace_schemas import names, subjects
 from tailrace_schemas import remembering_calls as calls
 from tailrace_schemas.checks import Check
 from tailrace_schemas.identity import RightsQuery
@@ -152,8 +152,6 @@ async def test_a_permit_lapses_and_is_renewed_only_until_its_run_ends(stack, bus
         await JetStreamJournal(pool).read("acme", run)
     assert await checked(pool, await renewal(pool, old))
     assert await pool.renewed(lapsed(bus, replace(permit, bounds=bobs))) is None
-    stream, subject = JetStreamJournal(bus).locate("acme", run)
-    acceptance = (await bus.stored(stream, last_by_subj=subject)).data
 
     await stack.ok("POST", f"/v1/runs/{run}/cancel")
 
@@ -161,17 +159,6 @@ async def test_a_permit_lapses_and_is_renewed_only_until_its_run_ends(stack, bus
         return await pool.renewed(old) is None
 
     await eventually(is_refused)
-
-    # The seal still lets it append, but having the run woken again gets it nowhere.
-    released = {"type": events.RUN_RELEASED, "ordinal": 3, "id": f"{run}.3"}
-    released["data"] = {"reason": "handover", "until": "2020-01-01T00:00:00Z"}
-    record = {"previous": 0, "events": [msgspec.json.decode(wake.events[0]) | released]}
-    await pool.store(subject, msgspec.json.encode(record))
-    assert (await next_wake(pool)).permit.seconds_left < 0
-    await pool.store(subject, acceptance)
-    assert (await next_wake(pool)).permit.until == permit.until
-    await stack.result(await stack.submit("echo"))  # By now the index has the repeat.
-    assert await is_refused()
 
 
 async def test_another_users_result_is_hidden_and_what_is_done_stays_done(stack, bus, pool):

@@ -16,7 +16,6 @@ _decode_bounds = msgspec.json.Decoder(Bounds).decode
 
 
 def permit_for(bus: Bus, run: Change) -> Permit:
-    """A runner can still append to an ended run, and so have it woken. That earns it no time."""
     assert run.bounds is not None
     since = run.accepted_at.timestamp() if run.accepted_at else time.time()
     until = 0 if run.finished_at else since + seals.PERMIT_SECONDS

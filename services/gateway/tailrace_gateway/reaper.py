@@ -22,10 +22,10 @@ _REST_SECONDS = 1
 _REST_AFTER_OUTAGE = 30
 
 # A parent that found no journal for its child would begin that child again, and a root may yet
-# have to undo what any run below it did.
+# have to undo what any run below it did. A runner dates the end, and so could hurry the removal.
 _EXPIRED = """
 SELECT id, tenant, last_position, finished_at FROM runs
-WHERE stage = 'done' AND finished_at < $1 AND (parent IS NULL OR NOT EXISTS (
+WHERE stage = 'done' AND finished_at < $1 AND accepted_at < $1 AND (parent IS NULL OR NOT EXISTS (
     SELECT FROM runs above WHERE above.id IN (runs.parent, runs.root) AND above.finished_at IS NULL
 ))
 ORDER BY finished_at LIMIT $2

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable, Container
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import datetime
 from typing import NamedTuple
 
 import msgspec
@@ -17,11 +17,11 @@ from tailrace.driver.operations import Record, without_result
 from tailrace.ports import Fenced
 from tailrace.postgres import Pool, reachable
 from tailrace_gateway.erasures import Erasure
+from tailrace_gateway.lifetimes import traced_for
 from tailrace_gateway.stored import Stored, next_stored
 from tailrace_schemas import names, subjects
 from tailrace_schemas.cloudevent import salvage
 
-_SHORTEST_TOMBSTONE = timedelta(days=1)
 _DAMAGED = b"erased"
 """Replaces a business key that cannot be read, and so might be anyone's. It stays unusable."""
 
@@ -130,7 +130,7 @@ class Shredder:
 
     async def drop_old_tombstones(self) -> None:
         """They last as long as a run would have, and so as long as its task counts as a repeat."""
-        kept = max(timedelta(days=self._bus.settings.storage.retention_days), _SHORTEST_TOMBSTONE)
+        kept = traced_for(self._bus.settings)
         oldest = "SELECT tenant, run FROM tombstones WHERE laid_at < now() - $1::interval LIMIT 500"
         for tenant, run in await self._pool.fetch(oldest, kept):
             if position := await self._journal.tombstone(tenant, run):
