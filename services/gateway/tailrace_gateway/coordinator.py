@@ -25,7 +25,6 @@ from tailrace.postgres import Connection, load_cursors
 from tailrace.recorder import SYSTEM_CLOCK
 from tailrace.tasks import background
 from tailrace_gateway import index, verdicts
-from tailrace_gateway.acceptances import Acceptances
 from tailrace_gateway.admission import Seats
 from tailrace_gateway.approvals import is_of
 from tailrace_gateway.ballast import keep_ballast
@@ -34,6 +33,7 @@ from tailrace_gateway.extractions import begin_extraction
 from tailrace_gateway.gateway import Gateway
 from tailrace_gateway.idle_parents import keep_finding_idle_parents
 from tailrace_gateway.index import Change
+from tailrace_gateway.lifetimes import Lifetimes, Told, is_open, is_own_result
 from tailrace_gateway.lost_wakes import LostWakes
 from tailrace_gateway.observer import Observer
 from tailrace_gateway.outbound import Outbound
@@ -44,7 +44,6 @@ from tailrace_gateway.trees import Trees
 from tailrace_gateway.turns import Turns
 from tailrace_schemas.approvals import Approval
 from tailrace_schemas.events import Event
-from tailrace_schemas.facts import Fact, RunResult
 from tailrace_schemas.oversight import Ruling
 
 _TICK_SECONDS = 1.0
@@ -59,7 +58,7 @@ class Coordinator:
         self._bus = bus = gateway.bus
         self._db = db
         self._pool = gateway.pool
-        self._acceptances = Acceptances(db)
+        self._lifetimes = Lifetimes(bus, db)
         self._control = gateway.control
         self._approvals = gateway.approvals
         self._switches = gateway.switches
@@ -106,7 +105,7 @@ class Coordinator:
 
     async def _absorb(self, batch: list[Appended]) -> None:
         now, wall = time.monotonic(), SYSTEM_CLOCK.now()
-        told: list[tuple[Event[Raw], Fact]] = []
+        told: list[Told] = []
         sources: list[tuple[Appended, Raw]] = []
         for appended in batch:
             self._rulings += verdicts.in_the_run(appended)
@@ -114,16 +113,16 @@ class Coordinator:
                 self._seats.heard_from(event.run, now)
                 if fact := index.indexed_fact(event):
                     self._rulings += verdicts.at_the_door(event, fact)
-                    told.append((event, fact))
+                    told.append((event, fact, appended.position))
                     sources.append((appended, encoded))
         # The event that was indexed: a runner may have put anything after it in the same record.
         latest: dict[str, tuple[Appended, Event[Raw], Raw]] = {}
         announced: list[tuple[Event[Raw], Raw]] = []
         sound = zip(told, sources, strict=True)
-        for (event, fact), (appended, encoded) in compress(
-            sound, await self._acceptances.bear_out(told)
+        for (event, fact, position), (appended, encoded) in compress(
+            sound, await self._lifetimes.bear_out(told)
         ):
-            self._change_of(event).apply(event, fact, appended.position, wall)
+            self._change_of(event).apply(event, fact, position, wall)
             latest[event.run] = appended, event, encoded
             self._observer.count(event, fact)
             if isinstance(fact, Approval) and is_of(fact, event.run):
@@ -243,7 +242,11 @@ class Coordinator:
         self._chores.see_to(*self._reconciling(tenant, parent))
 
     def _reconciling(self, tenant: str, parent: str) -> tuple[Subject, Chore]:
-        return (tenant, f"reconcile {parent}"), partial(self._trees.reconcile, tenant, parent)
+        async def reconcile() -> None:
+            if await is_open(self._pool, tenant, parent):
+                await self._trees.reconcile(tenant, parent)
+
+        return (tenant, f"reconcile {parent}"), reconcile
 
     async def _admit_backlog(self) -> None:
         if self._switches_seen != self._switches.revision:
@@ -299,10 +302,7 @@ class Coordinator:
         if record is None:
             return []
         events, encoded = await self._journal.events_in(tenant, run, record.data)
-        found = [
-            (event, fact, raw)
-            for event, raw in zip(events, encoded, strict=True)
-            if isinstance(fact := index.indexed_fact(event), RunResult)
-        ]
-        sound = await Acceptances(self._pool).bear_out([(event, fact) for event, fact, _ in found])
-        return [(event, raw) for event, _, raw in compress(found, sound)][-1:]
+        for event, raw in zip(events, encoded, strict=True):
+            if await is_own_result(self._pool, event):
+                return [(event, raw)]
+        return []
