@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from tailrace import Agent, ConfigError, OutcomeUnknown, tool
-from tailrace.mcp import McpServer, ServerLost, pinning
+from tailrace.mcp import McpServer, pinning
 from tailrace.models.scripted import ScriptedModel, call
 from tailrace_schemas.facts import ToolFinished
 from tailrace_schemas.phrases import Phrases
@@ -115,7 +115,7 @@ def test_mistakes_are_named(unruly, options, message):
 def test_a_server_that_is_not_pinned_or_cannot_start_says_so(tmp_path):
     with pytest.raises(ConfigError, match="tailrace mcp pin"):
         McpServer("new", ["x"], lock=tmp_path / "mcp.lock")
-    with pytest.raises(ServerLost, match="No licence"):
+    with pytest.raises(ConfigError, match=r"as the tenant local.*No licence"):
         pinned("new", [sys.executable, "-c", "exit('No licence.')"], lock=tmp_path / "mcp.lock")
     assert not (tmp_path / "mcp.lock").exists()
 
@@ -261,10 +261,11 @@ async def test_over_http(unruly, tmp_path):
 
 
 def test_the_commands_pin_check_and_export(tmp_path):
-    (tmp_path / "tailrace.toml").write_text('app = "agents"\n')
+    (tmp_path / "tailrace.toml").write_text('app = "agents"\n[tenants.acme]\n')
     (tmp_path / "agents.py").write_text(
         "from tailrace import Agent\nfrom tailrace.mcp import McpServer\n"
-        f"server = McpServer('unruly', {[*UNRULY, str(tmp_path)]}, tools={{'whoami': 'read'}})\n"
+        f"command = lambda ctx: {{'acme': {[*UNRULY, str(tmp_path)]}}}[ctx.tenant]\n"
+        "server = McpServer('unruly', command, tools={'whoami': 'read'})\n"
         "server['whoami'].authorize(lambda: True)\nagent = Agent('a', tools=server)\n"
     )
 

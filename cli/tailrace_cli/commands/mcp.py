@@ -12,6 +12,7 @@ from cyclopts import App
 from tailrace.agent import Agent
 from tailrace.config_loader import load_settings, project_root
 from tailrace.errors import ConfigError, Conflict, NotFound
+from tailrace.library import DEFAULT_TENANT
 from tailrace.mcp.pins import Definition, pinning
 from tailrace.portable import contract
 from tailrace_cli.commands.terminal import Flag, count, err, out, plain, print_json
@@ -23,15 +24,20 @@ a2a = App(name="a2a", help="Pin the cards of A2A peers.")
 
 @a2a.command
 @app.command
-def pin(*servers: str, pool: str | None = None, tenant: str = "local", check: Flag = False) -> None:
+def pin(
+    *servers: str, pool: str | None = None, tenant: str | None = None, check: Flag = False
+) -> None:
     """Ask the agents' MCP servers and A2A peers what they offer, show the changes, and pin it.
 
     Args:
         servers: Only these; the others keep their pins.
         pool: Only this pool's agents.
-        tenant: Whose secrets to connect with.
+        tenant: Whom to connect as. By default the project's tenant, if it has only one.
         check: Write nothing, and fail if anything has changed.
     """
+    if tenant is None:
+        tenants = list(load_settings().tenants)
+        tenant = tenants[0] if len(tenants) == 1 else DEFAULT_TENANT
     with pinning(*servers, tenant=tenant, save=not check) as found:
         _agents(pool)
         if missing := [name for name in servers if name not in found.after]:

@@ -10,6 +10,7 @@ from tailrace.context import ToolContext
 from tailrace.errors import ConfigError
 from tailrace.guards.injection import injection_scanner
 from tailrace.mcp.endpoint import Endpoint
+from tailrace.mcp.faults import McpError
 from tailrace.mcp.links import offered_by
 from tailrace.mcp.pins import Definition, Pinning
 from tailrace.portable.schemas import MAX_SCHEMA_BYTES, Checker
@@ -22,8 +23,12 @@ MAX_DESCRIPTION_CHARACTERS = 16_000
 def survey(endpoint: Endpoint, allowed: Collection[str] | None, work: Pinning) -> list[Definition]:
     settings = work.settings or load_settings()
     context = ToolContext(None, work.tenant, None, "", datetime.now(UTC), settings=settings)
+    try:
+        listed = on_shared_loop(offered_by(endpoint, endpoint.address_for(context)))
+    except McpError as fault:
+        raise ConfigError(f"Pinning as the tenant {work.tenant} failed. {fault.message}") from None
     offered: dict[str, Definition] = {}
-    for definition in on_shared_loop(offered_by(endpoint, endpoint.address_for(context))):
+    for definition in listed:
         offered.setdefault(definition.name, definition)
     if missing := [name for name in allowed or () if name not in offered]:
         raise ConfigError(
