@@ -59,7 +59,7 @@ async def _together(calls: list[Coroutine[Any, Any, None]]) -> None:
 
 
 async def _traced(shift: Shift, call: CallState, wanted: _Wanted) -> None:
-    with in_call(shift.state.steps, call.index, call.undoes and call.undoes.key):
+    with in_call(shift.state.steps, call.index, call.undoes.key if call.undoes else None):
         await _make(shift, call, wanted)
 
 

@@ -52,8 +52,9 @@ def cells(summary: Summary) -> list[str]:
 
 def headline(report: Report) -> str:
     return (
-        f"{report.agent} {report.version} · {len(report.by_case()):,} cases · "
-        f"{len(report.trials):,} trials · spent ${report.spent_usd} of ${report.budget_usd}"
+        f"{report.agent} {report.version} · {_counted(len(report.by_case()), 'case')} · "
+        f"{_counted(len(report.trials), 'trial')} · "
+        f"spent ${report.spent_usd} of ${report.budget_usd}"
     )
 
 
@@ -75,3 +76,7 @@ def shortfalls(repeats: Sequence[Trial]) -> list[str]:
         f"{metric}, {count} of {len(repeats)}: {first[metric].reason or f'{first[metric].value:g}'}"
         for metric, count in counts.items()
     ]
+
+
+def _counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
