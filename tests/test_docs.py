@@ -2,15 +2,26 @@
 
 A block runs, alone and in an empty folder, if a `print(...)  # output` line says what it prints.
 It must print exactly those lines. Any other block is a fragment, and only has to compile.
+A block that names `Client()` or `TAILRACE_URL` is given a deployment of the support example.
 """
 
 import ast
+import asyncio
+import inspect
+import os
 import re
+import shutil
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import pytest
+import pytest_asyncio
+
+from tests.memory import fake_embeddings
+from tests.support.deployment import Deployment
+from tests.temporal.conftest import temporal_address  # noqa: F401
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -22,19 +33,118 @@ EXAMPLES = {
     for number, source in enumerate(BLOCK.findall(page.read_text(encoding="utf-8")), 1)
 }
 RUNNABLE = [name for name, source in EXAMPLES.items() if OUTPUT.search(source)]
+DEPLOYED = [name for name in RUNNABLE if re.search(r"Client\(\)|TAILRACE_URL", EXAMPLES[name])]
+
+FOR_THE_SERVICES = {"tailrace.bus", "tailrace.driver"}
+PUBLIC = [
+    package
+    for path in sorted(ROOT.glob("sdk/tailrace/**/__init__.py"))
+    if "__all__" in path.read_text(encoding="utf-8")
+    and (package := ".".join(path.parent.relative_to(ROOT / "sdk").parts)) not in FOR_THE_SERVICES
+]
+
+AWAITING = """
+import ast, asyncio, pathlib
+source = pathlib.Path("example.py").read_text(encoding="utf-8")
+asyncio.run(eval(compile(source, "example.py", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)))
+"""
+EMBEDDINGS = """
+[memory.embeddings]
+api = "openai"
+model = "fake-small"
+base_url = "{url}"
+api_key_env = "EMBEDDING_KEY"
+price = "0.10"
+"""
+ROOM_AGENTS = """
+from tailrace import hand_off
+from tailrace.testing import ScriptedModel, call
+
+drafting = ScriptedModel([call("hand_off", agent="editor", note="Check it."), "Sale on!"])
+writer = Agent("writer", model=drafting, tools=[hand_off()])
+editor = Agent("editor", model=ScriptedModel(["The sale is on."]))
+"""
+
+
+def compiled(name):
+    return compile(EXAMPLES[name], name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+
+
+def assert_prints_what_it_says(name, folder, **env):
+    source = EXAMPLES[name]
+    if re.search(r"from tailrace\.(sandbox|harness) import", source) and not shutil.which("bwrap"):
+        pytest.skip("The sandbox needs bubblewrap.")
+    (folder / "example.py").write_text(source, encoding="utf-8")
+    awaits = compiled(name).co_flags & inspect.CO_COROUTINE
+    command = [sys.executable, *(["-c", AWAITING] if awaits else ["example.py"])]
+    ran = subprocess.run(
+        command, cwd=folder, env=os.environ | env, capture_output=True, text=True, timeout=80
+    )
+    assert (ran.returncode, ran.stderr) == (0, ""), ran.stderr
+    assert ran.stdout.splitlines() == OUTPUT.findall(source)
+
+
+def used_in(source):
+    """Each of the kit's names that the source imports and then uses, with what it is."""
+    nodes = list(ast.walk(ast.parse(source)))
+    read = {node.id for node in nodes if isinstance(node, ast.Name)}
+    return [
+        (each.name, getattr(import_module(node.module), each.name))
+        for node in nodes
+        if isinstance(node, ast.ImportFrom) and node.module.split(".")[0] == "tailrace"
+        for each in node.names
+        if (each.asname or each.name) in read
+    ]
+
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def deployed(tmp_path_factory):
+    """The variables with which an example finds the deployment, and imports its agents."""
+    folder = tmp_path_factory.mktemp("docs")
+    for name in "agents.py", "script.py", "shop.py", "tailrace.toml":
+        shutil.copy(ROOT / "examples/support" / name, folder)
+    async with fake_embeddings.FakeEmbeddings() as provider:
+        with Deployment(folder) as deployment:
+            config = (folder / "tailrace.toml").read_text() + EMBEDDINGS.format(
+                url=provider.base_url
+            )
+            deployment.write(config, agents=(folder / "agents.py").read_text() + ROOM_AGENTS)
+            keys = {"EMBEDDING_KEY": fake_embeddings.KEY, "TAILRACE_SECRET_PAYMENTS": "test-1"}
+            deployment.dev(env=keys)
+            yield {
+                "TAILRACE_URL": deployment.gateway,
+                "TAILRACE_TOKEN": deployment.token(),
+                "PYTHONPATH": str(folder),
+            }
 
 
 def test_every_example_compiles():
-    assert RUNNABLE
-    for name, source in EXAMPLES.items():
-        compile(source, name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+    assert DEPLOYED
+    for name in EXAMPLES:
+        compiled(name)
 
 
-@pytest.mark.parametrize("name", RUNNABLE)
+@pytest.mark.parametrize("package", PUBLIC)
+def test_every_public_name_is_used_by_an_example_that_runs(package):
+    used = {(name, id(it)) for example in RUNNABLE for name, it in used_in(EXAMPLES[example])}
+    module = import_module(package)
+    assert [name for name in module.__all__ if (name, id(getattr(module, name))) not in used] == []
+
+
+@pytest.mark.parametrize("name", [name for name in RUNNABLE if name not in DEPLOYED])
 def test_an_example_prints_what_it_says(name, tmp_path):
-    (tmp_path / "example.py").write_text(EXAMPLES[name], encoding="utf-8")
-    ran = subprocess.run(
-        [sys.executable, "example.py"], cwd=tmp_path, capture_output=True, text=True, timeout=60
-    )
-    assert (ran.returncode, ran.stderr) == (0, "")
-    assert ran.stdout.splitlines() == OUTPUT.findall(EXAMPLES[name])
+    assert_prints_what_it_says(name, tmp_path)
+
+
+@pytest.fixture
+def variables(name, deployed, request):
+    if "TEMPORAL_ADDRESS" in EXAMPLES[name]:
+        return deployed | {"TEMPORAL_ADDRESS": request.getfixturevalue("temporal_address")}
+    return deployed
+
+
+@pytest.mark.asyncio(loop_scope="module")
+@pytest.mark.parametrize("name", DEPLOYED)
+async def test_an_example_prints_what_it_says_with_a_deployment(name, tmp_path, variables):
+    # In a thread, since this loop serves the embeddings.
+    await asyncio.to_thread(assert_prints_what_it_says, name, tmp_path, **variables)

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from tailrace import Agent, ConfigError, GuardBlocked
 from tailrace.config import Settings
 from tailrace.config_loader import load_settings
-from tailrace.guards import DefaultGuardrail, combined, guardrail_for, restore
-from tailrace.guards.placeholders import MAX_PLACEHOLDERS
+from tailrace.guards import DefaultGuardrail, guardrail_for, restore
+from tailrace.guards.placeholders import MAX_PLACEHOLDERS, combined
 from tailrace.models.scripted import ScriptedModel
 from tailrace_schemas.checks import Check, Stage, Verdict
 from tests.guards import own_guards

@@ -3,15 +3,11 @@
 import asyncio
 import importlib
 import json
-import re
 import sys
-from types import SimpleNamespace
 
 import pytest
 from pydantic import BaseModel, Field
 
-import tailrace.replay
-import tailrace.testing
 from tailrace import Agent, Client, Tool, second_opinions, tool
 from tailrace.replay import check, replay
 from tailrace.testing import ScriptedModel, call
@@ -22,7 +18,6 @@ from tailrace_schemas.conversation import Reply
 from tests.replay.shop import Resolution, shop
 from tests.support.servers import OPERATOR_TOKEN, TOKENS
 from tests.support.waiting import eventually
-from tests.test_docs import EXAMPLES
 
 PEER = [Reply("end", "Yes.", native={"thinking": "unguarded"})]
 
@@ -142,23 +137,6 @@ async def test_a_queued_task_whose_input_no_longer_fits_is_caught(stack, client)
     assert (found.status, found.in_flight) == ("queued", True)
     assert found.problem.startswith("its input no longer fits")
     assert (await check(client, shop(without=["refund"]))).passed  # It has frozen nothing yet.
-
-
-async def test_the_manuals_example_of_the_gate_runs(stack, monkeypatch):
-    _, held = await open_and_finished(stack)
-    monkeypatch.setenv("TAILRACE_URL", stack.url)
-    monkeypatch.setenv("TAILRACE_TOKEN", TOKENS["globex"])
-    monkeypatch.setitem(sys.modules, "agents", SimpleNamespace(support=shop(without=["refund"])))
-    (source,) = (each for each in EXAMPLES.values() if "def stranded" in each)
-    exec(source, example := {})
-    assert [each.run_id for each in await example["stranded"]()] == [held]
-
-
-@pytest.mark.parametrize("package", [tailrace.replay, tailrace.testing])
-def test_every_public_name_is_in_an_example(package):
-    page = f"{package.__name__.removeprefix('tailrace.')}.md"
-    sources = " ".join(source for name, source in EXAMPLES.items() if name.startswith(page))
-    assert set(package.__all__) <= set(re.findall(r"\w+", sources))
 
 
 async def test_the_commands_report_and_set_the_exit_code(stack, tmp_path, monkeypatch, capsys):

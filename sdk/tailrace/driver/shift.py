@@ -19,7 +19,7 @@ from tailrace.driver.paid_memory import PaidMemory
 from tailrace.engine.rooms import may_hand_to
 from tailrace.engine.state import CallState
 from tailrace.errors import BudgetExceeded
-from tailrace.guards import combined, restore
+from tailrace.guards.placeholders import combined, restore
 from tailrace.memory.of_run import RunMemory
 from tailrace.recorder import Recorder
 from tailrace.rooms import InRoom

@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from tailrace.guards.custom import Guard
-from tailrace.guards.placeholders import combined, restore
+from tailrace.guards.placeholders import restore
 from tailrace.guards.scrubbing import redact_for_telemetry, scan
 
 if TYPE_CHECKING:
@@ -21,7 +21,6 @@ else:
 __all__ = [
     "DefaultGuardrail",
     "Guard",
-    "combined",
     "guardrail_for",
     "redact_for_telemetry",
     "restore",
