@@ -6,13 +6,13 @@ import json
 import pytest
 from pydantic import BaseModel
 
-from tailrace import Agent, AgentRef, Budget, scatter, tool
+from tailrace import Agent, AgentRef, Ask, Budget, ToolFailed, scatter, tool
 from tailrace.models.scripted import ScriptedModel, call
 from tailrace.ports import CallFailed
 from tailrace_schemas.errors import ErrorCode
 from tailrace_schemas.money import to_nanos
 from tests.gateway.kit import Gate, Ticket, kinds, listed
-from tests.gateway.travel import Travel, pending, scripted, statuses
+from tests.gateway.travel import Travel, decide, pending, scripted, statuses
 
 REJECTED = CallFailed("No.", code=ErrorCode.MODEL_REJECTED, maybe_billed=False)
 
@@ -198,3 +198,23 @@ async def test_a_stream_dropped_twice_during_a_child_equals_an_unbroken_one(stac
     lines = (await unbroken).body.split(b"\n")
     assert seen == [json.loads(line[6:]) for line in lines if line.startswith(b"data: ")]
     assert "child.finished" in kinds(seen)
+
+
+async def test_the_model_is_told_of_edited_arguments_whatever_came_of_the_call(stack):
+    @tool(trusted=True)
+    async def send(input: str) -> str:
+        """Send."""
+        raise ToolFailed(f"{input} is too long.")
+
+    helper = scripted("helper").as_tool()
+    for each in (helper, send):
+        each.authorize(lambda input: Ask("Check it."))
+    names = {"boss": helper, "sender": send}
+    await stack.up(*(scripted(n, call(t.name, input="Mine."), tools=[t]) for n, t in names.items()))
+    runs = [await stack.submit(name) for name in names]
+    for asked in await pending(stack, 2):
+        await decide(stack, asked, arguments={"input": "Theirs"})
+
+    preface = 'A person changed the arguments to {"input":"Theirs"} and approved. The result: '
+    told = [(await stack.result(run))["output"] for run in runs]
+    assert told == [f"{preface}Theirs", f"{preface}Theirs is too long."]

@@ -112,6 +112,13 @@ class Attempt:
             return self._withhold(verdict.reason)
         return verdict.text if verdict.action == "redact" else text
 
+    async def mention_edit(self) -> None:
+        """Or the model would take the outcome for that of the arguments that it wrote."""
+        if self.call.is_edited and not self.preface:
+            verdict = await self.shift.check("input", self.call.call.arguments, True)
+            shown = {"allow": self.call.call.arguments, "redact": verdict.text}
+            self.preface = self.shift.phrases.edited.format(arguments=shown.get(verdict.action))
+
     async def succeeded(
         self,
         value: object,
@@ -121,10 +128,7 @@ class Attempt:
         if (undone := self.call.undoes) is not None:
             if self.shift.state.effects[undone.key].key is not None:
                 await Operation(self.shift, undone.key).mark_undone()
-        elif self.call.is_edited:
-            verdict = await self.shift.check("input", self.call.call.arguments, True)
-            shown = {"allow": self.call.call.arguments, "redact": verdict.text}
-            self.preface = self.shift.phrases.edited.format(arguments=shown.get(verdict.action))
+        await self.mention_edit()
         content = await self.guarded(value, context)
         if self.media and (problem := await self._problem_with_media()):
             self.media = ()

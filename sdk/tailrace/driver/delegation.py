@@ -114,6 +114,7 @@ async def _gather(attempt: Attempt, tool: Delegate) -> None:
         return
     answers = [_answer(shift, tool, result) for result in results]
     value = answers if tool.is_scatter else answers[0].get("output", answers[0].get("error"))
+    await attempt.mention_edit()
     content = await attempt.guarded(value, shift.context(0))
     trusted = tool.trusted and not any(result.tainted for result in results)
     failed = all("error" in answer for answer in answers)

@@ -24,6 +24,7 @@ async def invoke(attempt: Attempt, context: ToolContext[Any]) -> None:
         proxying.close()
     attempt.latency_ms = milliseconds(began, shift.now())
     attempt.check_cost(context.reported_cost)
+    await attempt.mention_edit()
     if ended.error is None:
         attempt.cost(context.reported_cost or (attempt.held.usd if attempt.held else None))
         await attempt.succeeded(ended.value, context)
