@@ -10,8 +10,8 @@ from tailrace.temporal import Position, TaskRef, run_agent
 @workflow.defn
 class Order:
     @workflow.run
-    async def run(self, task: str, key: str, stepped: bool) -> Position:
-        return await run_agent(task, key, stepped=stepped)
+    async def run(self, task: str, key: str, stepped: bool, id: str | None = None) -> Position:
+        return await run_agent(task, key, id=id, stepped=stepped)
 
 
 @workflow.defn

@@ -184,6 +184,27 @@ async def test_the_same_id_is_the_same_run(stack, flows):
     assert runs[0] == runs[1] and len(set(runs)) == 3
 
 
+async def test_workflows_can_share_a_stepped_run(stack, flows):
+    gate = Gate()
+    await stack.up(gate.agent())
+    await flows.work()
+    first = await flows.start(Order, "agent", "held", True, "shared")
+    await gate.reached()
+    second = await flows.start(Order, "agent", "held", True, "shared")
+
+    async def has_found_the_first():
+        events = (await second.fetch_history()).events
+        return any(
+            e.HasField("start_child_workflow_execution_failed_event_attributes") for e in events
+        )
+
+    await eventually(has_found_the_first, interval=0.1)
+    gate.open()
+    assert await first.result() == await second.result()
+    assert len(gate.came) == 1
+    await flows.audit(second)
+
+
 async def test_failures_carry_a_code_and_no_content(stack, flows, caplog):
     class Ticket(BaseModel):
         count: int

@@ -3,7 +3,12 @@
 import asyncio
 
 from temporalio import workflow
-from temporalio.exceptions import ActivityError, ApplicationError, ChildWorkflowError
+from temporalio.exceptions import (
+    ActivityError,
+    ApplicationError,
+    ChildWorkflowError,
+    WorkflowAlreadyStartedError,
+)
 
 from tailrace.temporal.activities import Activities
 from tailrace.temporal.attempts import OPTIONS
@@ -48,9 +53,13 @@ async def _whole(ref: TaskRef) -> Position:
 
 async def _stepped(ref: TaskRef) -> Position:
     run = await workflow.execute_activity_method(Activities.start_stepped, ref, **_TO_ITS_END)
-    return await workflow.execute_child_workflow(
-        SteppedRun.run, run, id=run, parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL
-    )
+    policy = workflow.ParentClosePolicy.REQUEST_CANCEL
+    try:
+        return await workflow.execute_child_workflow(
+            SteppedRun.run, run, id=run, parent_close_policy=policy
+        )
+    except WorkflowAlreadyStartedError:  # The run is shared, and another call's child advances it.
+        return await _whole(ref)
 
 
 async def _cancel(ref: TaskRef) -> Position | None:
