@@ -2,20 +2,23 @@
 
 import asyncio
 import textwrap
-from contextlib import aclosing, nullcontext
-from typing import cast
+from contextlib import aclosing, nullcontext, suppress
+from typing import NoReturn, cast
 
 from rich.console import RenderableType
 from rich.padding import Padding
 from rich.text import Text
 
 from tailrace.client import Client
-from tailrace.errors import Unavailable
+from tailrace.errors import AccessDenied, Unavailable
+from tailrace.tasks import background
+from tailrace_cli.commands.approvals import call_of
 from tailrace_cli.commands.draft import Draft
 from tailrace_cli.commands.shared import Common, print_json
 from tailrace_cli.commands.terminal import count, duration, err, one_line, out, plain, pretty
 from tailrace_cli.commands.trace import Trace, tokens
 from tailrace_schemas.api import RunPending
+from tailrace_schemas.approvals import Approval
 from tailrace_schemas.errors import ErrorCode
 from tailrace_schemas.events import Event
 from tailrace_schemas.facts import Fact, Opinion, RunResult, SideEffect, TextDelta
@@ -29,6 +32,7 @@ STATUS_STYLES = {
 }
 
 _RESTART_SECONDS = 60
+_LOOK_BELOW_SECONDS = 1
 _EFFECT_STYLES = {"done": "green", "undone": "yellow", "unknown": "bold red"}
 
 # What a person can do about a run that waits for one.
@@ -61,7 +65,10 @@ async def follow(client: Client, common: Common, run_id: str, *, full: bool = Fa
     live = out.is_terminal and not common.json
     try:
         with out.status(draft) if live else nullcontext():
-            async with aclosing(client.events(run_id, text=live)) as events:
+            async with (
+                aclosing(client.events(run_id, text=live)) as events,
+                background(_keep_looking_below(client, common, run_id, trace)),
+            ):
                 async for event in events:
                     draft.read(event)
                     if isinstance(event.data, TextDelta):
@@ -93,6 +100,8 @@ async def replay(client: Client, common: Common, run_id: str, *, full: bool) -> 
     report(common, await client.status(run_id), trace)
     if trace.waiting_for in _REMEDIES:
         _advise(common, run_id, _REMEDIES[trace.waiting_for])
+    for asked in await _asked_below(client, run_id, trace):
+        _point_to(common, asked)
 
 
 def report(common: Common, state: RunResult | RunPending, trace: Trace | None = None) -> None:
@@ -120,6 +129,31 @@ def report(common: Common, state: RunResult | RunPending, trace: Trace | None = 
 async def _is_live(client: Client, run_id: str) -> bool:
     """A run that has since ended needs no remedy."""
     return isinstance(await client.status(run_id), RunPending)
+
+
+async def _keep_looking_below(
+    client: Client, common: Common, run_id: str, trace: Trace
+) -> NoReturn:
+    """A child's approval is not among its parent's events, and nobody else may be watching."""
+    shown = set[str]()
+    while True:
+        await asyncio.sleep(_LOOK_BELOW_SECONDS)
+        for asked in await _asked_below(client, run_id, trace):
+            if asked.id not in shown:
+                shown.add(asked.id)
+                _point_to(common, asked)
+
+
+async def _asked_below(client: Client, run_id: str, trace: Trace) -> list[Approval]:
+    if trace.waiting_for == "children":
+        with suppress(AccessDenied, Unavailable):  # The run can be shown without this.
+            return (await client.approvals.pending(run=run_id)).approvals
+    return []
+
+
+def _point_to(common: Common, asked: Approval) -> None:
+    lead = one_line(f"Below it, {asked.agent} waits for a person: {call_of(asked)}", limit=200)
+    _advise(common, asked.id, (lead.plain, "approvals show {run}"))
 
 
 def _print(step: RenderableType | None, run_id: str, *, first: bool) -> None:
