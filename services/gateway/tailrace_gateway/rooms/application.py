@@ -63,6 +63,7 @@ ORDER BY id LIMIT $4
 _SEATS = "SELECT room, user_id, seat FROM room_seats WHERE room = ANY ($1) ORDER BY user_id"
 _WORKING = "SELECT room, agent, run FROM room_requests WHERE room = ANY ($1) AND run IS NOT NULL"
 _TURN = "SELECT run, user_id FROM room_requests WHERE room = $1 AND agent = $2 AND run IS NOT NULL"
+_STOP = "UPDATE room_requests SET stopped = true WHERE run = $1"
 _DELETE = """
 WITH seats AS (DELETE FROM room_seats WHERE room = $1),
 entries AS (DELETE FROM room_entries WHERE room = $1),
@@ -176,8 +177,13 @@ class Rooms:
                 raise Conflict(f"{agent} is not taking a turn in this room.")
             if turn["user_id"] != caller.user:
                 await require_owner(locked, caller)
-        # With no name, which would stay in another person's journal.
-        await self._control.cancel(caller.tenant, turn["run"], f"its room ({caller.principal})")
+        by = f"its room ({caller.principal})"  # A name would stay in another person's journal.
+        try:
+            await self._control.cancel(caller.tenant, turn["run"], by)
+        except NotFound:  # Intake has yet to take it, as when the tenant is over its rate.
+            async with self.record.locked(caller.tenant, id) as locked:
+                await locked.db.execute(_STOP, turn["run"])
+                await locked.call_conductor()
 
     async def fork(self, caller: Caller, id: str, wanted: RoomFork) -> Room:
         user = speaker_of(caller, wanted.user) if wanted.message else None
