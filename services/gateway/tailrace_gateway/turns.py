@@ -11,6 +11,7 @@ from tailrace.bus import Bus
 from tailrace.bus.cursors import has_read
 from tailrace.bus.feed import journal_ends
 from tailrace.bus.journal import JetStreamJournal, MissingRecord
+from tailrace.bus.objects import MissingPayload
 from tailrace.engine.sessions import joining
 from tailrace.engine.state import RunState
 from tailrace.errors import Unavailable
@@ -127,7 +128,8 @@ class Turns:
                 if state := await self._state(tenant, run):
                     states[run] = state
             except Exception as error:
-                if isinstance(error, Unavailable) and not isinstance(error, MissingRecord):
+                is_lacking = isinstance(error, MissingRecord | MissingPayload)
+                if isinstance(error, Unavailable) and not is_lacking:
                     raise
                 log.warning("The session goes on without %s: %r", run, error)
                 damaged = True
