@@ -14,7 +14,8 @@ from functools import partial
 from msgspec import structs
 
 from tailrace.bus import Bus
-from tailrace.bus.journal import Forged, JetStreamJournal
+from tailrace.bus.journal import Forged, JetStreamJournal, MissingRecord
+from tailrace.bus.objects import MissingPayload
 from tailrace.door import deadline_after
 from tailrace.engine.children import MOST_DEPTH, beginning, is_proper, waiting
 from tailrace.engine.endings import taking_up
@@ -174,7 +175,7 @@ async def _result_of(
     try:
         if is_proper(parent, child):
             return await visit(parent, child)
-    except (Forged, NotFound, *_FROM_FORGED_FACTS) as damage:
+    except (Forged, NotFound, MissingRecord, MissingPayload, *_FROM_FORGED_FACTS) as damage:
         log.error("Gave up on %s, a child of %s: %s", child.run, parent.run, type(damage).__name__)
         error = _DAMAGED
     task = parent.accepted.task_id

@@ -13,6 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from tailrace.bus.journal import JetStreamJournal, MissingRecord
+from tailrace.bus.objects import MissingPayload
 from tailrace.bus.remote import RemoteGuardrail
 from tailrace.door import screen
 from tailrace.engine.fold import replay
@@ -31,7 +32,7 @@ from tailrace_schemas.task import TASK_REQUESTED, Task
 
 log = logging.getLogger("tailrace.gateway")
 
-_TURN_COLUMNS = "agent, seq, user_id, mandate, handoffs, run, task_id, accepted"
+_TURN_COLUMNS = "agent, seq, user_id, mandate, handoffs, run, task_id, accepted, stopped"
 _TURNS = f"SELECT {_TURN_COLUMNS} FROM room_requests WHERE room = $1 AND run IS NOT NULL"
 _NEXT = """
 SELECT DISTINCT ON (agent) agent, seq, user_id FROM room_requests
@@ -62,6 +63,7 @@ class Turn(Struct):
     run: str
     task_id: str
     accepted: bool
+    stopped: bool
 
     @property
     def granted(self) -> Mandate:
@@ -127,7 +129,8 @@ class Turns:
             else:
                 await self._announce_approvals(turn)
         except Exception as error:
-            if isinstance(error, Unavailable) and not isinstance(error, MissingRecord):
+            is_lacking = isinstance(error, MissingRecord | MissingPayload)
+            if isinstance(error, Unavailable) and not is_lacking:
                 raise
             log.warning("%s goes on without %s, which is damaged: %r", self._id, turn.run, error)
             return Outcome(error=ErrorCode.INTERNAL)
@@ -214,7 +217,8 @@ class Turns:
 
 async def _has_lapsed(locked: Locked, turn: Turn) -> bool:
     is_seated = await locked.seat_of(turn.user_id) in SPEAKING
-    return not is_seated or turn.agent not in locked.room.agents or await locked.is_erasing()
+    is_wanted = is_seated and not turn.stopped and turn.agent in locked.room.agents
+    return not is_wanted or await locked.is_erasing()
 
 
 def _may_hand_to(room: RoomRow, turn: Turn) -> tuple[str, ...]:
