@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from tailrace.errors import ConfigError
 
 if TYPE_CHECKING:
-    from tailrace.telemetry.tracing import Tracing
+    from tailrace.telemetry.tracer import Tracing
 
 tracing: "Tracing | None" = None
 """The process's one exporter, once `start` has found that there is to be one."""
@@ -22,7 +22,7 @@ def start(service: str = "") -> "Tracing | None":
     if not _has_looked:
         with _starting:
             if not _has_looked and is_wanted():
-                from tailrace.telemetry.tracing import Tracing
+                from tailrace.telemetry.tracer import Tracing
 
                 tracing = Tracing(service)
             _has_looked = True

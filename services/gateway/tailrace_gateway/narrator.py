@@ -11,7 +11,7 @@ from tailrace.bus import Bus
 from tailrace.bus.journal import JetStreamJournal
 from tailrace.errors import TailraceError
 from tailrace.telemetry.story import Story
-from tailrace.telemetry.tracing import Tracing
+from tailrace.telemetry.tracer import Tracing
 from tailrace_schemas import events
 from tailrace_schemas.events import Event
 from tailrace_schemas.facts import Fact
