@@ -1,39 +1,48 @@
 """Telling whether a stream's snapshot is whole.
 
 If a file of the stream is removed while the server reads it, as a purge or an acknowledgement can
-cause, the server ends the archive with `errors.txt` and still reports success. The archive is a tar
-in S2, for which Python has no library. Its frames are independent, so only the last are decoded.
+cause, an older server ends its tar with `errors.txt` and still reports success. A snapshot is in
+S2, for which Python has no library. Its frames are independent, so only the last are decoded.
 """
 
 import os
 from collections import deque
+from collections.abc import Mapping
 from pathlib import Path
 
 _COMPRESSED, _PLAIN = 0, 1
 _FIRST_SKIPPABLE = 0x80
 _CHECKSUM = 4
+_COMPLETE = "204"
 _TAR_BLOCK = 512
 _TAR_END = bytes(2 * _TAR_BLOCK)
+_NEWER_FORMAT, _NEWER_END = b"NATSARC1", bytes(5)  # From nats-server 2.15 on.
 _TAIL = 4 * _TAR_BLOCK
 _ERRORS = b"errors.txt".ljust(100, b"\0")
 _REPEATS = {5: (1, 4), 6: (2, 1 << 8), 7: (3, 1 << 16)}
 """By a long repeat's code: how many bytes its length takes, and what is added to that."""
 
 
-def flaw_in(snapshot: Path) -> str | None:
+def flaw_in(snapshot: Path, status: Mapping[str, str]) -> str | None:
+    """`status` is the headers of the message that ended it."""
+    if status.get("Status", _COMPLETE) != _COMPLETE:
+        return status.get("Description", "the server gave up")
     try:
-        tail = _tail_of(snapshot)
+        tail = tail_of(snapshot, _TAIL)
     except (ValueError, IndexError):
         return "a part of it was lost on the way"
-    if not tail.endswith(_TAR_END):
+    with snapshot.open("rb") as file:
+        end = _NEWER_END if _NEWER_FORMAT in file.read(64) else _TAR_END
+    if not tail.endswith(end):
         return "it was cut short"
     if tail.startswith(_ERRORS):
         return tail[_TAR_BLOCK:].rstrip(b"\0").decode(errors="replace")
     return None
 
 
-def _tail_of(snapshot: Path) -> bytes:
-    frames = deque[tuple[int, int, int]](maxlen=_TAIL)
+def tail_of(snapshot: Path, wanted: int) -> bytes:
+    """So many of its last bytes, once expanded."""
+    frames = deque[tuple[int, int, int]](maxlen=wanted)
     with snapshot.open("rb") as file:
         while header := file.read(4):
             kind, size = header[0], int.from_bytes(header[1:], "little")
@@ -45,12 +54,12 @@ def _tail_of(snapshot: Path) -> bytes:
         if file.tell() != snapshot.stat().st_size:
             raise ValueError("the last frame is not whole")
         tail = b""
-        while frames and len(tail) < _TAIL:
+        while frames and len(tail) < wanted:
             kind, start, size = frames.pop()
             file.seek(start)
             body = file.read(size)
             tail = (_expanded(body) if kind == _COMPRESSED else body) + tail
-    return tail[-_TAIL:]
+    return tail[-wanted:]
 
 
 def _expanded(block: bytes) -> bytes:

@@ -31,7 +31,7 @@ class Stream(Struct, frozen=True):
 
     @property
     def file(self) -> str:
-        return f"stream.{self.name}.tar.s2"
+        return f"stream.{self.name}.s2"
 
 
 class Table(Struct, frozen=True):

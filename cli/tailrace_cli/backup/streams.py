@@ -1,8 +1,9 @@
 """JetStream's own snapshots, which keep sequences and times as they were."""
 
 import asyncio
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import msgspec
 import nats.errors
 
-from tailrace.bus.connection import Bus, Refused, translated
+from tailrace.bus.connection import Bus, Refused
 from tailrace.errors import Unavailable
 from tailrace.tasks import backoff, until_available
 from tailrace_cli.backup.archive import flaw_in
@@ -20,6 +21,8 @@ _CHUNK_BYTES = 128 << 10
 _CHUNK_SECONDS = 60
 _UNPACK_SECONDS = 3600
 _MOST_TRIES = 5
+_CLUSTER_IS_FORMING = 10005, 10008
+_PAUSE_SECONDS, _MOST_PAUSES = 0.25, 240
 
 type Consumers = dict[str, dict[str, Any]]
 
@@ -80,26 +83,76 @@ async def _snapshot(bus: Bus, name: str, consumers: Consumers, folder: Path) -> 
                     await bus.reply(chunk, b"")
         finally:
             await chunks.unsubscribe()
-    if flaw := flaw_in(path):
+    if flaw := flaw_in(path, chunk.headers or {}):
         raise Unavailable(f"The snapshot is not whole: {flaw}")
     return stream
 
 
 async def load_stream(bus: Bus, stream: Stream, folder: Path) -> None:
-    request = {"config": stream.config, "state": stream.state}
     try:
-        answer = await bus.api(f"STREAM.RESTORE.{stream.name}", request, timeout=_CHUNK_SECONDS)
+        subject = await _patiently(partial(_open_restore, bus, stream))
         with (folder / stream.file).open("rb") as file:
             while chunk := file.read(_CHUNK_BYTES):
-                await _send(bus, answer["deliver_subject"], chunk, _CHUNK_SECONDS)
-        await _send(bus, answer["deliver_subject"], b"", _UNPACK_SECONDS)
-        # A cluster has yet to elect its leader.
-        await until_available(lambda: bus.stored(stream.name, seq=1))
-        for name, config in stream.consumers.items():
-            wanted = {"stream_name": stream.name, "config": config}
-            await bus.api(f"CONSUMER.DURABLE.CREATE.{stream.name}.{name}", wanted)
+                await _patiently(partial(_send, bus, subject, chunk, _CHUNK_SECONDS))
+        await _send(bus, subject, b"", _UNPACK_SECONDS)
+        await until_available(partial(_require_replicas, bus, stream.name))
+        for name in stream.consumers:
+            await _patiently(partial(_start_consumer, bus, stream, name))
     except Unavailable as error:
         raise Unavailable(f"Cannot restore the stream {stream.name}. {error}") from None
+
+
+class _NotYet(Unavailable):
+    """A cluster has not caught up, and nothing was done."""
+
+
+async def _patiently[Result](attempt: Callable[[], Awaitable[Result]]) -> Result:
+    for _ in range(_MOST_PAUSES):
+        with suppress(_NotYet):
+            return await attempt()
+        await asyncio.sleep(_PAUSE_SECONDS)
+    return await attempt()
+
+
+async def _open_restore(bus: Bus, stream: Stream) -> str:
+    """Where to send the snapshot."""
+    request = {"config": stream.config, "state": stream.state}
+    try:
+        answer = await bus.api(f"STREAM.RESTORE.{stream.name}", request, _CHUNK_SECONDS)
+    except Refused as error:
+        if error.err_code in _CLUSTER_IS_FORMING:
+            raise _NotYet(str(error)) from None
+        raise
+    return str(answer["deliver_subject"])
+
+
+async def _send(bus: Bus, subject: str, chunk: bytes, timeout: float) -> None:
+    """A chunk is answered with nothing, and the empty one that ends them with the new stream."""
+    with _nats_errors():
+        try:
+            answer = (await bus.nc.request(subject, chunk, timeout=timeout)).data
+        except nats.errors.NoRespondersError:
+            raise _NotYet("No server is listening for its snapshot.") from None
+    if answer.startswith(b"-ERR"):
+        raise Unavailable(answer.decode(errors="replace"))
+    if answer and (error := msgspec.json.decode(answer).get("error")):
+        raise Refused(error.get("err_code", 0), error["description"])
+
+
+async def _require_replicas(bus: Bus, name: str) -> None:
+    cluster = (await bus.api(f"STREAM.INFO.{name}", timeout=3)).get("cluster", {})
+    if not all(each["current"] for each in cluster.get("replicas", ())):
+        raise Unavailable(f"A replica of {name} has yet to catch up.")
+
+
+async def _start_consumer(bus: Bus, stream: Stream, name: str) -> None:
+    config, place = stream.consumers[name], f"{stream.name}.{name}"
+    wanted = {"stream_name": stream.name, "config": config}
+    made = await bus.api(f"CONSUMER.DURABLE.CREATE.{place}", wanted)
+    # On a replica that is still being filled, it is moved back to that replica's end.
+    if made["delivered"]["stream_seq"] < config.get("opt_start_seq", 1) - 1:
+        await bus.api(f"CONSUMER.DELETE.{place}")
+        raise _NotYet(f"The consumer {name} does not start where it had come to.")
 
 
 @contextmanager
@@ -109,13 +162,3 @@ def _nats_errors() -> Iterator[None]:
         yield
     except nats.errors.Error as error:
         raise Unavailable(f"NATS is not answering: {error}") from error
-
-
-async def _send(bus: Bus, subject: str, chunk: bytes, timeout: float) -> None:
-    """A chunk is answered with nothing, and the empty one that ends them with the new stream."""
-    with translated():
-        answer = (await bus.nc.request(subject, chunk, timeout=timeout)).data
-    if answer.startswith(b"-ERR"):
-        raise Unavailable(answer.decode(errors="replace"))
-    if answer and (error := msgspec.json.decode(answer).get("error")):
-        raise Refused(error.get("err_code", 0), error["description"])

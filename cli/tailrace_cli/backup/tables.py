@@ -7,6 +7,7 @@ from graphlib import TopologicalSorter
 from importlib.resources import files
 from importlib.resources.abc import Traversable
 from pathlib import Path
+from typing import BinaryIO, cast
 
 import asyncpg
 
@@ -84,7 +85,8 @@ async def save_schema(db: Connection, name: str, folder: Path) -> Schema:
                 new_file(folder / schema.file_of(table)) as file,
                 gzip.GzipFile("", "wb", compresslevel=1, fileobj=file, mtime=0) as packed,
             ):
-                copied = await db.copy_from_table(table, columns=columns, output=packed)
+                output = cast("BinaryIO", packed)
+                copied = await db.copy_from_table(table, columns=columns, output=output)
             schema.tables.append(Table(table, columns, int(copied.split()[-1])))
         # Read last: a sequence is outside the transaction, and must be past every row's number.
         schema.sequences.update(map(tuple, await db.fetch(_SEQUENCES, name)))
@@ -111,7 +113,9 @@ async def load_schema(db: Connection, schema: Schema, folder: Path) -> None:
     await db.execute(f"TRUNCATE {', '.join(quoted)}")  # Migrations put rows into some.
     for name in order.static_order():
         with gzip.open(folder / schema.file_of(name)) as rows:
-            await db.copy_to_table(name, columns=tables[name].columns, source=rows)
+            await db.copy_to_table(
+                name, columns=tables[name].columns, source=cast("BinaryIO", rows)
+            )
     await db.execute("".join(f"ALTER TABLE {each} ENABLE TRIGGER USER;" for each in quoted))
     await db.executemany("SELECT setval(quote_ident($1), $2)", schema.sequences.items())
     await db.execute(f"ANALYZE {', '.join(quoted)}")

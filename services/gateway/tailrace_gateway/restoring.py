@@ -19,6 +19,7 @@ from tailrace.engine.state import RunState
 from tailrace.errors import ConfigError
 from tailrace.postgres import Connection, load_cursors
 from tailrace.recorder import SYSTEM_CLOCK, Recorder
+from tailrace.tasks import until_available
 from tailrace_gateway.ballast import InsistentJournal
 from tailrace_schemas import facts, subjects
 from tailrace_schemas.api import Switch
@@ -67,7 +68,8 @@ async def restored_at(bus: Bus) -> datetime | None:
 
 async def begin_restore(bus: Bus, at: datetime, reason: str) -> None:
     """As soon as the control bucket is back, so that no gateway works on half a state."""
-    await _record(bus).change(lambda _: [Restore(at, is_finished=False)])
+    # A cluster answers for a stream a moment before it takes messages for it.
+    await until_available(lambda: _record(bus).change(lambda _: [Restore(at, is_finished=False)]))
     stop = Switch(reason=reason)
     await stop_switches(bus).change(lambda on: [*(s for s in on if s.tenant or s.agent), stop])
 
