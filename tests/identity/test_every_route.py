@@ -1,11 +1,13 @@
 """Every route in the table, with every wrong credential: nothing is read or changed."""
 
 from dataclasses import replace
+from unittest.mock import MagicMock
 
 import pytest
 
+from tailrace.config import Settings
 from tailrace_gateway.routing import Route
-from tailrace_gateway.web import ROUTES
+from tailrace_gateway.web import ROUTES, application, console
 from tailrace_schemas import subjects
 from tests.identity.doors import door_requests
 from tests.identity.estate import AGENT, CONTENT, USER, furnish, requests_for
@@ -163,6 +165,15 @@ async def _the_samples_work(walk, acme, operator):
         if answer.status < 300 or answer.status == 409:
             reached.add(request.route)
     assert [(route.method, route.path) for route in ROUTES if route not in reached] == []
+
+
+def test_nothing_is_served_outside_the_table_but_what_has_a_walk_of_its_own():
+    gateway = MagicMock()
+    gateway.bus.settings = Settings()
+    served = {each.path_format for each in application(gateway).routes}
+    elsewhere = {"/webhooks/{sender}", "/openapi.json"}
+    elsewhere |= {each.path_format for each in console(gateway, ROUTES)}
+    assert served - {route.path for route in ROUTES} == elsewhere
 
 
 def test_a_route_that_the_walk_cannot_fill_asks_for_a_sample():

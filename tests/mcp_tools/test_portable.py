@@ -17,7 +17,6 @@ from pydantic_ai.models.function import FunctionModel
 
 from tailrace import ConfigError, OutcomeUnknown, ToolContext, tool
 from tailrace.config import GatewayConfig
-from tailrace.mcp import ServerFailed
 from tailrace.mcp.serving import http_app, mcp_server
 from tailrace.models.scripted import call
 from tailrace.portable import SchemaTool, contract
@@ -90,7 +89,7 @@ async def test_under_tailrace_directly_and_through_mcp(tmp_path):
         assert await under_tailrace(remote["whoami"], {}, user="ann") == ("ok", '["local","ann"]')
         posing = await under_tailrace(remote["whoami"], {}, tenant="acme")
         assert posing == ("failed", "This token is local's, and no other's.")
-        with pytest.raises(ServerFailed, match="401"):
+        with pytest.raises(ConfigError, match="401"):
             await through_mcp("x" * 16)
         async with httpx2.AsyncClient() as http:
             assert (await http.post(url, json={})).status_code == 401

@@ -19,7 +19,8 @@ from starlette.applications import Starlette
 from starlette.responses import Response
 
 from tailrace import ToolContext, tool
-from tailrace.a2a import A2aPeer, PeerLost
+from tailrace.a2a import A2aPeer
+from tailrace.a2a.peer import PeerLost
 from tailrace.config import GatewayConfig, Settings
 from tailrace.errors import ConfigError, ToolFailed, ToolRetry
 from tailrace.mcp import pinning

@@ -3,8 +3,7 @@
 `tailrace.mcp.serving` is the other direction.
 """
 
-from tailrace.mcp.faults import AnswerTooLarge, McpError, ServerFailed, ServerLost
 from tailrace.mcp.pins import pinning
 from tailrace.mcp.server_tools import McpServer
 
-__all__ = ["AnswerTooLarge", "McpError", "McpServer", "ServerFailed", "ServerLost", "pinning"]
+__all__ = ["McpServer", "pinning"]
