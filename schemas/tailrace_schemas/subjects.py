@@ -136,6 +136,19 @@ def pool_registration(pool: str) -> str:
     return from_pool(pool, "register")
 
 
+def proxy_token(pool: str) -> str:
+    return from_pool(pool, "proxy-token")
+
+
+def proxy_knock(pool: str, runner: str) -> str:
+    """A gateway has a request of the model proxy for this runner."""
+    return f"proxy.{pool}.{runner}"
+
+
+def proxy_answer(pool: str, gateway: str, call: str) -> str:
+    return from_pool(pool, f"proxy.{gateway}.{call}")
+
+
 def inbox(name: str) -> str:
     """Begins the subjects on which a service is answered. No other's user can listen to them."""
     return f"_INBOX.{name}"

@@ -8,6 +8,8 @@ from tailrace.config_base import Section
 
 
 class ProxyConfig(Section):
+    url: Annotated[str, Field(pattern=r"^https?://[^/?#@\s]+/?$")] | None = None
+    """Where runners reach the gateways, if not at each one's own host and port."""
     host: str = "127.0.0.1"
-    """The address at which a runner serves the model proxy, and which it gives to clients."""
+    """In library mode, the address at which the model proxy listens, and which clients get."""
     port: Annotated[int, Field(ge=0, le=65535)] = 0

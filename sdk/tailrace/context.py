@@ -1,6 +1,6 @@
 """What an agent's own code is given."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime
@@ -11,6 +11,7 @@ from tailrace.budget import dollars
 from tailrace.errors import ConfigError
 from tailrace.scrubber import scrub
 from tailrace_schemas.money import to_usd
+from tailrace_schemas.standing import RunNamed, Standing
 
 if TYPE_CHECKING:
     from tailrace.approvals import Waiting
@@ -62,6 +63,9 @@ class ToolContext[Deps]:
     run_memory: "RunMemory | None" = field(default=None, repr=False, kw_only=True)
     recorder: "Recorder | None" = field(default=None, repr=False, kw_only=True)
     """For the kit's own tools."""
+    ask_standing: Callable[[RunNamed], Awaitable[Standing]] | None = field(
+        default=None, repr=False, kw_only=True
+    )
     is_paid: bool = field(default=False, init=False, repr=False)
     reported_cost: str | None = field(default=None, init=False)
     open_proxy: "Callable[[Sequence[str]], Proxying] | None" = field(
@@ -79,6 +83,10 @@ class ToolContext[Deps]:
     def spent_usd(self) -> str:
         """What the run has cost so far, with the children that have ended."""
         return to_usd(self.recorder.state.spent if self.recorder else 0)
+
+    async def standing_of(self, run: str) -> Standing | None:
+        """Whether a run of this tenant is over. None in library mode. May raise Unavailable."""
+        return await self.ask_standing(RunNamed(self.tenant, run)) if self.ask_standing else None
 
     def secret(self, name: str) -> str:
         """The tenant's own secret of this name, else the shared one."""

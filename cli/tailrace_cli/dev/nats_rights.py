@@ -52,6 +52,7 @@ def shared_with_pool(pool: str) -> list[Shared]:
     return [
         *_consuming(subjects.work_stream(pool), pool),
         Shared("stream", subjects.evict(pool)),
+        Shared("stream", subjects.proxy_knock(pool, "*")),
         Shared("stream", subjects.changed(SWITCHES)),
         Shared("service", subjects.from_pool(pool, ">")),
         # Only a name with the run's seal in it, or a random one, is ever read back.

@@ -17,9 +17,11 @@ from tailrace.tools import Tool
 from tailrace_schemas.events import Event
 from tailrace_schemas.facts import RunReleased, TextDelta
 from tailrace_schemas.rooms import Listening, Said
+from tailrace_schemas.standing import RunNamed, Standing
 
 if TYPE_CHECKING:
     from tailrace.memory.memory_ports import Memories
+    from tailrace.proxy.server import Door
 
 
 @dataclass(slots=True)
@@ -60,6 +62,10 @@ class Host:
     memory: "Memories | None" = None
     hear: Callable[[Listening], Awaitable[list[Said]]] | None = None
     """Asks a run's room what was said. May raise Unavailable."""
+    proxy: "Door | None" = None
+    """How clients reach the model proxy. Without it, the process listens for them itself."""
+    standing: Callable[[RunNamed], Awaitable[Standing]] | None = None
+    """Asks how another run stands. May raise Unavailable."""
     decide: Callable[[RunState, datetime], engine.Command] = engine.decide
     """A replay wraps it, to keep the run in step with its record."""
 

@@ -25,18 +25,24 @@ class Proxying:
 
     @asynccontextmanager
     async def open(self, aliases: Sequence[str]) -> AsyncIterator["ModelAccess"]:
-        from tailrace.proxy.server import serving  # Most runs never need an HTTP server.
+        from tailrace.proxy.listener import listener  # Most runs never need an HTTP server.
         from tailrace.proxy.session import Session
 
-        if self._is_closed:
-            raise ConfigError("ctx.model_proxy was used after its tool call had ended.")
+        self._require_open()
         session = Session(self, aliases)
+        door = self.shift.host.proxy or await listener(self.shift.hosted.settings)
         self._sessions.append(session)
         try:
-            async with serving(session) as access, session.lasting():
-                yield access
+            async with door.serving(session, self.tool.timeout) as access:
+                self._require_open()  # A token can be long in coming.
+                async with session.lasting():
+                    yield access
         finally:
             self._sessions.remove(session)
+
+    def _require_open(self) -> None:
+        if self._is_closed:
+            raise ConfigError("ctx.model_proxy was used after its tool call had ended.")
 
     def close(self) -> None:
         """A tool that ignores its timeout is abandoned, and must spend no more."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import msgspec
+from yarl import URL
 
 from tailrace.config import Settings
 from tailrace.errors import RunError
@@ -50,7 +51,12 @@ class Turn:
     @property
     def inside(self) -> ModelAccess:
         """The model proxy, as the sandbox sees it."""
-        return replace(self.access, url=SERVICE_URL)
+        return replace(self.access, url=SERVICE_URL + self._service[1])
+
+    @property
+    def _service(self) -> tuple[str, str]:
+        url = URL(self.access.url)
+        return str(url.origin()), url.path.rstrip("/")
 
     def put(self, name: str, text: str) -> str:
         """Write a file in the harness's home, before it starts. Returns its path in the sandbox."""
@@ -66,11 +72,12 @@ class Turn:
         """Run the harness's program in the sandbox."""
         settings = self.settings
         program = settings.harness.all_programs[self.route.harness].command
+        origin, prefix = self._service
         command = replace(
             command_for(settings, [*program, *arguments], self.tenant, self.folders),
             profile=self.route.permission_profile,
             env={"DO_NOT_TRACK": "1", **env},
-            service=Service(self.access.url, ["/v1/"]),
+            service=Service(origin, [f"{prefix}/v1/"]),  # And nothing else of the gateway.
             network=True,
             # Later than the turn's own limit, which can say more of what happened.
             limits=settings.sandbox.limits.model_copy(update={"seconds": self.seconds + 60}),

@@ -3,6 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+TOKEN_PREFIX = "tailrace-run-"
+
+
+def tokens_in(headers: Mapping[str, str]) -> tuple[str, str]:
+    """Where OpenAI's clients send one, and where Anthropic's do."""
+    return headers.get("authorization", "").partition(" ")[2], headers.get("x-api-key", "")
+
 
 @dataclass(frozen=True, slots=True)
 class ProxiedModel:

@@ -1,6 +1,9 @@
 """The proxy's own errors, in one body that both vendors' clients read."""
 
-from typing import Any
+from msgspec.json import encode
+
+EVENT_STREAM = "text/event-stream"
+RETRY_HEADERS = "retry-after", "retry-after-ms", "x-should-retry"
 
 _TYPES = {
     401: "authentication_error",
@@ -19,9 +22,20 @@ class Refused(Exception):
         self.status = status
 
     @property
-    def body(self) -> dict[str, Any]:
+    def body(self) -> bytes:
         kind = _TYPES.get(self.status, "invalid_request_error")
-        return {"type": "error", "error": {"type": kind, "code": kind, "message": str(self)}}
+        error = {"type": kind, "code": kind, "message": str(self)}
+        return encode({"type": "error", "error": error})
+
+    @property
+    def headers(self) -> dict[str, str]:
+        again = "true" if self.status >= 500 else "false"
+        return {"content-type": "application/json", "x-should-retry": again}
+
+    @property
+    def event(self) -> bytes:
+        """For an answer that has begun. No SDK notices a stream that only stops."""
+        return b"event: error\ndata: %b\n\n" % self.body
 
 
 def unbounded(what: str) -> Refused:

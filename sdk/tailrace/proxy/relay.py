@@ -2,12 +2,11 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from dataclasses import dataclass
 
-from aiohttp import web
 from msgspec import Raw, Struct
-from msgspec.json import Decoder, encode
+from msgspec.json import Decoder
 
 from tailrace.models.dialect import Unfinished
 from tailrace.models.failures import UNREADABLE, Complaint, failure, read_complaint
@@ -16,11 +15,10 @@ from tailrace.models.http_model import HttpModel
 from tailrace.models.pricing import Metered
 from tailrace.models.transport import Response
 from tailrace.ports import CallFailed
-from tailrace.proxy.refusals import Refused
+from tailrace.proxy.exchange import Exchange, Whole
+from tailrace.proxy.refusals import EVENT_STREAM, RETRY_HEADERS, Refused
 from tailrace_schemas.conversation import Reply
 from tailrace_schemas.errors import ErrorCode
-
-_PASSED_BACK = "retry-after", "retry-after-ms", "x-should-retry"
 
 
 class _Event(Struct):
@@ -32,27 +30,20 @@ class _Event(Struct):
 _EVENT = Decoder(_Event)
 
 
-def refusal(refused: Refused) -> web.Response:
-    headers = {"x-should-retry": "true" if refused.status >= 500 else "false"}
-    body = encode(refused.body)
-    return web.Response(
-        body=body, status=refused.status, headers=headers, content_type="application/json"
-    )
-
-
 @dataclass(slots=True)
 class Relay:
     model: HttpModel
-    client: web.Request
+    client: Exchange
     cap: int
     wants_usage: bool
     """Chat sends a stream's usage as a last chunk, which a client must have asked for."""
-    response: web.StreamResponse | None = None
+    rest: Whole | Refused | None = None
+    """What the client is still to get, once the call is on the record."""
 
     async def send(
         self, body: bytes, headers: Mapping[str, str], *, stream: bool
     ) -> tuple[Reply, Metered | None]:
-        """Or raise CallFailed. Either way, `response` is then what the client is to get."""
+        """Or raise CallFailed."""
         transport = self.model.transport
         try:
             async with asyncio.timeout(self.model.timeout):
@@ -67,11 +58,7 @@ class Relay:
             failed = CallFailed(message, code=ErrorCode.MODEL_UNAVAILABLE, maybe_billed=True)
         except CallFailed as error:
             failed = error
-        refused = Refused(failed.message, 502)
-        if self.response is None:
-            self.response = refusal(refused)
-        elif self.response.prepared:  # No SDK notices a stream that only stops.
-            await self._pass_on("error", encode(refused.body).decode())
+        self.rest = self.rest or Refused(failed.message, 502)
         raise failed
 
     def _whole(self, answer: Response) -> tuple[Reply, Metered | None]:
@@ -79,13 +66,12 @@ class Relay:
         if answer.status in (401, 403) or 300 <= answer.status < 400:
             # These tell of the deployment's own key and address, which are not for the client.
             message = f"The provider of {self.model.name} answered HTTP {answer.status}."
-            self.response = refusal(Refused(message, 403))
+            self.rest = Refused(message, 403)
         else:
-            self.response = web.Response(
-                text=self.model.transport.without_credentials(text),
-                status=answer.status,
-                headers={k: answer.headers[k] for k in _PASSED_BACK if k in answer.headers},
-                content_type="application/json",
+            self.rest = Whole(
+                self.model.transport.without_credentials(text).encode(),
+                answer.status,
+                {name: answer.headers[name] for name in RETRY_HEADERS if name in answer.headers},
             )
         if answer.status != 200:
             raise self._failure(answer, answer.body, text)
@@ -94,9 +80,7 @@ class Relay:
     async def _streamed(
         self, answer: Response, chunks: AsyncIterator[bytes]
     ) -> tuple[Reply, Metered | None]:
-        self.response = web.StreamResponse(headers={"content-type": "text/event-stream"})
-        with suppress(ConnectionError):
-            await self.response.prepare(self.client)
+        await self.client.begin(200, {"content-type": EVENT_STREAM})
         assembler, event = self.model.dialect.assembler(), ""
         try:
             async with aclosing(server_sent_events(chunks)) as events:
@@ -119,12 +103,9 @@ class Relay:
 
     async def _pass_on(self, name: str | None, data: str) -> None:
         """A client that has left is still billed, so the stream is read on to learn how much."""
-        assert self.response is not None
         lines = [f"event: {name}"] if name and name.isprintable() else []
         lines += (f"data: {line}" for line in data.split("\n"))
-        if self.response.prepared:
-            with suppress(ConnectionError):
-                await self.response.write("\n".join([*lines, "", ""]).encode())
+        await self.client.write("\n".join([*lines, "", ""]).encode())
 
     def _read(self, answer: Response, body: bytes) -> tuple[Reply, Metered | None]:
         try:

@@ -2,13 +2,11 @@
 
 import asyncio
 import contextvars
-import secrets
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, nullcontext
 from typing import Any
 
 import msgspec
-from aiohttp import web
 from msgspec import structs
 
 from tailrace.door import blocked
@@ -20,6 +18,7 @@ from tailrace.models.http_model import HIDDEN_TOKENS, HttpModel
 from tailrace.ports import CallFailed, Fenced, Model
 from tailrace.proxy.access import ProxiedModel
 from tailrace.proxy.apis import APIS, MISSHAPEN, Json
+from tailrace.proxy.exchange import Exchange, Whole
 from tailrace.proxy.record import Prefixes
 from tailrace.proxy.refusals import Refused, revoked
 from tailrace.proxy.relay import Relay
@@ -41,7 +40,8 @@ class Session:
         if not aliases or not all(isinstance(alias, str) for alias in aliases):
             raise ConfigError('ctx.model_proxy takes aliases, like ctx.model_proxy("smart").')
         self.shift = shift = owner.shift
-        self.token = f"tailrace-run-{secrets.token_hex(24)}"
+        self.token = ""
+        """Given by the door that serves it."""
         self.room = asyncio.Semaphore(CALLS_AT_ONCE)
         self._owner = owner
         self._models = {alias: _proxiable(alias, shift.hosted.model(alias)) for alias in aliases}
@@ -127,20 +127,18 @@ class Session:
             f"This run has no model {str(name)[:100]!r} at {path}. It has: {usable}.", 404
         )
 
-    async def call(self, client: web.Request, given: Json) -> web.StreamResponse:
-        """Or raise Refused."""
+    async def call(self, client: Exchange, given: Json) -> Whole | None:
+        """None if the answer has been streamed. Or raise Refused."""
         self.require_open()
         call = asyncio.create_task(self._answer(client, given), context=self._context.copy())
         self._calls.add(call)
         call.add_done_callback(self._calls.discard)
         await asyncio.wait([call])
         if call.cancelled():
-            if client.transport is not None:  # Its answer may have begun.
-                client.transport.close()
             raise revoked()
         return call.result()
 
-    async def _answer(self, client: web.Request, given: Json) -> web.StreamResponse:
+    async def _answer(self, client: Exchange, given: Json) -> Whole | None:
         try:
             return await self._call(client, given)
         except (BudgetExceeded, GuardBlocked, Fenced) as error:
@@ -149,7 +147,7 @@ class Session:
             refused = revoked() if isinstance(error, Fenced) else Refused(error.message, status)
             raise self._refuse_for_good(refused) from None
 
-    async def _call(self, client: web.Request, given: Json) -> web.StreamResponse:
+    async def _call(self, client: Exchange, given: Json) -> Whole | None:
         alias = self.alias_for(given.get("model"), client.path)
         model, screen = self._models[alias], self._screens[alias]
         try:
@@ -162,11 +160,7 @@ class Session:
             raise Refused(f"The request is not in this API's form ({error!r:.200}).") from None
         body, tariff = msgspec.json.encode(request.sent), model.tariff()
         tokens = len(body) - request.load.size + request.load.bound + HIDDEN_TOKENS
-        headers = {
-            name: ",".join(client.headers.getall(name))
-            for name in screen.api.headers
-            if name in client.headers
-        }
+        headers = {k: client.headers[k] for k in screen.api.headers if k in client.headers}
         relay = Relay(model, client, cap, wants_usage)
         async with self.shift.host.gates.providers.get(model.provider) or nullcontext():
             held = await self._reserve(alias, tariff.bound(tokens, cap), request)
@@ -191,8 +185,9 @@ class Session:
                     self._endings[held.id] = structs.replace(ended, reply=await self._shown(reply))
             finally:
                 self._record_end(held.id)
-        assert relay.response is not None
-        return relay.response
+        if isinstance(relay.rest, Refused):
+            raise relay.rest
+        return relay.rest
 
     async def _reserve(self, alias: str, bound: int, request: Screened) -> Held:
         """The append also proves that the run has not been ended, or taken by another runner."""
