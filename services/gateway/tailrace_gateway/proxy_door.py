@@ -37,17 +37,17 @@ _PASSED_ON = "anthropic-", "upgrade"
 _MOST_STEPS_WAITING = 16
 
 
+def route(door: "ProxyDoor") -> routing.Route:
+    """Not one of ROUTES: its credential is a run's token, and its API is the providers'."""
+    return routing.Route(PREFIX + "/{path:path}", door)
+
+
 class ProxyDoor:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
         self._id = secrets.token_hex(8)
         self._calls: dict[str, asyncio.Queue[Msg]] = {}
         """By the subject on which each is answered, which only its own pool can send on."""
-
-    @property
-    def route(self) -> routing.Route:
-        """Not one of ROUTES: its credential is a run's token, and its API is the providers'."""
-        return routing.Route(PREFIX + "/{path:path}", self)
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[None]:
