@@ -171,7 +171,7 @@ def test_nothing_is_served_outside_the_table_but_what_has_a_walk_of_its_own():
     gateway = MagicMock()
     gateway.bus.settings = Settings()
     served = {each.path_format for each in application(gateway).routes}
-    elsewhere = {"/webhooks/{sender}", "/openapi.json"}
+    elsewhere = {"/webhooks/{sender}", "/proxy/{path}", "/openapi.json"}
     elsewhere |= {each.path_format for each in console(gateway, ROUTES)}
     assert served - {route.path for route in ROUTES} == elsewhere
 

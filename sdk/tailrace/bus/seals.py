@@ -53,6 +53,7 @@ class Sealer:
         self._permits = blake2b(key=key, digest_size=16, person=b"permit")
         self._signatures = blake2b(key=key, digest_size=16, person=b"acceptance")
         self._stamps = blake2b(key=key, digest_size=16, person=b"revision")
+        self._marks = blake2b(key=key, digest_size=16, person=b"mark")
 
     def seal(self, tenant: str, run: str) -> str:
         return _finished(self._seals, f"{tenant} {run}".encode())
@@ -72,6 +73,9 @@ class Sealer:
     def signature(self, acceptance: bytes | msgspec.Raw) -> str:
         """An acceptance fixes a run's pool, user and rights, so no runner may write one."""
         return _finished(self._signatures, acceptance)
+
+    def mark(self, purpose: str, text: str) -> str:
+        return _finished(self._marks, f"{purpose} {text}".encode())
 
     def stamp(self, key: str, revision: int) -> int:
         return int(_finished(self._stamps, f"{key} {revision}".encode()), 16)

@@ -135,6 +135,7 @@ class Shift:
             settings=self.hosted.settings,
             recorder=self.recorder,
             claim=self.claim,
+            ask_standing=self.host.standing,
             run_memory=self.memory and self.memory.for_step("tool", idempotency_key),
         )
 

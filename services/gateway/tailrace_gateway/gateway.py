@@ -20,6 +20,7 @@ from tailrace_gateway.intake import Intake
 from tailrace_gateway.keyring import Keyring
 from tailrace_gateway.keys import Keys
 from tailrace_gateway.provisioning import Provisioning
+from tailrace_gateway.proxy_door import ProxyDoor
 from tailrace_gateway.rooms.application import Rooms
 from tailrace_gateway.roster import Roster
 from tailrace_gateway.schedules import Schedules
@@ -46,6 +47,7 @@ class Gateway:
         self.deliveries = Deliveries(pool)
         self.shredder = Shredder(bus, pool)
         self.consumers = Consumers(bus)
+        self.proxy = ProxyDoor(bus)
         self.watcher = Watcher(bus, self.switches)
         self.fleet = Fleet(bus, pool, self.catalogue, self.switches)
         guardrail, capacity = RemoteGuardrail(bus), Capacity(bus, self.roster, pool, self.spawned)

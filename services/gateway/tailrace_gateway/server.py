@@ -21,6 +21,7 @@ from tailrace_gateway.reaper import Reaper
 from tailrace_gateway.rooms.conductor import Conductor
 from tailrace_gateway.rooms.hearing import answering_runs
 from tailrace_gateway.scheduler import Scheduler
+from tailrace_gateway.standings import answering_standings
 from tailrace_gateway.stream_lookups import answering_lookups
 from tailrace_gateway.tenants import declare_tenant
 from tailrace_gateway.web import application, serving
@@ -59,6 +60,8 @@ async def running(settings: Settings, bus: Bus) -> AsyncIterator[None]:
         await enter(gateway.roster.records.mirroring())
         for tenants in batched(list(gateway.roster.known), 16):
             await asyncio.gather(*(declare_tenant(bus, tenant) for tenant in tenants))
+        await enter(gateway.proxy.open())
+        await enter(answering_standings(bus))
         await enter(pools.open())
         await enter(gateway.identities.serving())
         await enter(answering_runs(bus, gateway.rooms.record))

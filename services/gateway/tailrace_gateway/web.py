@@ -19,6 +19,7 @@ from starlette.responses import Response
 from tailrace.config import GatewayConfig
 from tailrace.errors import ConfigError
 from tailrace_gateway import (
+    proxy_door,
     routes_a2a,
     routes_admin,
     routes_agui,
@@ -86,6 +87,7 @@ def application(gateway: Gateway) -> Starlette:
         routes=[
             *(mounted(path, methods) for path, methods in by_path.items()),
             routes_webhooks.door(gateway),
+            proxy_door.route(gateway.proxy),
             *console(gateway, ROUTES),
             routing.Route("/openapi.json", _openapi),
         ],
