@@ -18,6 +18,8 @@ def test_a_dev_folder_is_backed_up_running_or_not_and_restored(deployment):
     dev.stop()
     assert json.loads(deployment.cli("backup", "cold", "--json").stdout)["streams"] > 4
 
+    assert "is whole" in deployment.cli("restore", "cold", "--check").stdout
+
     shutil.rmtree(deployment.state)
     said = deployment.cli("restore", "live").stdout
     assert all(word in said for word in ("stopped", "Spend", "Erasures", "Revocations"))

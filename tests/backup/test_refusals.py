@@ -1,5 +1,6 @@
 """A restore that cannot be whole changes nothing."""
 
+import asyncio
 import json
 import shutil
 import stat
@@ -9,14 +10,12 @@ import pytest
 from msgspec import structs
 
 from tailrace import Agent
-from tailrace.bus import connect
 from tailrace.errors import ConfigError, Conflict, RequestError, TailraceError, Unavailable
 from tailrace.models.scripted import ScriptedModel
 from tailrace_cli.backup import restoring, streams
 from tailrace_cli.backup.archive import flaw_in
 from tailrace_cli.backup.manifest import MANIFEST, verified, write_manifest
 from tailrace_cli.backup.saving import back_up, stores
-from tailrace_gateway.restoring import restored_at
 from tests.backup.kit import restore
 
 ECHO = Agent("echo", model=ScriptedModel(["Hello."]))
@@ -107,9 +106,14 @@ async def test_a_failed_restore_is_taken_back_and_a_killed_one_keeps_gateways_ou
     with monkeypatch.context() as patch, pytest.raises(Unavailable, match="Gone"):
         patch.setattr(restoring, "finish_restore", away)
         await restore(second, folder)
-    async with connect(second.settings, "test") as bus:
-        with pytest.raises(ConfigError, match="did not finish"):
-            await restored_at(bus)
+    with pytest.RaisesGroup(
+        pytest.RaisesExc(ConfigError, match="did not finish"),
+        flatten_subgroups=True,
+        allow_unwrapped=True,
+    ):
+        await second.start("gateway")
+        await asyncio.wait([second._running["gateway"][0]], timeout=30)
+        await second.stop("gateway")
 
 
 async def test_a_failed_backup_leaves_nothing_and_none_is_overwritten(
