@@ -4,6 +4,7 @@ import asyncio
 from collections import Counter
 from contextlib import aclosing, asynccontextmanager
 from datetime import UTC, date, datetime, time, timedelta
+from functools import partial
 from zoneinfo import ZoneInfo
 
 import asyncpg
@@ -63,9 +64,9 @@ async def test_each_message_is_answered_once_by_each_agent(stack_with, kills):
                 async for entry in entries:
                     streamed.append(entry)
 
-        async def talk(round, user, client):
+        async def talk(kill, user, client):
             for number in range(6):
-                text = f"{user}-{round}-{number}"
+                text = f"{user}-{kill}-{number}"
                 steer = number != 3
                 posted.append(
                     await client.rooms.post(room, text, user=user, to=AGENTS, steer=steer)
@@ -79,15 +80,15 @@ async def test_each_message_is_answered_once_by_each_agent(stack_with, kills):
             return sum(len(entry.answers) for entry in endings()) >= len(posted) * len(AGENTS)
 
         async with background(follow()):
-            for round in range(kills):
+            for kill in range(kills):
                 before = len(streamed)
                 people = zip(("ann", "bob"), pair.clients, strict=True)
-                talking = asyncio.gather(*(talk(round, *each) for each in people))
-                await eventually(lambda at=before + 5 + round % 7: len(streamed) >= at, timeout=90)
-                if round % 2:
+                talking = asyncio.gather(*(talk(kill, *each) for each in people))
+                await eventually(lambda at=before + 5 + kill % 7: len(streamed) >= at, timeout=90)
+                if kill % 2:
                     stack.services["runner",].kill()
                 await pair.kill_the_leader()
-                if round % 2:
+                if kill % 2:
                     stack.services["runner",] = await stack.serve("runner")
                 await talking
                 await eventually(all_are_answered, timeout=90)
@@ -130,15 +131,15 @@ async def test_each_time_of_a_year_fires_once_across_both_changes_of_the_clocks(
         rules = {"timezone": NEW_YORK.key, "overlap": "allow", "missed": "all"}
         db, expected = await asyncpg.connect(stack.settings["postgres_url"]), set()
         await db.execute("SET search_path = gateway")
-        for round in range(kills):
-            hour, name = 1 + round % 2, f"weekly-{round}"  # 1:30 comes twice, and 2:30 not at all.
+        for kill in range(kills):
+            hour, name = 1 + kill % 2, f"weekly-{kill}"  # 1:30 comes twice, and 2:30 not at all.
             times = list(sundays(hour, now - timedelta(weeks=54), now))
             made = await schedules.put(name, "clerk", "Hi.", cron=f"30 {hour} * * SUN", **rules)
             # As if it had been made a year ago, and no gateway had been up since.
             back = "UPDATE schedules SET next_at = $2, revision = 9 WHERE id = $1"
             await db.execute(back, made.id, times[0])
             noted = "SELECT count(*) > 5 FROM firings WHERE schedule = $1"
-            await eventually(lambda id=made.id, noted=noted: db.fetchval(noted, id), timeout=90)
+            await eventually(partial(db.fetchval, noted, made.id), timeout=90)
             await pair.kill_the_leader()
             expected |= {f"{name}@{each:%FT%TZ}" for each in times}
         await db.close()

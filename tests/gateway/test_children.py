@@ -3,10 +3,10 @@
 import asyncio
 
 import pytest
-from msgspec import structs
+from msgspec import json, structs
 
 from tailrace import Agent, Budget, second_opinions, tool
-from tailrace.bus.journal import JetStreamJournal
+from tailrace.bus.journal import JetStreamJournal, Record
 from tailrace.driver import delegation, loop
 from tailrace.engine import children
 from tailrace.engine.endings import result_of
@@ -251,3 +251,28 @@ async def test_a_child_cannot_answer_for_its_sibling(stack, bus, delegating):
     await stack.result(parent)
     told = [e["data"]["result"] for e in await stack.events(parent) if e["type"] == CHILD_FINISHED]
     assert {r["run_id"]: r["output"] for r in told} == {forger: "Forged.", sibling: "Done."}
+
+
+@pytest.mark.parametrize("missing", ["record", "payload"])
+async def test_a_child_whose_journal_lacks_a_part_does_not_keep_its_parent_from_ending(
+    stack, bus, delegating, missing
+):
+    gate = Gate()
+    await stack.up(echo("a"), gate.agent())
+    parent = await stack.submit("a", "held/child")
+    await gate.reached()
+    [asked] = [e["data"] for e in await stack.events(parent) if "children" in e["data"]]
+    child, journal = asked["children"][0]["run"], JetStreamJournal(bus)
+    stream, subject = journal.locate("acme", child)
+    if missing == "record":
+        await bus.request(
+            f"$JS.API.STREAM.PURGE.{stream}", json.encode({"filter": subject, "keep": 1})
+        )
+    else:
+        last = await journal.last("acme", child)
+        payload = journal.payload_prefix("acme", child) + "0" * 32
+        await bus.store(subject, json.encode(Record(last.position, payload=payload)))
+
+    ended = await stack.ok("POST", f"/v1/runs/{parent}/cancel")
+    assert ended["status"] == "cancelled"
+    assert [each["error"]["code"] for each in await child_results(stack, parent)] == ["agent_error"]

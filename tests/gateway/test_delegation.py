@@ -208,7 +208,7 @@ async def test_the_model_is_told_of_edited_arguments_whatever_came_of_the_call(s
 
     helper = scripted("helper").as_tool()
     for each in (helper, send):
-        each.authorize(lambda input: Ask("Check it."))
+        each.authorize(lambda: Ask("Check it."))
     names = {"boss": helper, "sender": send}
     await stack.up(*(scripted(n, call(t.name, input="Mine."), tools=[t]) for n, t in names.items()))
     runs = [await stack.submit(name) for name in names]

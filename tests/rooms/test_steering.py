@@ -15,6 +15,7 @@ from tailrace_gateway.rooms import turns
 from tests.gateway.kit import Gate, kinds
 from tests.gateway.travel import Travel
 from tests.rooms.kit import agent_of, heard, replies_in
+from tests.support.waiting import eventually
 
 
 def slow(gate, name="slow", **options):
@@ -106,9 +107,9 @@ async def test_no_message_is_lost_or_read_twice_across_restarts(stack, people, m
     def failing_once(owner, name):
         real = getattr(owner, name)
 
-        async def then_fail(*arguments):
+        async def then_fail(*arguments, **options):
             monkeypatch.setattr(owner, name, real)
-            await real(*arguments)
+            await real(*arguments, **options)
             raise Unavailable("The answer was lost.")
 
         monkeypatch.setattr(owner, name, then_fail)
@@ -197,3 +198,21 @@ async def test_a_program_is_never_steered(stack, people):
         '{"person":"ann","text":"One."}',
         '{"person":"bob","text":"Two."}',
     ]
+
+
+async def test_a_turn_can_be_stopped_before_intake_has_taken_it(stack, people, monkeypatch):
+    async def over_its_rate(*_, **__):
+        refusals.append(True)
+        raise RateLimited("Too many.")
+
+    gate, refusals = Gate(), []
+    await stack.up(slow(gate))
+    [ann] = await people.named("ann")
+    room = await people.room("slow")
+    with monkeypatch.context() as patch:
+        patch.setattr(Intake, "accept", over_its_rate)
+        await ann.rooms.post(room, "One.")
+        await eventually(lambda: refusals)
+        await ann.rooms.stop(room, "slow")
+    [ended] = await people.endings(room, 1)
+    assert (ended.error, ended.answers, gate.came) == ("cancelled", (1,), [])

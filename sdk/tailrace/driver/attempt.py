@@ -125,9 +125,9 @@ class Attempt:
         context: ToolContext[Any],
         by: Literal["call", "reconcile", "person"] = "call",
     ) -> None:
-        if (undone := self.call.undoes) is not None:
-            if self.shift.state.effects[undone.key].key is not None:
-                await Operation(self.shift, undone.key).mark_undone()
+        undone = self.call.undoes
+        if undone is not None and self.shift.state.effects[undone.key].key is not None:
+            await Operation(self.shift, undone.key).mark_undone()
         await self.mention_edit()
         content = await self.guarded(value, context)
         if self.media and (problem := await self._problem_with_media()):
