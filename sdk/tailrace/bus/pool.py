@@ -15,6 +15,8 @@ from tailrace.config import Settings
 from tailrace_schemas import subjects
 from tailrace_schemas.catalogue import AgentSpec
 
+PAGE = "page"
+
 permit_in_hand = ContextVar("permit", default=Permit())  # noqa: B039  (only a wake's is ever renewed)
 """Of the run that this task works for. It goes with every call and read."""
 
@@ -26,6 +28,17 @@ class Read(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_field
     last_by_subj: str = ""
 
 
+class ReadPage(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Of the permit's own run."""
+
+    permit: Permit
+    start: Annotated[int, msgspec.Meta(gt=0)]
+
+
+type Page = list[tuple[int, bytes]]
+"""Records with their positions, oldest first."""
+
+
 class Registration(msgspec.Struct, frozen=True):
     agents: list[AgentSpec]
     partitions: int
@@ -34,6 +47,7 @@ class Registration(msgspec.Struct, frozen=True):
 
 
 _decode_found = msgspec.json.Decoder(StoredMessage | None).decode
+_decode_page = msgspec.json.Decoder(Page).decode
 _decode_permit = msgspec.json.Decoder(Permit | None).decode
 
 
@@ -50,6 +64,11 @@ class PoolBus(Bus):
         found: StoredMessage | None
         found = _decode_found(await self.request(subjects.pool_read(self.pool), read))
         return found
+
+    async def page(self, start: int) -> Page:
+        read = msgspec.json.encode(ReadPage(permit_in_hand.get(), start))
+        page: Page = _decode_page(await self.request(subjects.from_pool(self.pool, PAGE), read))
+        return page
 
     async def renewed(self, permit: Permit) -> Permit | None:
         """None once its run has ended."""

@@ -15,7 +15,8 @@ from tailrace.bus.connection import REQUEST_SECONDS, StoredMessage
 from tailrace.bus.control import SWITCHES, agents_of
 from tailrace.bus.journal import JetStreamJournal, decode_event
 from tailrace.bus.objects import CHUNK_BYTES, Objects
-from tailrace.bus.pool import Read, Registration
+from tailrace.bus.pages import read_page
+from tailrace.bus.pool import PAGE, Page, Read, ReadPage, Registration
 from tailrace.bus.remote import SWAP_KEY, is_tenants_key
 from tailrace.bus.seals import Permit
 from tailrace.bus.work import declare_pool
@@ -46,6 +47,7 @@ class PoolDoor:
         try:
             async with (
                 self._serving(subjects.pool_read("*"), Read, self._read),
+                self._serving(subjects.from_pool("*", PAGE), ReadPage, self._page),
                 self._serving(subjects.pool_registration("*"), Registration, self._register),
                 self._serving(subjects.pool_renewal("*"), Permit, self._renew),
                 serve(self._bus, SWAP_KEY, each(self._keys.swap)),
@@ -100,6 +102,15 @@ class PoolDoor:
         elif subject != own:
             return None
         return await self._bus.stored(stream, last_by_subj=subject)
+
+    async def _page(self, _: str, read: ReadPage) -> Page:
+        permit = read.permit
+        if not self._bus.sealer.has_issued(permit):
+            return []
+        if lapse := permit.lapse():
+            raise lapse
+        stream, own = self._journal.locate(permit.tenant, permit.run)
+        return await read_page(self._bus, stream, own, read.start)
 
     async def _take_in_transit(self, name: str, subject: str) -> StoredMessage | None:
         """A large answer, whose random name only its asker was told."""
