@@ -8,12 +8,14 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from hashlib import blake2b
 from hmac import compare_digest
+from itertools import count
 from typing import Any
 
 import msgspec
 
 from tailrace.bus.connection import FENCE_HEADER, INLINE_BYTES, WRONG_LAST_SEQUENCE, Bus, Refused
 from tailrace.bus.objects import Objects
+from tailrace.bus.pages import read_ahead
 from tailrace.bus.pool import PoolBus
 from tailrace.errors import TailraceError, Unavailable
 from tailrace.ports import Entry, Fenced
@@ -23,6 +25,8 @@ from tailrace_schemas.facts import Fact
 
 _DIGEST = re.compile(r"[0-9a-f]{32}")
 _LONGEST_NAME = 256
+_SHORT_CHAIN = 64
+"""So many records are read one by one. Pages take a consumer, which is dearer to make."""
 _YEARS = range(1970, 9000)
 
 
@@ -159,20 +163,32 @@ class JetStreamJournal:
     ) -> AsyncIterator[tuple[int, bytes]]:
         """Follow `previous` from the newest record. A get by sequence scans nothing."""
         stream, subject = self.locate(tenant, run)
-        message = await self._bus.stored(stream, last_by_subj=subject)
-        while message is not None and message.seq > after:
-            yield message.seq, message.data
-            record = _decode_record(message.data)
+        head = await self._bus.stored(stream, last_by_subj=subject)
+        if head is None or head.seq <= after:
+            return
+        position, body = head.seq, head.data
+        ahead: dict[int, bytes] = {}
+        for followed in count(1):
+            yield position, body
+            record = _decode_record(body)
             previous = record.previous
             if previous <= after or record.is_tombstone:
                 return
-            if previous >= message.seq:
+            if previous >= position:
                 raise Forged(f"A record of {run} follows a later one.")
-            message = await self._bus.stored(stream, seq=previous)
-            if message is None:
-                raise MissingRecord(f"The journal of {run} is being removed.")
-            if message.subject != subject:
-                raise Forged(f"A record of {run} follows another run's.")
+            if followed == _SHORT_CHAIN:
+                ahead = await read_ahead(self._bus, stream, subject, after + 1, previous)
+            position = previous
+            body = ahead.pop(position, b"") or await self._record_at(tenant, run, position)
+
+    async def _record_at(self, tenant: str, run: str, position: int) -> bytes:
+        stream, subject = self.locate(tenant, run)
+        message = await self._bus.stored(stream, seq=position)
+        if message is None:
+            raise MissingRecord(f"The journal of {run} is being removed.")
+        if message.subject != subject:
+            raise Forged(f"A record of {run} follows another run's.")
+        return message.data
 
     async def _entry(self, tenant: str, run: str, position: int, body: bytes) -> Entry:
         events, _ = await self.events_in(tenant, run, body)
