@@ -56,7 +56,8 @@ class Activity(Struct, frozen=True):
 class Ruling(Struct, frozen=True):
     """A guard's verdict that was more than a plain `allow`. It never quotes what was found."""
 
-    run_id: str
+    run_id: str | None
+    """None for a task that was blocked at the door, which has no run."""
     ordinal: int
     time: datetime
     agent: str

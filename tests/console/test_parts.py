@@ -12,10 +12,13 @@ from pydantic import BaseModel
 
 from bench import console as bench
 from tailrace.postgres import open_schema
+from tailrace_gateway import verdicts
 from tailrace_gateway.console import charts, forms, wording
 from tailrace_gateway.console.rendering import rendered
 from tailrace_gateway.console.waterfall import Row, Waterfall
+from tailrace_gateway.listing import RunFilter, list_runs
 from tailrace_schemas import facts
+from tailrace_schemas.checks import Check, Verdict
 from tailrace_schemas.conversation import Reply
 from tailrace_schemas.routes import Rejection, Route, RouteDecided, Routing
 from tests.engine.runs import NOW, Run
@@ -151,9 +154,56 @@ def test_no_template_turns_escaping_off_or_has_inline_code():
             assert forbidden not in text, template.name
 
 
-async def test_each_filter_has_an_index(settings, postgres_url):
+async def test_no_combination_of_filters_reads_more_than_a_page(settings, postgres_url):
+    async def heavy(filters):
+        reads = await bench.reads_of(postgres_url, filters)
+        return [each for each in zip(filters, reads, strict=True) if not each[1].is_a_page]
+
     async with open_schema(settings, "gateway", "tailrace_gateway") as pool:
         await bench.load(pool, 20_000)
-    for listed, filters in bench.FILTERS:
-        scans, wasted = await bench.plan_of(postgres_url, listed, filters)
-        assert "NO INDEX" not in scans and wasted < 1200, (listed, filters, scans, wasted)
+        assert await heavy(bench.FILTERS) == []
+        # Statistics that say the tenant has no run, as they do after a new one's first burst.
+        await pool.execute("ALTER TABLE runs SET (autovacuum_enabled = false)")
+        await pool.execute("TRUNCATE runs CASCADE")
+        await pool.execute(bench._RUNS.replace("'acme'", "'other'"), 2000)
+        await pool.execute("ANALYZE runs")
+        await pool.execute(bench._RUNS.replace("md5(n::text)", "md5(n || '.')"), 20_000)
+        assert await heavy(bench.FILTERS) == []
+
+
+async def test_pages_merged_from_shelves_give_each_run_once_and_in_order(settings, postgres_url):
+    async with open_schema(settings, "gateway", "tailrace_gateway") as pool:
+        await bench.load(pool, 1500)
+        for filters, condition in [
+            ({}, "parent IS NULL"),
+            ({"children": True, "user": "heavy"}, "user_id = 'heavy'"),
+            ({"agent": "agent-1"}, "agent = 'agent-1' AND parent IS NULL"),
+            ({"status": "outcome_unknown"}, "status = 'outcome_unknown'"),
+            ({"id": "run_c4ca", "status": "cancelled"}, "task_id = 'task-1'"),
+        ]:
+            wanted, listed = RunFilter(**filters, limit=97), []
+            while wanted:
+                page = await list_runs(pool, "acme", wanted)
+                listed += [run.run_id for run in page.runs]
+                wanted = page.next and msgspec.structs.replace(wanted, after=page.next)
+            plain = f"SELECT id FROM runs WHERE tenant = 'acme' AND {condition}"
+            expected = await pool.fetch(f"{plain} ORDER BY accepted_at DESC")
+            assert listed and listed == [run for (run,) in expected], filters
+
+
+async def test_only_the_latest_blocked_tasks_are_kept(settings, postgres_url, monkeypatch):
+    class Blocking:
+        async def check(self, check):
+            return Verdict("ask", rule=check.text)
+
+    async def rules(tenant):
+        found = await verdicts.list_verdicts(pool, tenant, verdicts.VerdictFilter("block"))
+        return [each.rule for each in found.verdicts]
+
+    monkeypatch.setattr(verdicts, "BLOCKED_TASKS_KEPT", 2)
+    async with open_schema(settings, "gateway", "tailrace_gateway") as pool:
+        for tenant, rule in zip(["globex", *["acme"] * 3], "abcd", strict=True):
+            await verdicts.Doorkeeper(Blocking(), pool).check(Check(tenant, "x", "input", rule))
+        assert (await rules("acme"), await rules("globex")) == (["d", "c"], ["a"])
+        await verdicts.erase(pool, "acme", None)
+        assert (await rules("acme"), await rules("globex")) == ([], ["a"])

@@ -6,7 +6,7 @@ from a2a.types import a2a_pb2 as wire
 
 from tailrace.errors import RequestError
 from tailrace.postgres import reachable
-from tailrace_gateway.listing import Conditions, page_of
+from tailrace_gateway.listing import Conditions, page_of, shelves_of
 from tailrace_gateway.routing import Call
 from tailrace_schemas.task import is_label
 
@@ -37,7 +37,8 @@ async def runs_for(
         raise RequestError(f"pageSize is 1 to {_LARGEST_PAGE}.")
     if not all(map(is_label, filter(None, [agent, wanted.context_id, wanted.page_token]))):
         raise RequestError("A contextId or a pageToken is up to 256 characters of plain text.")
-    where = Conditions(tenant=call.tenant, agent=agent, user_id=call.caller.user)
+    where = Conditions()
+    where.require_key(call.tenant, agent, call.caller.user)
     where.require(f"parent IS NULL AND {_STATES.get(wanted.status, 'false')}")
     if wanted.context_id:
         where.require("coalesce(session, id) = {}", wanted.context_id)
@@ -48,7 +49,8 @@ async def runs_for(
     some = f"SELECT FROM runs WHERE {' AND '.join(where.clauses)} LIMIT {_MOST_COUNTED}"
     with reachable():
         total = await pool.fetchval(f"SELECT count(*) FROM ({some}) AS counted", *where.values)
-        rows, more = await page_of(pool, "id, accepted_at", where, size, wanted.page_token or None)
+        after, shelves = wanted.page_token or None, shelves_of(None, children=False)
+        rows, more = await page_of(pool, "id, accepted_at", where, size, after, shelves=shelves)
     answer = wire.ListTasksResponse(page_size=size, next_page_token=more or "", total_size=total)
     return [row["id"] for row in rows], answer
 

@@ -12,7 +12,7 @@ async def activity(call: Call) -> Activity:
 
 
 async def verdicts(call: Call) -> RulingList:
-    """What guards redacted, blocked or put to a person in retained runs, newest first."""
+    """What guards redacted, blocked or put to a person in retained runs or at the door."""
     return await list_verdicts(call.gateway.pool, call.tenant, call.query)
 
 

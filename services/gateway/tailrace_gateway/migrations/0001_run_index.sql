@@ -34,7 +34,6 @@ CREATE TABLE runs (
     untold        boolean
 );
 
-CREATE INDEX runs_newest ON runs (tenant, accepted_at, id);
 CREATE INDEX runs_open ON runs (stage, tenant, pool, (parent IS NULL), accepted_at)
     WHERE stage <> 'done';
 CREATE INDEX runs_timers ON runs (due_at) WHERE stage = 'timer';

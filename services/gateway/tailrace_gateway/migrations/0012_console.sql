@@ -1,11 +1,18 @@
--- One for each filter of the list of runs. The last columns let a second filter be judged in the
--- index, with no visit to the table.
-CREATE INDEX runs_of_status ON runs (tenant, status, accepted_at, id, agent, user_id);
-CREATE INDEX runs_of_agent ON runs (tenant, agent, accepted_at, id, status, user_id);
-CREATE INDEX runs_of_user ON runs (tenant, user_id, accepted_at, id, status, agent)
+-- Lists are merged from shelves, one for each status and for children: see listing.py. Each set of
+-- filters is one key, which fits only its own index. Given columns, or an index by time alone, a
+-- plan from stale statistics could choose a wider index and then filter for a long way.
+CREATE INDEX runs_listed ON runs (tenant, status, num_nonnulls(parent), accepted_at, id);
+CREATE INDEX runs_of_agent
+    ON runs ((ARRAY[tenant, agent]), status, num_nonnulls(parent), accepted_at, id);
+CREATE INDEX runs_of_user
+    ON runs ((ARRAY[tenant, user_id]), status, num_nonnulls(parent), accepted_at, id)
+    WHERE user_id <> '';
+CREATE INDEX runs_of_agent_and_user
+    ON runs ((ARRAY[tenant, agent, user_id]), status, num_nonnulls(parent), accepted_at, id)
     WHERE user_id <> '';
 
 CREATE TABLE verdicts (
+    -- Null for a task that was blocked at the door.
     run     text COLLATE "C" REFERENCES runs ON DELETE CASCADE,
     ordinal bigint,
     seq     bigint GENERATED ALWAYS AS IDENTITY,
@@ -14,12 +21,12 @@ CREATE TABLE verdicts (
     action  text NOT NULL,
     -- JSON: see Ruling in tailrace_schemas/oversight.py.
     ruling  bytea NOT NULL,
-    PRIMARY KEY (run, ordinal)
+    UNIQUE (run, ordinal)
 );
 
-CREATE INDEX verdicts_newest ON verdicts (tenant, seq);
-CREATE INDEX verdicts_of_action ON verdicts (tenant, action, seq);
-CREATE INDEX verdicts_of_agent ON verdicts (tenant, agent, seq);
+CREATE INDEX verdicts_listed ON verdicts (tenant, action, seq);
+CREATE INDEX verdicts_of_agent ON verdicts ((ARRAY[tenant, agent]), action, seq);
+CREATE INDEX verdicts_without_run ON verdicts (tenant, seq) WHERE run IS NULL;
 
 -- Links and sessions. Each holds a credential, under a key that only its browser has.
 CREATE TABLE console_passes (

@@ -62,7 +62,7 @@ class WebhookDoor:
         self._settings = settings = gateway.bus.settings
         self._senders = senders_in(settings)
         self._triggers = Triggers(gateway.pool)
-        self._screening = Screening(gateway.bus)
+        self._screening = Screening(gateway)
         self._replies = Replies(gateway)
         self._holding = Holding(gateway.spawned)
         self._remembered = timedelta(days=settings.storage.retention_days)

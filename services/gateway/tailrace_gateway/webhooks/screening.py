@@ -4,19 +4,20 @@ from typing import Any, Final
 
 import msgspec
 
-from tailrace.bus import Bus
 from tailrace.bus.remote import RemoteGuardrail
 from tailrace.door import screen
 from tailrace.guards.builtin import Builtin, sized
+from tailrace_gateway.gateway import Gateway
+from tailrace_gateway.verdicts import Doorkeeper
 from tailrace_schemas.checks import Check
 
 _SCREENED: Final = "input", "context"
 
 
 class Screening:
-    def __init__(self, bus: Bus) -> None:
-        self._builtin = Builtin(bus.settings.guards)
-        self._guardrail = RemoteGuardrail(bus)
+    def __init__(self, gateway: Gateway) -> None:
+        self._builtin = Builtin(gateway.bus.settings.guards)
+        self._guardrail = Doorkeeper(RemoteGuardrail(gateway.bus), gateway.pool)
 
     async def storable(self, tenant: str, task: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
         """The task, and the kinds that were redacted. Raises GuardBlocked or Unavailable.
