@@ -31,7 +31,13 @@ SETTINGS = {
                         "guard": "personal_data",
                         "kinds": ["email"],
                         "action": "redact",
-                    }
+                    },
+                    {
+                        "name": "no-phones",
+                        "guard": "personal_data",
+                        "kinds": ["phone"],
+                        "action": "block",
+                    },
                 ]
             },
         }

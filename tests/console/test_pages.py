@@ -3,9 +3,10 @@
 import html
 import json
 import re
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import aiohttp
+import asyncpg
 import pytest
 from yarl import URL
 
@@ -19,6 +20,7 @@ from tailrace_gateway.web import ROUTES
 from tests.console.shop import MARKUP, TICKET, approval_of, approved, refunded
 from tests.support.deliveries import gateway_pool
 from tests.support.servers import OPERATOR_TOKEN, TOKENS
+from tests.support.stack import task_event
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -115,12 +117,27 @@ async def test_a_session_works_at_any_gateway_until_it_is_ended(shop):
     assert (await mine.get("/runs")).to == "/sign-in?next=%2Fruns"
 
 
+async def test_an_open_stream_ends_with_its_session(shop):
+    mine, run = await visitor(shop), await shop.submit("support", TICKET)
+    await approval_of(shop, run)
+    cookie = {"Cookie": f"{COOKIE}={mine.cookie}"}
+    async with aiohttp.request("GET", f"{shop.url}/runs/{run}/live", headers=cookie) as news:
+        last = b"id: %d\nevent: change\ndata:\n\n" % len(await shop.events(run))
+        await news.content.readuntil(last)
+        await mine.post("/sign-out")
+        await shop.ok("POST", f"/v1/runs/{run}/cancel")
+        assert b"change" not in await news.read()
+
+
 async def test_the_cookie_is_guarded_and_postgres_holds_no_secret(shop):
     form = {"token": TOKENS["acme"], "next": "//elsewhere.example"}
     answer = await Visitor(shop).send("POST", "/sign-in", form, OWN | {"Origin": "https://console"})
     cookie = answer.cookies[SECURE_COOKIE]
     assert (cookie["httponly"], cookie["secure"], cookie["samesite"]) == (True, True, "lax")
     assert answer.to == "/runs"
+    planted, over_https = await visitor(shop), OWN | {"Origin": "https://console"}
+    refused = await planted.send("POST", "/agents/greeter", {"csrf": planted.csrf}, over_https)
+    assert refused.to == "/sign-in"  # Any host of the domain can set the plain name.
     async with gateway_pool(shop) as pool:
         stored = repr([tuple(row) for row in await pool.fetch("SELECT * FROM console_passes")])
     assert cookie.value not in stored and TOKENS["acme"] not in stored
@@ -269,13 +286,56 @@ async def test_verdicts_are_listed_once_and_erased_with_their_user(shop):
     ]
     page = await shop.ok("GET", "/v1/verdicts", limit=1)
     assert await verdicts(after=page["next"]) == (await verdicts())[1:]
-    assert await verdicts(agent="greeter") == await verdicts(action="block") == []
+    assert await verdicts(agent="greeter") == await verdicts(action="ask") == []
 
     assert "Erase leaver from acme?" in (await mine.post("/memory/erase", user="leaver")).said
     assert (await mine.post("/memory/erase", user="leaver", confirmation="lever")).status == 422
     assert (await mine.get(f"/runs/{run}")).status == 200
     assert "Runs 2" in (await mine.post("/memory/erase", user="leaver", confirmation="leaver")).said
     assert run not in repr(await verdicts())
+
+
+async def test_a_task_that_is_blocked_at_the_door_is_listed(shop):
+    answer = await shop.offer(task_event("manager", "Ring +44 20 7946 0958."))
+    assert answer.json["code"] == "guard_blocked"
+    shown = await (await visitor(shop)).get("/verdicts?action=block")
+    assert "Not accepted block manager input phone no-phones" in shown.said
+    assert "7946 0958" not in shown.page
+    assert (await shop.ok("GET", "/v1/verdicts", who="globex"))["verdicts"] == []
+
+
+async def test_a_search_by_too_few_digits_says_what_to_give(shop):
+    assert "at least its first four" in (await (await visitor(shop)).get("/runs?id=c4")).said
+    assert (await shop.http("GET", "/v1/runs", id="run_c4")).status == 400
+
+
+async def test_spend_counts_the_range_and_a_budget_its_own_period(shop):
+    today = datetime.now(UTC).date()
+    await shop.ok(
+        "PUT",
+        "/v1/budgets",
+        {"scope": "tenant", "usd": "100"},
+        who="operator",
+        headers={"Tailrace-Tenant": "globex"},
+    )
+    ledger = await asyncpg.connect(shop.settings.postgres_url.get_secret_value())
+    await ledger.executemany(
+        "INSERT INTO ledger.daily"
+        " VALUES ('globex', $1, $2, 'a', '', 'model', 'm', 1, $3, $4, 0, 0, 0, 0)",
+        [
+            (today, "ann", 2 * 10**9, 10**9),
+            (today, "bo", 3 * 10**9, 0),
+            (today - timedelta(days=40), "ann", 40 * 10**9, 0),
+        ],
+    )
+    await ledger.close()
+    theirs = await visitor(shop, TOKENS["globex"])
+    for by in ("agent", "model", "user"):
+        said = (await theirs.get(f"/spend?by={by}&days=7")).said
+        assert "Spent $5.00 Of that, estimated $1.00" in said
+        assert f"{today} · globex · $4.00 spent" in said
+        assert f"{today} · globex · $1.00 estimated" in said
+    assert "ann $42.00 $1.00 2" in (await theirs.get("/spend?by=user&days=90")).said
 
 
 async def test_schedules_memories_and_deliveries_are_acted_on(shop, pages):

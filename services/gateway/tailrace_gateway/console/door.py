@@ -22,7 +22,6 @@ from tailrace_gateway.console import (
     pages_spend,
     signing_in,
 )
-from tailrace_gateway.console.passes import SESSION, Passes
 from tailrace_gateway.console.rendering import HEADERS, asset, rendered
 from tailrace_gateway.console.visit import Handler, Page, View, Visit, go_to, view
 from tailrace_gateway.console.wording import NOTICES
@@ -111,9 +110,7 @@ def _turned_away(request: Request, error: TailraceError) -> Response:
 async def _serve(
     gateway: Gateway, routes: Mapping[str, Route], pages: Mapping[str, Page], request: Request
 ) -> Response:
-    secret = signing_in.secret_in(request)
-    held = await Passes(gateway.pool).look(SESSION, secret) if secret else None
-    if held is None:
+    if (held := await signing_in.session_of(gateway, request)) is None:
         raise unauthenticated("Sign in.")
     try:
         caller = await gateway.identities.identify(held.authorization, held.tenant)
@@ -121,7 +118,8 @@ async def _serve(
         raise
     except TailraceError as error:  # The operator's tenant may be gone, too.
         raise unauthenticated(error.message) from None
-    visit = Visit(gateway, routes, request, held, caller, signing_in.csrf_token(secret))
+    csrf = signing_in.csrf_token(signing_in.secret_in(request))
+    visit = Visit(gateway, routes, request, held, caller, csrf)
     page = pages[request.method.replace("HEAD", "GET")]
 
     async def act(visit: Visit) -> View | Response:

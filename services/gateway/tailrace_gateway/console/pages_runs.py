@@ -1,19 +1,22 @@
 """The list of runs, a run's page, and what can be done with a run."""
 
 import math
+import re
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Any, cast, get_args
 
 import msgspec
 from starlette.responses import Response, StreamingResponse
 
 from tailrace.bus.journal import decode_event
-from tailrace.errors import NotFound
+from tailrace.errors import NotFound, Unavailable
 from tailrace.recorder import SYSTEM_CLOCK
 from tailrace_gateway.console.charts import timeline
+from tailrace_gateway.console.signing_in import session_of
 from tailrace_gateway.console.visit import Page, View, Visit, go_to, if_allowed, view
 from tailrace_gateway.console.waterfall import Waterfall
+from tailrace_gateway.listing import RUN_PREFIX
 from tailrace_gateway.restating import load
 from tailrace_schemas import facts, names
 from tailrace_schemas.api import AgentList, Prompt, RunList, Submitted
@@ -24,6 +27,7 @@ from tailrace_schemas.routes import RouteDecided
 
 ROWS_ON_A_PAGE = 200
 
+_FIRST_DIGITS = re.compile(RUN_PREFIX)
 _EVENTS, _EXPORT = "GET /v1/runs/{id}/events", "GET /v1/runs/{id}/export"
 
 
@@ -52,12 +56,13 @@ async def runs(visit: Visit) -> View | Response:
     sought = filters.get("id")
     if sought and names.RUN.fullmatch(sought):
         return go_to("runs", sought)
-    if sought and not names.RUN.fullmatch(sought.ljust(36, "0")):
+    if is_malformed := bool(sought and not _FIRST_DIGITS.fullmatch(sought)):
         found = RunList([], None)
     else:
         found = await visit.ask(RunList, "GET /v1/runs", **filters, after=visit.asked("after"))
     agents, statuses = await agent_names(visit), get_args(facts.Status.__value__)
-    return view("runs", found=found, filters=filters, agents=agents, statuses=statuses)
+    choices = {"agents": agents, "statuses": statuses}
+    return view("runs", found=found, filters=filters, is_malformed=is_malformed, **choices)
 
 
 async def run(visit: Visit) -> View:
@@ -101,8 +106,12 @@ async def live(visit: Visit) -> Response:
 
     async def news() -> AsyncIterator[bytes]:
         async with aclosing(chunks):
-            async for chunk in chunks:
-                yield b"".join(map(_news_of, _events_in(chunk))) or b":\n\n"
+            with suppress(Unavailable):
+                async for chunk in chunks:
+                    # The route watches the credential, which outlives a session.
+                    if await session_of(visit.gateway, visit.request) is None:
+                        return
+                    yield b"".join(map(_news_of, _events_in(chunk))) or b":\n\n"
 
     sent.body_iterator = news()
     return sent

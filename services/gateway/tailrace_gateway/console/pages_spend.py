@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import date, timedelta
 from decimal import Decimal
@@ -41,23 +42,54 @@ class Use:
 
 
 class _Usage:
-    """Asks for each report once, however many budgets need it."""
+    """A report costs the ledger a pass over its days, so one serves all that it can: that of the
+    chart, which reaches back to the month's start, also gives the tenant's own."""
 
-    def __init__(self, visit: Visit, today: date) -> None:
+    def __init__(self, visit: Visit, today: date, charted: UsageReport, by: str) -> None:
         self._visit = visit
-        self._today = today
-        self._known: dict[tuple[str, date], UsageReport] = {}
+        self.today = today
+        self._by = by
+        self._charted = charted.rows
+        self._known: dict[tuple[str, date], list[UsageRow]] = {}
 
-    async def since(self, first: date, by: str) -> UsageReport:
-        if (by, first) not in self._known:
-            days = {"from": first, "to": self._today}
-            self._known[by, first] = await self._visit.ask(
-                UsageReport, "GET /v1/usage", by=by, **days
-            )
-        return self._known[by, first]
+    async def since(self, first: date, scope: str, *, daily: bool = False) -> list[Amount]:
+        """A name may have several amounts."""
+        if scope == "tenant":
+            name = self._visit.caller.tenant
+            return [each._replace(name=name) for each in await self.since(first, self._by)]
+        if scope == self._by:
+            return [_amount(row, scope) for row in self._charted if row.day and row.day >= first]
+        if (key := (f"day,{scope}" if daily else scope, first)) not in self._known:
+            self._known[key] = (await _report(self._visit, *key, self.today)).rows
+        return [_amount(row, scope) for row in self._known[key]]
 
-    async def against(self, budget: BudgetStatus, by: str) -> UsageReport:
-        return await self.since(_start_of(budget, self._today), by)
+
+async def _report(visit: Visit, by: str, first: date, last: date) -> UsageReport:
+    return await visit.ask(UsageReport, "GET /v1/usage", by=by, **{"from": first, "to": last})
+
+
+@dataclass
+class Total:
+    spent_usd: Decimal = Decimal()
+    estimated_usd: Decimal = Decimal()
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+    def add(self, row: UsageRow) -> None:
+        self.spent_usd += Decimal(row.spent_usd)
+        self.estimated_usd += Decimal(row.estimated_usd)
+        self.calls += row.calls
+        self.input_tokens += row.input_tokens
+        self.output_tokens += row.output_tokens
+
+
+def _summed[Key](amounts: Iterable[tuple[Key, Amount]]) -> dict[Key, Amount]:
+    sums: dict[Key, Amount] = {}
+    for key, each in amounts:
+        spent, estimated = (was.spent, was.estimated) if (was := sums.get(key)) else (0, 0)
+        sums[key] = each._replace(spent=spent + each.spent, estimated=estimated + each.estimated)
+    return sums
 
 
 def _start_of(budget: BudgetStatus, today: date) -> date:
@@ -73,13 +105,16 @@ async def spend(visit: Visit) -> View:
     by = asked if (asked := visit.asked("by")) in GROUPS else GROUPS[0]
     length, today = RANGES.get(visit.asked("days") or "", 30), SYSTEM_CLOCK.now().date()
     days = [today - timedelta(days=back) for back in reversed(range(length))]
-    usage = _Usage(visit, today)
-    report, whole, found = await asyncio.gather(
-        usage.since(days[0], f"day,{by}"),
-        usage.since(days[0], by),
+    report, found = await asyncio.gather(
+        _report(visit, f"day,{by}", min(days[0], today.replace(day=1)), today),
         if_allowed(visit.ask(BudgetList, "GET /v1/budgets")),
     )
-    amounts = (_amount(row, by) for row in report.rows)
+    usage, whole, totals = _Usage(visit, today, report, by), Total(), defaultdict[str, Total](Total)
+    for row in report.rows:
+        if row.day and row.day >= days[0]:
+            whole.add(row)
+            totals[getattr(row, by) or ""].add(row)
+    amounts, held = await usage.since(days[0], by), Decimal(report.held_usd)
     budgets = [each for each in found.budgets if each.per] if found else []
     uses = sorted(await _uses(usage, budgets), key=lambda use: -use.percent)
     chosen = next((use for use in uses if _key(use) == visit.asked("budget")), None)
@@ -90,10 +125,11 @@ async def spend(visit: Visit) -> View:
         groups=GROUPS,
         length=length,
         ranges=RANGES,
-        report=report,
-        chart=stacked(days, amounts, (today, Decimal(report.held_usd))),
-        totals=sorted(whole.rows, key=lambda row: -Decimal(row.spent_usd))[:_LISTED],
-        unlisted=max(0, len(whole.rows) - _LISTED),
+        whole=whole,
+        held=held,
+        chart=stacked(days, amounts, (today, held)),
+        totals=sorted(totals.items(), key=lambda each: -each[1].spent_usd)[:_LISTED],
+        unlisted=max(0, len(totals) - _LISTED),
         sees_budgets=found is not None,
         uses=[(_key(use), use) for use in uses[:_LISTED]],
         chosen=chosen,
@@ -111,8 +147,8 @@ async def _uses(usage: _Usage, budgets: list[BudgetStatus]) -> list[Use]:
     uses = []
     for budget in budgets:
         if (kind := (budget.scope, budget.per)) not in reports:
-            rows = (await usage.against(budget, budget.scope)).rows
-            reports[kind] = {each.name: each for each in (_amount(r, budget.scope) for r in rows)}
+            found = await usage.since(_start_of(budget, usage.today), budget.scope)
+            reports[kind] = _summed((each.name, each) for each in found)
         amounts = reports[kind]
         if budget.spent_usd is not None:
             own = amounts.get(budget.name or budget.tenant)
@@ -130,13 +166,10 @@ async def _burn(usage: _Usage, use: Use, today: date) -> Chart:
     """The month so far: summed up for a monthly budget, and day by day for a daily one."""
     first, scope = today.replace(day=1), use.budget.scope
     month = [day for n in range(31) if (day := first + timedelta(days=n)).month == first.month]
-    spent: defaultdict[date, Decimal] = defaultdict(Decimal)
-    estimated = spent.copy()
-    for row in (await usage.since(first, f"day,{scope}")).rows:
-        if (amount := _amount(row, scope)).name == use.name:
-            spent[amount.day], estimated[amount.day] = amount.spent, amount.estimated
-    days = month[: today.day]
-    series = [[each[day] for day in days] for each in (spent, estimated)]
+    found = await usage.since(first, scope, daily=True)
+    own, days = _summed((a.day, a) for a in found if a.name == use.name), month[: today.day]
+    each_day = [own.get(day, Amount(day, use.name, Decimal(), Decimal())) for day in days]
+    series = [[each.spent for each in each_day], [each.estimated for each in each_day]]
     if use.budget.per == "month":
         series = [list(accumulate(each)) for each in series]
     amounts = (Amount(day, use.name, *usd) for day, *usd in zip(days, *series, strict=True))

@@ -27,7 +27,19 @@ _SPENT = "That link has been used, or has expired. `tailrace console` prints a n
 
 
 def secret_in(request: Request) -> str:
-    return request.cookies.get(SECURE_COOKIE) or request.cookies.get(COOKIE, "")
+    """Where HTTPS is known to be in use, a cookie that another host could have set is ignored."""
+    plain = "" if _is_secure(request) else request.cookies.get(COOKIE, "")
+    return request.cookies.get(SECURE_COOKIE, plain)
+
+
+def _is_secure(request: Request) -> bool:
+    """Behind a proxy only the browser knows the scheme, and it tells it only with a form."""
+    return request.headers.get("origin", "").startswith("https:")
+
+
+async def session_of(gateway: Gateway, request: Request) -> Pass | None:
+    secret = secret_in(request)
+    return await Passes(gateway.pool).look(SESSION, secret) if secret else None
 
 
 def csrf_token(secret: str) -> str:
@@ -88,8 +100,7 @@ async def _begun(gateway: Gateway, request: Request, held: Pass, onwards: Respon
     passes = Passes(gateway.pool)
     secret, _ = await passes.issue(SESSION, Pass(held.authorization, tenant), caller.expires_at)
     await passes.take(SESSION, secret_in(request))
-    # Behind a proxy, only the browser knows the scheme.
-    is_secure = request.headers.get("origin", "").startswith("https:")
+    is_secure = _is_secure(request)
     name = SECURE_COOKIE if is_secure else COOKIE
     # Lax, so that a link in a chat opens its page. No GET changes anything.
     onwards.set_cookie(name, secret, httponly=True, samesite="lax", secure=is_secure)

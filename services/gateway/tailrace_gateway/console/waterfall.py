@@ -28,7 +28,9 @@ _WAITS: dict[facts.ReleaseReason, str] = {
     "model_step": "Paused",
     "tool_step": "Paused",
 }
+_PROXIED = "through the proxy"
 _DAY_MS = 86_400_000
+_CLOCK_SLACK = timedelta(milliseconds=50)
 
 
 @dataclass(slots=True)
@@ -98,7 +100,7 @@ class Waterfall:
                 self._tell(row, Error=fact.error.message)
             case proxied.ProxyRequested():
                 row = self._begin(("proxy", fact.held.id), "model", fact.held.item, fact.held)
-                row.note = "through the proxy"
+                row.note = _PROXIED
             case proxied.ProxyAnswered():
                 row = self._end(("proxy", fact.charge.hold), "model", fact.charge)
                 row.failed = fact.error is not None
@@ -214,20 +216,31 @@ class Waterfall:
             took = timedelta(milliseconds=min(max(0, fact.latency_ms), _DAY_MS))
             row.title, row.began = fact.tool, max(self.rows[0].began, self._now - took)
             self._tell(row, Arguments=self._arguments(fact.call, fact.tool))
-            # A read is on the record only once it has ended, after the verdict on its result.
-            if len(self.rows) > 1 and self.rows[-2].note.startswith("tool result"):
-                self.rows[-2:] = row, self.rows[-2]
+            self._put_before_its_own(row)
         row.failed = fact.outcome != "ok"
         notes = (
             row.failed and fact.outcome,
             fact.by != "call" and f"by {words(fact.by)}",
             fact.quarantined and "quarantined",
             not fact.trusted and "untrusted",
-            fact.retry_at
-            and f"again in {span((in_utc(fact.retry_at) - self._now).total_seconds())}",
+            fact.retry_at and self._again(in_utc(fact.retry_at)),
         )
         row.note = " · ".join(note for note in notes if note)
         self._tell(row, Result=fact.content, Detail=fact.detail)
+
+    def _put_before_its_own(self, read: Row) -> None:
+        """A read is on the record only once it has ended: after the model calls that it made, and
+        the verdict on its result."""
+        place = len(self.rows) - 1
+        while place and self.rows[place - 1].note.startswith((_PROXIED, "tool result")):
+            if self.rows[place - 1].began < read.began - _CLOCK_SLACK:
+                break
+            place -= 1
+        self.rows.insert(place, self.rows.pop())
+
+    def _again(self, when: datetime) -> str:
+        seconds = (when - self._now).total_seconds()
+        return f"again in {span(seconds)}" if seconds > 0 else "tried again"
 
     def _arguments(self, place: int, tool: str) -> str | None:
         return next((c.arguments for c in self._calls[place : place + 1] if c.name == tool), None)
@@ -262,7 +275,7 @@ class Waterfall:
         row = self._open.pop(key, None) or self._mark(kind, charge.item if charge else kind)
         row.ended, row.usd = self._now, Decimal(charge.usd) if charge else None
         row.money = "estimated" if charge and charge.estimated else "spent"
-        if usage := charge and charge.usage:
+        if (usage := charge and charge.usage) and (usage.input_tokens or usage.output_tokens):
             cached = f" ({usage.cache_read_tokens:,} cached)" if usage.cache_read_tokens else ""
             tokens = f"{usage.input_tokens:,} in{cached}, {usage.output_tokens:,} out"
             row.note = " · ".join(filter(None, [row.note, tokens]))
