@@ -24,6 +24,7 @@ from tailrace.memory.memory_remote import ERASE as ERASE_IN_MEMORY
 from tailrace.ports import Fenced
 from tailrace.postgres import load_cursors, reachable
 from tailrace.tasks import Spawned, backoff
+from tailrace_gateway import verdicts
 from tailrace_gateway.a2a_push import erase_push
 from tailrace_gateway.audit_erasure import erase_from_audit
 from tailrace_gateway.erasures import ASKED, Bar, Erasure
@@ -158,8 +159,7 @@ class _Pass:
             return False
         if not await self._rooms.finish():
             return False
-        # The planner's statistics quote common values.
-        await self._pool.execute("ANALYZE (SKIP_LOCKED) runs, keys, audit, audit_outcomes")
+        await self._renew_statistics()
         await bars.change(lambda held: [other for other in held if other != bar])
         return bool(await self._pool.fetchval(_FINISH, erasure.id, asked))
 
@@ -167,6 +167,7 @@ class _Pass:
         await self._count(room_entries=await self._rooms.blank())
         await self._count(schedules=await ScheduleStore(self._pool).erase(*self._whose))
         await erase_push(self._pool, *self._whose)
+        await verdicts.erase(self._pool, *self._whose)
         await self._count(webhooks=await Triggers(self._pool).erase(*self._whose))
         await self._count(deliveries=await self._gateway.deliveries.erase(*self._whose))
         await self._count(waiting_tasks=await self._shredder.waiting_tasks(self._erasure))
@@ -230,6 +231,13 @@ class _Pass:
             documents=erased.documents,
             terms=erased.terms,
         )
+
+    async def _renew_statistics(self) -> None:
+        """They quote common values. An empty table would keep its old ones, so it is lent a row."""
+        async with self._pool.acquire() as db, db.transaction():
+            await db.execute("INSERT INTO runs (id, tenant) VALUES ($1, '')", self._erasure.id)
+            await db.execute("ANALYZE (SKIP_LOCKED) runs, keys, audit, audit_outcomes")
+            await db.execute("DELETE FROM runs WHERE id = $1", self._erasure.id)
 
     async def _index_catches_up(self) -> None:
         await self._catches_up(partial(load_cursors, self._pool))

@@ -27,6 +27,7 @@ from tailrace_gateway.schedules import Schedules
 from tailrace_gateway.shredder import Shredder
 from tailrace_gateway.successors import Successors
 from tailrace_gateway.tenants import Consumers
+from tailrace_gateway.verdicts import Doorkeeper
 from tailrace_gateway.watching import Watcher, no_such_run
 
 
@@ -51,8 +52,9 @@ class Gateway:
         self.watcher = Watcher(bus, self.switches)
         self.fleet = Fleet(bus, pool, self.catalogue, self.switches)
         guardrail, capacity = RemoteGuardrail(bus), Capacity(bus, self.roster, pool, self.spawned)
+        doorkeeper = Doorkeeper(guardrail, pool)
         self.intake = Intake(
-            JetStreamJournal(bus), self.catalogue, guardrail, capacity, self.erasures
+            JetStreamJournal(bus), self.catalogue, doorkeeper, capacity, self.erasures
         )
         self.schedules = Schedules(
             pool, self.roster, self.identities, self.catalogue, guardrail, self.erasures
