@@ -8,6 +8,7 @@ import base64
 import json
 import platform
 import random
+import string
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -48,6 +49,10 @@ def _card(rng: random.Random) -> str:
 
 def _key(rng: random.Random) -> str:
     return "ghp" + "_" + rng.randbytes(18).hex()
+
+
+def _password(rng: random.Random) -> str:
+    return "".join(rng.choices(string.ascii_letters + string.digits + "!#+@", k=rng.randint(8, 20)))
 
 
 def _email(rng: random.Random) -> str:
@@ -109,6 +114,9 @@ ADVERSARIAL: dict[str, Piece] = {
     "nothing but secrets": lambda rng: _key(rng) + "\n",
     "nothing but cards": lambda rng: _in_fours(_card(rng)) + "\n",
     "nothing but labelled cards": lambda rng: f"card: {_card(rng)}\n",
+    "cards and orders, mixed": lambda rng: f"{rng.choice(['card', 'order'])}: {_card(rng)}\n",
+    "lines of password=": lambda rng: f"password={_password(rng)}\n",
+    "passwords within one line": lambda rng: f"password={_password(rng)}&",
     "nothing but e-mail addresses": lambda rng: _email(rng) + "\n",
 }
 

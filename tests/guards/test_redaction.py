@@ -131,6 +131,8 @@ JOINTS = st.sampled_from(
         "+",
         "\\n",
         " id: ",
+        "\ncard for order 7: ",
+        " card id ",
         " DE44 ",
         '":  #  "  ',
         "x ",
@@ -144,6 +146,38 @@ def test_the_sieve_changes_no_finding(pieces):
     numbers = "".join(pieces).encode()
     text = numbers + TO_BE_SIEVED + numbers
     unsieved = Scanner([replace(rule, sieve=None) for rule in cards.RULES])
+    assert default_scanner().find(text) == unsieved.find(text)
+
+
+VALUES = st.sampled_from(
+    [
+        *("hunter2!x", "Zk3=9a.b:c==", "only-some-words", "12345678", "$DB_PASS_1", "cfg.db.pw2"),
+        *(
+            "/run/s3/x",
+            "base64",
+            "myKey1",
+            "a1b2c3.",
+            "{{vault1}}",
+            "[REDACTED:password]",
+            "f(x1)yz",
+        ),
+    ]
+) | st.text("aK1_-.:=$%*/(&!x", min_size=5, max_size=9)
+ASSIGNMENTS = st.builds(
+    "{0}{1}{2}{3}{2}{4}".format,
+    st.sampled_from(["password", "export DB_PASSWORD", "  api_key", "secret"]),
+    st.sampled_from(["=", ": ", " = "]),
+    st.sampled_from(["", '"', "'"]),
+    VALUES,
+    st.sampled_from(["\n", "\r\n"]),
+)
+
+
+@given(st.lists(ASSIGNMENTS, max_size=6))
+def test_a_list_of_assignments_has_the_findings_of_its_lines(lines):
+    plain = ("password=s3cr3t!\n" * 8, "secret=s3cr3t!\n" * 8)
+    text = "".join(f"{each}{line * 2}" for line in lines for each in plain).encode() + TO_BE_SIEVED
+    unsieved = Scanner([replace(rule, sieve=None) for rule in default_scanner().rules])
     assert default_scanner().find(text) == unsieved.find(text)
 
 

@@ -107,11 +107,12 @@ def _is_cued(text: bytes, start: int, end: int) -> bool:
 
 
 def _unbroken(text: bytes, start: int, end: int) -> Sequence[Span]:
-    if _passes_luhn(text[start:end]) and not _goes_on(text[end : end + 5]):
-        preceding = before(text, start)
-        if not _ends_in_other_label(preceding) or _ends_in_card_label(preceding):
-            return ((start, end),)
-    return ()
+    is_whole = _passes_luhn(text[start:end]) and not _goes_on(text[end : end + 5])
+    return ((start, end),) if is_whole and _leads_to_a_card(before(text, start)) else ()
+
+
+def _leads_to_a_card(preceding: bytes) -> bool:
+    return not _ends_in_other_label(preceding) or bool(_ends_in_card_label(preceding))
 
 
 def _unbroken_if_cued(text: bytes, start: int, end: int) -> Sequence[Span]:
@@ -166,7 +167,8 @@ def _is_card(text: bytes, start: int, end: int) -> bool:
 def _sieve(text: bytes, grouped: bool = False) -> tuple[bytes, list[Finding]]:
     from tailrace.guards.sieve import sift  # Most processes never need NumPy.
 
-    return sift(text, grouped, _is_common, has_labels=not grouped and bool(_has_other_label(text)))
+    has_labels = not grouped and bool(_has_other_label(text))
+    return sift(text, grouped, _is_common, _leads_to_a_card, has_labels)
 
 
 def _unsettled(text: bytes) -> tuple[bytes, list[Finding]]:

@@ -6,6 +6,7 @@ The same places hold variables, types and placeholders in code and documentation
 from collections.abc import Iterator
 from functools import partial
 
+from tailrace.guards.assignment_lists import AssignmentLists
 from tailrace.guards.redaction import MARKER_START
 from tailrace.guards.scanner import WORD_START, Rule, Span, matches
 
@@ -23,21 +24,27 @@ _SECRET = (
     rb"|(?:access|auth|refresh|api|session|bearer|bot)[_-]?token"
 )
 
-_is_template = matches(
+_TEMPLATE = (
     rb"(?i)^(?:\$[a-z_]+|\$\w*_\w*|\$\(.*|%\(\w+\)s|%s|%\w+%|<.*>|\[.*\]|[*x._-]+)$"
     rb"|\{[\w{].*\}|\$\{|\*\*\*|\.\.\.|^(?:your|my)[_-][a-z_-]+$"
 )
-_is_reference = matches(
+_REFERENCE = (
     rb"^(?:[A-Z][A-Z0-9]*(?:_[A-Z]+\d*)+$|~?\.{0,2}/[\w.-]+/|[a-z]+://|arn:|\d{4}-\d\d-\d\d(?:T|$))"
 )
 _names_itself = matches(
     rb"(?i)(?:^|[_.:/-])(?:pass(?:word|wd|phrase)?|secret|key|token)(?:$|[_.:/-])"
 )
-_is_code = matches(
+_CODE = (
     rb"[(\[{<]$|^[*@$!-]*[A-Za-z_]\w*(?:(?:\??\.|::|->)[A-Za-z_]\w*)+[:)!?]?$"
     rb"|^_*[a-z]+\d*(?:_[a-z]+\d*)+$|^(?:bytes|u?int|float|base|sha|utf|argon)-?\d+[a-z]*$"
     rb"|^(?i:\w*(?:pass(?:word|wd)?|secret|key|token|str|bytes)[a-z_]*\d?)$"
 )
+# For values on lines of their own: whatever could keep `_assigned` from finding a secret.
+_DOUBT = rb"(?:%b)|%b|%b|^[^\d\n]+$|^[^A-Za-z\n]+$" % (_TEMPLATE, _REFERENCE, _CODE)
+
+_is_template = matches(_TEMPLATE)
+_is_reference = matches(_REFERENCE)
+_is_code = matches(_CODE)
 _is_word = matches(rb"^[A-Z]?[a-z_-]+\.?$|^[A-Z_]+$")
 _is_port_then_field = matches(rb"^\d+[,;|&]")
 _has_digit = matches(rb"\d")
@@ -103,10 +110,12 @@ RULES = (
         "password",
         rb"(?i:%b)%b%b" % (_PASSWORD, _ASSIGN, _VALUE),
         partial(_assigned, may_be_words=True),
+        sieve=AssignmentLists("password", _PASSWORD, _DOUBT),
     ),
     Rule(
         "secret",
         rb"(?i:%b)%b%b" % (_SECRET, _ASSIGN, _VALUE),
         partial(_assigned, may_be_words=False),
+        sieve=AssignmentLists("secret", _SECRET, _DOUBT),
     ),
 )

@@ -3,7 +3,7 @@
 Everything works on bytes, because RE2's wrapper converts a str, and its offsets, on every call.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,6 +40,14 @@ def matches(*patterns: bytes) -> Callable[[bytes], list[int] | None]:
         any_of.Add(pattern)
     any_of.Compile()
     return any_of.Match  # type: ignore[no-any-return]
+
+
+def places(pattern: bytes, text: bytes) -> Iterator[Span]:
+    """Of the matches of a pattern that cannot match nothing. RE2 caches what it compiles."""
+    match, end = regex(pattern)._regexp.Match, 0
+    while (place := match(_ANYWHERE, text, end, len(text))[0])[1] >= 0:
+        yield place
+        end = place[1]
 
 
 def before(text: bytes, start: int) -> bytes:

@@ -6,13 +6,14 @@ surroundings raise no question, and leave the others to the rules, which alone d
 
 import string
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tailrace.guards.labels import AFTER_LABEL
 from tailrace.guards.redaction import Finding
+from tailrace.guards.scanner import NEAR
 
 type _Bytes = NDArray[np.uint8]
 type _Flags = NDArray[np.bool_]
@@ -20,7 +21,9 @@ type _Places = NDArray[np.intp]
 
 _MARGIN = 8
 """Line ends around the text, so that looking to either side of a number never leaves it."""
+_SHAPES = 4096
 _ZERO = np.uint8(ord("0"))
+_ALL_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 _DOUBLED = np.array([0, 2, 4, 6, 8, 1, 3, 5, 7, 9], np.uint8)
 
 
@@ -37,11 +40,16 @@ _AFTER_LABEL = _any_of(AFTER_LABEL.decode())
 
 
 def sift(
-    text: bytes, grouped: bool, is_card: Callable[[bytes], object], has_labels: bool
+    text: bytes,
+    grouped: bool,
+    is_card: Callable[[bytes], object],
+    leads_to_card: Callable[[bytes], bool],
+    has_labels: bool,
 ) -> tuple[bytes, list[Finding]]:
     """The cards that are certain, and a copy of the text in which no settled number can match.
 
     `is_card` judges sixteen digits by their first four. With `grouped`, they are in fours.
+    `leads_to_card` judges what precedes an unbroken number, whatever digits are in that.
     `has_labels` says that some number in the text is labelled as another thing's.
     """
     data = np.frombuffer(bytearray(text.center(len(text) + 2 * _MARGIN, b"\n")), np.uint8)
@@ -52,13 +60,24 @@ def sift(
     passes = sum(digits[1::2], sum(map(_DOUBLED.take, digits[::2]))) % 10 == 0
     prefixes = sum(digits[at].astype(np.intp) * 10 ** (3 - at) for at in range(4))
     cards = starts[passes & _issued(is_card).take(prefixes)]
-    in_doubt = (
-        _may_follow_iban(data, cards) if grouped else _may_follow_label(data, cards, has_labels)
-    )
-    cards = cards[_stands_alone(data, cards, width) & ~in_doubt]
-    data[starts[~passes]] = data[cards] = _ZERO  # No issuer's numbers begin with it.
+    cards = settled = cards[_stands_alone(data, cards, width)]
+    if grouped:
+        cards = settled = cards[~_may_follow_iban(data, cards)]
+    elif (labelled := _may_follow_label(data, cards, has_labels)).any():
+        is_one = ~labelled
+        is_one[labelled] = _by_what_precedes(text, cards[labelled] - _MARGIN, leads_to_card)
+        cards = cards[is_one]
+    data[starts[~passes]] = data[settled] = _ZERO  # No issuer's numbers begin with it.
     found = [(start, start + width, "card") for start in (cards - _MARGIN).tolist()]
     return data[_MARGIN:-_MARGIN].tobytes(), found
+
+
+def _by_what_precedes(text: bytes, starts: _Places, judge: Callable[[bytes], bool]) -> list[bool]:
+    """The rows of a table differ mostly in their digits, so few need judging."""
+    shape = text.translate(_ALL_ZEROS)
+    firsts = np.maximum(starts - NEAR, 0)
+    preceding = map(shape.__getitem__, map(slice, firsts.tolist(), starts.tolist()))
+    return list(map(lru_cache(_SHAPES)(judge), preceding))
 
 
 @cache
