@@ -43,6 +43,7 @@ services:
       <<: *tracing
       TAILRACE_GATEWAY__HOST: 0.0.0.0
       TAILRACE_GATEWAY__PORT: "8080"
+      TAILRACE_PROXY__URL: http://gateway:8080
       TAILRACE_NATS_URL: nats://GATEWAY:${NATS_PASSWORD_GATEWAY:?}@nats:4222
       TAILRACE_POSTGRES_URL: postgresql://tailrace_gateway:${POSTGRES_PASSWORD_GATEWAY:?}@postgres/tailrace
       TAILRACE_OPERATOR_TOKEN: ${OPERATOR_TOKEN:?}

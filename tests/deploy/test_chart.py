@@ -236,7 +236,8 @@ def test_the_network_is_closed_but_for_what_is_needed(rendered):
         ("nats", 6222): {"nats"},
         ("nats", 8222): {"keda/"},
         ("qdrant", 6333): {"memory"},
-        ("gateway", 8080): {"shop/"},
+        ("gateway", 8080): {"shop/", "runner-default"},
+        ("runner-default", 8080): set(),
         ("ledger", 9464): {"monitoring/"},
         ("stranger", 80): set(),
         ("postgres/", 5432): set(WITH_SCHEMAS),
@@ -249,6 +250,14 @@ def test_the_network_is_closed_but_for_what_is_needed(rendered):
         is_outside = target not in everyone or target.endswith("/")
         asking = {each for each in everyone if not (is_outside and each.endswith("/"))}
         assert {each for each in asking if may(manifests, each, target, port)} == sources, target
+
+
+def test_runners_are_sent_to_the_gateways_service_for_the_model_proxy(rendered):
+    manifests = rendered["example"]
+    service = manifests.of("Service")["gateway"]
+    name, [port] = service["metadata"]["name"], service["spec"]["ports"]
+    url = env_of(manifests.pods["gateway"])["TAILRACE_PROXY__URL"]
+    assert url == f"http://{name}.{NAMESPACE}.svc:{port['port']}"
 
 
 def test_only_a_pool_with_a_sandbox_reaches_kubernetes_and_only_in_its_own_namespace(rendered):

@@ -44,26 +44,19 @@ async def test_a_parents_budget_stops_the_client_and_the_ledger_is_the_bill(stac
     assert await spent(stack) == to_nanos(result["cost_usd"]) == fake.bill.nanos <= 40_000_000
 
 
-async def test_a_lost_runner_loses_no_cost_and_the_gateway_is_not_needed(stack):
-    gateway_gone = asyncio.Event()
-
+async def test_a_lost_runner_loses_no_cost(stack):
     async def script(_):
         return await asyncio.Event().wait() if len(fake.requests) == 2 else "Done."
 
     async def work(client, _):
         await client.say("One.")
-        await gateway_gone.wait()
         return await client.say("Two.")
 
     async with FakeAnthropic(script) as fake:
         await up(stack, fake, lending(work))
         run = await stack.submit("foreign")
-        await eventually(lambda: fake.requests)
-        await stack.stop("gateway")
-        gateway_gone.set()
         await eventually(lambda: len(fake.requests) == 2)
         await stack.stop("runner")
-        await stack.start("gateway", models=stack.models)
         await stack.start("runner", models=stack.models)
         result = await stack.result(run)
     charges = [e["data"]["charge"] for e in await stack.events(run) if ".answered" in e["type"]]

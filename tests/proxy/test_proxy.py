@@ -13,7 +13,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from tailrace import Budget, BudgetExceeded, OutcomeUnknown
+from tailrace import Budget, BudgetExceeded, OutcomeUnknown, RunError
+from tailrace.config import Settings
 from tailrace.proxy import prompts_in, session
 from tailrace.proxy.record import Prefixes
 from tailrace_schemas.money import to_nanos
@@ -207,6 +208,25 @@ async def test_secrets_reach_neither_provider_nor_record_and_reasoning_is_left_w
     sent, recorded = str([r.body for r in fake.requests]), msgspec.json.encode(run.events).decode()
     assert not any(secret in text for secret in (key, *tokens) for text in (sent, recorded))
     assert "Pondering" in sent and "Pondering" not in recorded and not fake.rejections
+
+
+async def test_a_guards_block_sends_nothing_and_ends_the_run_though_the_client_goes_on():
+    async def work(client, _):
+        await client.say("One.")
+        for text in ("word " * 2000, "Harmless."):
+            with pytest.raises(STATUS_ERRORS) as raised:
+                await client.say(text)
+            statuses.append(raised.value.status_code)
+
+    statuses = []
+    async with FakeAnthropic(counting) as fake:
+        run = Run(fake)
+        run.settings = Settings(models=run.settings.models, guards={"max_tool_result_bytes": 5000})
+        with pytest.raises(RunError, match="tool_result was blocked") as failed:
+            await run(lending(work))
+    assert failed.value.code == "too_large"
+    assert (statuses, len(fake.requests), len(run.facts(ProxyRequested))) == ([403, 403], 1, 1)
+    assert b"word word" not in msgspec.json.encode(run.events)
 
 
 async def test_the_token_ends_with_its_block():

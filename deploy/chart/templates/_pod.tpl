@@ -13,6 +13,7 @@
 {{- if eq $w.service "gateway" }}
   {{- $_ := set $env "TAILRACE_GATEWAY__HOST" "0.0.0.0" }}
   {{- $_ := set $env "TAILRACE_GATEWAY__PORT" 8080 }}
+  {{- $_ := set $env "TAILRACE_PROXY__URL" (printf "http://%s.%s.svc:8080" $w.name $root.Release.Namespace) }}
 {{- end }}
 {{- with $w.sandbox }}
   {{- $jobs := dict "image" .image "namespace" (print $w.name "-sandbox") "volume_claim" .volumeClaim "runtime_class" (dig "runtimeClass" "gvisor" .) }}

@@ -24,6 +24,14 @@ spec:
   podSelector: {}
   policyTypes: [Ingress, Egress]
 
+{{- /* Runners call the gateway's model proxy, which answers them over NATS. */}}
+{{- $gateway := list (dict "podSelector" (dict "matchLabels" (include "tailrace.selector" (list . "gateway") | fromYaml))) }}
+{{- $runners := list }}
+{{- range $pool, $_ := .Values.pools }}
+  {{- $labels := include "tailrace.selector" (list $ (print "runner-" $pool)) | fromYaml }}
+  {{- $runners = append $runners (dict "podSelector" (dict "matchLabels" $labels)) }}
+{{- end }}
+
 {{- range $component, $w := include "tailrace.workloads" . | fromJson }}
 ---
 apiVersion: networking.k8s.io/v1
@@ -40,13 +48,15 @@ spec:
   policyTypes: [Ingress, Egress]
   {{- $ingress := include "tailrace.allow" (list "from" $.Values.monitoring.peers 9464) }}
   {{- if eq $component "gateway" }}
-    {{- $ingress = print $ingress (include "tailrace.allow" (list "from" $policy.products 8080)) }}
+    {{- $ingress = print $ingress (include "tailrace.allow" (list "from" (concat $policy.products $runners) 8080)) }}
   {{- end }}
   ingress: {{ $ingress | default "[]" | indent 4 }}
   egress:
     {{- include "tailrace.allowDns" $ | indent 4 }}
     {{- include "tailrace.allow" (list "to" $.Values.nats.peers $.Values.nats.port) | indent 4 }}
-    {{- if not $w.pool }}
+    {{- if $w.pool }}
+    {{- include "tailrace.allow" (list "to" $gateway 8080) | indent 4 }}
+    {{- else }}
     {{- include "tailrace.allow" (list "to" $.Values.postgres.peers $.Values.postgres.port) | indent 4 }}
     {{- end }}
     {{- if and (eq $component "memory") $.Values.qdrant.enabled }}

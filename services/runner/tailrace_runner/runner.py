@@ -20,6 +20,7 @@ from tailrace.bus.pool import PoolBus
 from tailrace.bus.pull import Puller, delivery_of
 from tailrace.bus.remote import RemoteBudget, RemoteGuardrail, RemoteKeys
 from tailrace.bus.rooms import HEAR
+from tailrace.bus.standing import STANDING
 from tailrace.bus.work import Eviction, Wake
 from tailrace.driver import Host, Hosted
 from tailrace.driver.host import Gates
@@ -34,6 +35,7 @@ from tailrace_runner.claims import Delivery, answer_wake
 from tailrace_runner.heartbeat import Heartbeat
 from tailrace_runner.permits import holding
 from tailrace_runner.presence import present
+from tailrace_runner.proxy_tunnel import ProxyTunnel
 from tailrace_runner.steps import SLOTS, StepMetrics
 from tailrace_schemas import subjects
 from tailrace_schemas.events import Event, opened
@@ -72,6 +74,7 @@ class Runner:
         self._name = f"{socket.gethostname()}:{os.getpid()}"
         self._journal = JetStreamJournal(bus)
         self._switches = stop_switches(bus)
+        self._proxy = ProxyTunnel(bus)
         self._host = Host(
             RemoteGuardrail(bus),
             RemoteBudget(bus),
@@ -85,6 +88,8 @@ class Runner:
             on_text=self._publish_text,
             memory=RemoteMemories(bus, patience=0),
             hear=Caller(bus, HEAR),
+            proxy=self._proxy,
+            standing=Caller(bus, STANDING),
         )
         self._leases: dict[int, _Lease] = {}
         self._runs = Spawned()
@@ -96,6 +101,7 @@ class Runner:
         puller = Puller(self._bus, subjects.work_stream(self._pool), self._pool, _PULL_SECONDS)
         async with (
             self._switches.mirroring(),
+            self._proxy.open(),
             self._bus.subscribed(subjects.evict(self._pool), self._evict),
             Heartbeat(self._bus.settings, self._held).beating(),
             present(self._bus, self._name, self._agents, lambda: len(self._leases)),
