@@ -1,10 +1,12 @@
 """What a run leaves in memory: its episode, and the facts that a later run extracts from it."""
 
+import logging
 from contextlib import suppress
 from typing import Any
 
 import msgspec
 
+from tailrace.config_harness import HarnessConfig
 from tailrace.driver.recalling import recalled
 from tailrace.driver.shift import Shift
 from tailrace.engine.learning import extraction_id
@@ -14,6 +16,9 @@ from tailrace.memory.of_run import RunMemory
 from tailrace_schemas import facts
 from tailrace_schemas.errors import ErrorCode, ErrorInfo
 from tailrace_schemas.remembering import Episode
+from tailrace_schemas.routes import RouteDecided
+
+log = logging.getLogger("tailrace")
 
 _REQUEST_CHARS = 4000
 _OUTCOME_CHARS = 2000
@@ -72,34 +77,58 @@ def extracting(shift: Shift) -> RunMemory:
 async def set_up_extraction(shift: Shift) -> None:
     """It has no tools, so whatever it reads, all it can do is propose facts for its own scope."""
     memory, agent, hosted, task = extracting(shift), shift.agent, shift.hosted, shift.state.accepted
-    schema, alias = memory.declared.learnt.schema, memory.declared.extract_with
+    schema, alias = memory.declared.learnt.schema, _routed(shift, memory.declared.extract_with)
+    if alias is None:
+        shift.recorder.end(output=_nothing_kept())
+        return
     assert task.budget_usd is not None
     instructions = agent.phrases.extract_facts.format(
         today=memory.said_at.date(), schema=msgspec.json.encode(schema).decode()
     )
     if shift.state.setup is None and (known := await recalled(shift, memory)):
         shift.recorder.record(known)
-    most = hosted.model(alias or hosted.alias).capabilities.max_output_tokens
+    most = hosted.model(alias).capabilities.max_output_tokens
     shift.recorder.record(
         facts.RunStarted(
-            alias or hosted.alias,
+            alias,
             instructions,
             task.input,
             (),
             schema,
             agent.limits,
             task.budget_usd,
-            fallbacks=() if alias else hosted.fallbacks,
+            fallbacks=hosted.fallbacks if alias == hosted.alias else (),
             max_output_tokens=min(_EXTRACTED_TOKENS, most),
             phrases=agent.phrases,
         )
     )
 
 
+def _routed(shift: Shift, chosen: str | None) -> str | None:
+    """The alias to extract with, or None if policy skips it."""
+    from tailrace.harness.extraction import route_extraction  # Most runs need no harness.
+    from tailrace.harness.router import explained
+
+    hosted = shift.hosted
+    policy = hosted.settings.harness if hosted.settings else HarnessConfig()
+    routing = route_extraction(policy, shift.state.tenant, hosted.model, chosen, hosted.alias)
+    shift.recorder.record(RouteDecided(routing, None, None))
+    if routing.route is not None:
+        return routing.route.model
+    if routing.action != "skip":
+        raise RunError(explained(routing), code=ErrorCode.MISCONFIGURED)
+    log.warning("Run %s extracts no facts. %s", shift.state.run, explained(routing))
+    return None
+
+
+def _nothing_kept() -> dict[str, list[str]]:
+    return {"remembered": [], "profile": []}
+
+
 async def keep_learnt(shift: Shift, learnt: Any) -> dict[str, list[str]]:
     """Return the run's output: ids and names, since the facts themselves may be forgotten."""
     memory = extracting(shift).for_step("extraction", "")
-    kept: dict[str, list[str]] = {"remembered": [], "profile": []}
+    kept = _nothing_kept()
     if not _may_add_facts(shift, memory):
         return kept
     # A new fact only adds, but a profile field replaces what the user said.

@@ -44,13 +44,8 @@ async def _harness(
     settings: Settings, tenant: str | None, name: str, program: ProgramConfig
 ) -> Harness:
     assert program.adapter is not None
-    key, aliases = f"harness.programs.{name}", list[str]()
-    if not program.enabled:
-        finding = _Finding("disabled", f"{key}.enabled is false.")
-    elif tenant is not None and program.tenants is not None and tenant not in program.tenants:
-        finding = _Finding("blocked_by_policy", f"{key}.tenants lacks {tenant}.")
-    else:
-        finding = await _installed(settings, program.command)
+    aliases = list[str]()
+    finding = barred(name, program, tenant) or await _installed(settings, program.command)
     if finding.availability == "available":
         aliases, problem = _callable(settings, CAPABILITIES[program.adapter].apis)
         finding = finding if aliases else problem
@@ -60,6 +55,15 @@ async def _harness(
         if (alias := _resolved(settings, program, model_class, aliases))
     }
     return Harness(program.adapter, *finding, program.profiles, tuple(aliases), models)
+
+
+def barred(name: str, program: ProgramConfig, tenant: str | None) -> _Finding | None:
+    key = f"harness.programs.{name}"
+    if not program.enabled:
+        return _Finding("disabled", f"{key}.enabled is false.")
+    if tenant is not None and program.tenants is not None and tenant not in program.tenants:
+        return _Finding("blocked_by_policy", f"{key}.tenants lacks {tenant}.")
+    return None
 
 
 def _callable(settings: Settings, apis: Sequence[str]) -> tuple[list[str], _Finding]:

@@ -147,6 +147,8 @@ class Tape(Recorder):
         match fact:
             case facts.RunReleased(reason=reason):
                 return reason in _RELEASES_FROM_OUTSIDE
+            case facts.RunResult() if self.state.accepted.learns_from and not self.state.setup:
+                return True  # The routing policy skipped an extraction.
             case facts.RunResult(error=error) | facts.RunUndoing(error=error):
                 return error is not None and error.code not in _DECIDED_ERRORS
             case facts.ModelRequested(aside=aside):
