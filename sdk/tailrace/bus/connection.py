@@ -11,9 +11,9 @@ from typing import Any
 
 import msgspec
 import nats.errors
-from nats.aio.client import PING_PROTO, Client
 from nats.aio.msg import Msg
 
+from tailrace.bus.nats_client import NatsClient
 from tailrace.bus.seals import Sealer
 from tailrace.config import Settings
 from tailrace.config_tls import tls_context
@@ -77,37 +77,6 @@ def translated() -> Iterator[None]:
         raise Unavailable(f"NATS is not answering: {error or type(error).__name__}") from error
 
 
-class _Client(Client):
-    """nats-py's client, less the habits that would stop a service or lose its messages."""
-
-    async def _process_headers(self, headers: bytes) -> dict[str, str] | None:
-        # A tenant writes its tasks' headers, and an exception here would end the read loop.
-        try:
-            return await super()._process_headers(headers)
-        except (ValueError, IndexError):
-            return None
-
-    async def _process_err(self, err_msg: str) -> None:
-        # The client would close for good, and leave a service that is up and does nothing.
-        if "permissions violation" in err_msg:
-            await super()._process_err(err_msg)
-        else:
-            log.warning("NATS ended the connection: %s", err_msg)
-            await self._process_op_err(nats.errors.Error(err_msg))
-
-    async def _send_ping(self, future: asyncio.Future[Any] | None = None) -> None:
-        # The client's ping overtakes what it has queued, so its flush and drain prove nothing.
-        self._pongs.append(future or asyncio.Future())
-        await self._send_command(PING_PROTO)
-        await self._flush_pending()
-
-    async def close(self) -> None:
-        if not self.is_connected:
-            # The client would write what it has queued to the dead socket, and fail half closed.
-            self._pending, self._pending_data_size = [], 0
-        await super().close()
-
-
 class Bus:
     sealer: Sealer
     """Once connected, and never on a pool's bus."""
@@ -115,7 +84,7 @@ class Bus:
     def __init__(self, settings: Settings, name: str) -> None:
         self.settings = settings
         self.name = name
-        self.nc: Client = _Client()
+        self.nc = NatsClient()
         self._inbox = self.new_inbox()
         self._tokens = count()
         self._waiting: dict[str, asyncio.Future[Msg | None]] = {}
