@@ -87,6 +87,16 @@ async def test_a_pool_reads_only_its_own_run(stack, bus, scene):
     assert readable == {JetStreamJournal(bus).locate("globex", scene.permit.run)[1]}
 
 
+async def test_a_page_holds_only_the_run_of_its_permit(scene):
+    own, *others = permits_for_the_victim(scene)
+    for permit in others:
+        permit_in_hand.set(permit)
+        assert await scene.pool.page(1) == []
+    permit_in_hand.set(own)
+    [(_, record)] = await scene.pool.page(1)
+    assert msgspec.json.decode(record)["events"] == [scene.accepted]
+
+
 async def test_a_pool_asks_only_for_its_own_run_and_tenant(stack, scene):
     await stack.start("memory")
 
