@@ -2,7 +2,6 @@
 
 import argparse
 import statistics
-import subprocess
 import sys
 from collections.abc import Callable
 from dataclasses import astuple
@@ -13,7 +12,7 @@ import uvloop
 
 from bench import doors, peers, tracing
 from bench.measure import Figures, measure
-from bench.stack import ROOT, dev_stack
+from bench.stack import dev_stack, newest_debian_nats, version_of
 from tailrace_cli.dev.nats_server import find_nats_server
 
 _PEER_RUNS = 300
@@ -31,20 +30,6 @@ def options() -> argparse.Namespace:
     parser.add_argument("--current-nats", help="a current nats-server; else Debian's newest")
     parser.add_argument("--tracing", action="store_true", help="what tracing costs, off and on")
     return parser.parse_args()
-
-
-def newest_debian_nats() -> str | None:
-    fetched = subprocess.run(
-        [ROOT / "scripts/debian-nats", "sid"], stdout=subprocess.PIPE, text=True
-    )
-    if fetched.returncode:
-        print("No current nats-server: name one with --current-nats.", file=sys.stderr)
-        return None
-    return fetched.stdout.strip()
-
-
-def version_of(nats_server: str | Path) -> str:
-    return subprocess.check_output([nats_server, "-v"], text=True).split()[-1].lstrip("v")
 
 
 def measure_tailrace(

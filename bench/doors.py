@@ -4,19 +4,24 @@ import asyncio
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from subprocess import PIPE
 
+import aiohttp
 import msgspec
 import nats
 
-from bench.stack import Stack
+from bench.stack import TAILRACE, Stack
 from bench.workload import QUESTION
-from tailrace import Client
+from tailrace import Agent, Client
+from tailrace.config import Settings
 
 type Run = Callable[[], Awaitable[object]]
 
 
 @asynccontextmanager
-async def over_nats(stack: Stack, agent: str, tenant: str = "acme") -> AsyncIterator[Run]:
+async def over_nats(
+    stack: Stack, agent: str, tenant: str = "acme", text: str = QUESTION
+) -> AsyncIterator[Run]:
     """A plain nats-py client, with only the tenant's URL."""
     connection = await nats.connect(stack.tenants[tenant]["nats_url"])
     stream = connection.jetstream(timeout=30)
@@ -28,7 +33,7 @@ async def over_nats(stack: Stack, agent: str, tenant: str = "acme") -> AsyncIter
             answer.set_result(result["output"] or result["error"])
 
     async def run() -> object:
-        task = task_event(agent)
+        task = task_event(agent, text)
         answer = waiting[task["id"]] = asyncio.get_running_loop().create_future()
         await stream.publish("tailrace.tasks", msgspec.json.encode(task))
         return await answer
@@ -41,20 +46,103 @@ async def over_nats(stack: Stack, agent: str, tenant: str = "acme") -> AsyncIter
 
 
 @asynccontextmanager
-async def over_http(stack: Stack, agent: str, tenant: str = "acme") -> AsyncIterator[Run]:
+async def over_http(
+    stack: Stack, agent: str, tenant: str = "acme", text: str = QUESTION
+) -> AsyncIterator[Run]:
     async with Client(stack.gateway, stack.tenants[tenant]["token"]) as client:
 
         async def run() -> object:
-            return (await client.run(agent, QUESTION)).output
+            return (await client.run(agent, text)).output
 
         yield run
 
 
-def task_event(agent: str) -> dict[str, object]:
+@asynccontextmanager
+async def over_sse(
+    stack: Stack, agent: str, tenant: str = "acme", text: str = QUESTION
+) -> AsyncIterator[Run]:
+    async with Client(stack.gateway, stack.tenants[tenant]["token"]) as client:
+
+        async def run() -> object:
+            return [piece async for piece in client.stream(agent, text)][-1].output
+
+        yield run
+
+
+@asynccontextmanager
+async def over_mcp(
+    stack: Stack, agent: str, tenant: str = "acme", text: str = QUESTION
+) -> AsyncIterator[Run]:
+    async with _json_rpc(stack, tenant, "/mcp", {"Mcp-Protocol-Version": "2025-06-18"}) as call:
+
+        async def run() -> object:
+            result = await call("tools/call", {"name": agent, "arguments": {"input": text}})
+            return result["content"][0]["text"]
+
+        yield run
+
+
+@asynccontextmanager
+async def over_a2a(
+    stack: Stack, agent: str, tenant: str = "acme", text: str = QUESTION
+) -> AsyncIterator[Run]:
+    async with _json_rpc(stack, tenant, f"/a2a/{agent}", {"A2A-Version": "1.0"}) as call:
+
+        async def run() -> object:
+            message = {"messageId": uuid.uuid4().hex, "role": "ROLE_USER"}
+            result = await call("SendMessage", {"message": message | {"parts": [{"text": text}]}})
+            return result["task"]["artifacts"][0]["parts"][0]["text"]
+
+        yield run
+
+
+@asynccontextmanager
+async def _json_rpc(stack: Stack, tenant: str, path: str, headers: dict[str, str]):
+    """Not the protocols' own clients, whose time is not the door's."""
+    headers = headers | {
+        "Authorization": f"Bearer {stack.tenants[tenant]['token']}",
+        "Accept": "application/json, text/event-stream",
+    }
+    async with aiohttp.ClientSession(stack.gateway, headers=headers) as http:
+
+        async def call(method: str, params: dict[str, object]):
+            request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+            async with http.post(path, json=request) as response:
+                answer = await response.json()
+            if "result" not in answer:
+                raise AssertionError(f"{path} answered {answer}")
+            return answer["result"]
+
+        yield call
+
+
+@asynccontextmanager
+async def over_cli(
+    stack: Stack, agent: str, tenant: str = "acme", text: str = QUESTION
+) -> AsyncIterator[Run]:
+    async def run() -> object:
+        command = TAILRACE, "run", agent, "-", "--tenant", tenant, "--json"
+        process = await asyncio.create_subprocess_exec(
+            *command, cwd=stack.folder, stdin=PIPE, stdout=PIPE
+        )
+        printed, _ = await process.communicate(text.encode())
+        return msgspec.json.decode(printed)["output"]
+
+    yield run
+
+
+def in_process(agent: Agent, settings: Settings, text: str = QUESTION) -> Run:
+    async def run() -> object:
+        return (await agent.run(text, settings=settings)).output
+
+    return run
+
+
+def task_event(agent: str, text: str = QUESTION) -> dict[str, object]:
     return {
         "specversion": "1.0",
         "type": "tailrace.task.requested.v1",
         "source": "/bench",
         "id": uuid.uuid4().hex,
-        "data": {"agent": agent, "input": QUESTION, "user": "u1"},
+        "data": {"agent": agent, "input": text, "user": "u1"},
     }

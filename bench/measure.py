@@ -20,9 +20,12 @@ class Figures:
 
 def cpu_seconds(servers: Sequence[int]) -> float:
     """Of this process, which sends the tasks, and of the servers with all their children."""
-    roots = [psutil.Process(pid) for pid in servers]
-    processes = [*roots, *(child for root in roots for child in root.children(recursive=True))]
-    return time.process_time() + sum(sum(process.cpu_times()[:4]) for process in processes)
+    return time.process_time() + sum(sum(each.cpu_times()[:4]) for each in families(servers))
+
+
+def families(pids: Sequence[int]) -> list[psutil.Process]:
+    roots = [psutil.Process(pid) for pid in pids]
+    return [*roots, *(child for root in roots for child in root.children(recursive=True))]
 
 
 async def measure(

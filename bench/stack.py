@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,11 +11,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import psutil
+
+from tailrace.config import Settings
+from tailrace.config_loader import load_settings
 from tailrace_cli.dev.command import DEV_READY
 from tailrace_cli.dev.process import Process
 from tailrace_cli.services import READY
 
 ROOT = Path(__file__).parents[1]
+TAILRACE = Path(sys.executable).with_name("tailrace")
 
 _CONFIG = """
 app = "{app}"
@@ -38,6 +44,16 @@ class Stack:
     folder: Path
     gateway: str
     tenants: dict[str, dict[str, str]]
+    ready_after: float
+    """Seconds from its launch."""
+
+    def settings(self, service: str = "gateway") -> Settings:
+        return load_settings(self.folder / "tailrace.toml").for_service(service)
+
+    def process(self, name: str) -> psutil.Process:
+        """nats, postgres, services, memory or runner-default."""
+        pids = json.loads((self.folder / ".tailrace/pids.json").read_text())
+        return psutil.Process(pids[name]["pid"])
 
 
 @contextmanager
@@ -48,28 +64,65 @@ def dev_stack(
     tenants: Sequence[str] = ("acme",),
     app: str = "bench.workload",
     variables: Mapping[str, str] = {},
+    more_config: str = "",
 ) -> Iterator[Stack]:
+    """`more_config` goes on from the table of the model."""
     with TemporaryDirectory(prefix="tailrace-bench-") as scratch:
         folder = Path(scratch)
-        config = _CONFIG.format(app=app, model=model, model_url=model_url)
-        config += "".join(_TENANT.format(name=name) for name in tenants)
-        (folder / "tailrace.toml").write_text(config)
-        env = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_")}
-        env |= {"PYTHONPATH": str(ROOT), **variables}
-        if nats_server:
-            env["TAILRACE_NATS_SERVER"] = nats_server
-        command = [Path(sys.executable).with_name("tailrace"), "dev"]
-        dev = Process("tailrace dev", command, log=folder / "dev.log", cwd=folder, env=env)
-        try:
-            dev.wait_for(DEV_READY)
-            _wait_for_memory(folder / ".tailrace/logs/memory.log")
-            connection = json.loads((folder / ".tailrace/connection.json").read_text())
-            yield Stack(dev.pid, folder, connection["gateway"], connection["tenants"])
-        except BaseException:
-            print(dev.output(), file=sys.stderr)
-            raise
-        finally:
-            dev.stop()
+        write_config(folder, model_url, model, tenants, app, more_config)
+        with dev_in(folder, nats_server, variables) as stack:
+            yield stack
+
+
+def write_config(
+    folder: Path,
+    model_url: str,
+    model: str,
+    tenants: Sequence[str] = ("acme",),
+    app: str = "bench.workload",
+    more_config: str = "",
+) -> Path:
+    config = _CONFIG.format(app=app, model=model, model_url=model_url) + more_config
+    config += "".join(_TENANT.format(name=name) for name in tenants)
+    (path := folder / "tailrace.toml").write_text(config)
+    return path
+
+
+@contextmanager
+def dev_in(
+    folder: Path, nats_server: str | None, variables: Mapping[str, str] = {}
+) -> Iterator[Stack]:
+    env = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_")}
+    env |= {"PYTHONPATH": str(ROOT), **variables}
+    if nats_server:
+        env["TAILRACE_NATS_SERVER"] = nats_server
+    began = time.perf_counter()
+    dev = Process("tailrace dev", [TAILRACE, "dev"], log=folder / "dev.log", cwd=folder, env=env)
+    try:
+        dev.wait_for(DEV_READY)
+        ready_after = time.perf_counter() - began
+        _wait_for_memory(folder / ".tailrace/logs/memory.log")
+        connection = json.loads((folder / ".tailrace/connection.json").read_text())
+        yield Stack(dev.pid, folder, connection["gateway"], connection["tenants"], ready_after)
+    except BaseException:
+        print(dev.output(), file=sys.stderr)
+        raise
+    finally:
+        dev.stop()
+
+
+def newest_debian_nats() -> str | None:
+    fetched = subprocess.run(
+        [ROOT / "scripts/debian-nats", "sid"], stdout=subprocess.PIPE, text=True
+    )
+    if fetched.returncode:
+        print("No current nats-server could be fetched: name one (see --help).", file=sys.stderr)
+        return None
+    return fetched.stdout.strip()
+
+
+def version_of(nats_server: str | Path) -> str:
+    return subprocess.check_output([nats_server, "-v"], text=True).split()[-1].lstrip("v")
 
 
 def _wait_for_memory(log: Path) -> None:

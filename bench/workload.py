@@ -9,17 +9,21 @@ QUESTION = "Which of my orders are still open?"
 _RECORD = "state=packed depot=harbour remark=signed for by the clerk; " * 16
 
 
+def record(key: str) -> str:
+    return f"{key}: {_RECORD}"
+
+
 @tool(effect="read")
 async def lookup(key: str) -> str:
     """Fetch one record."""
-    return f"{key}: {_RECORD}"
+    return record(key)
 
 
 @tool(effect="read", name="lookup")
 async def lookup_after_waiting(key: str) -> str:
     """Fetch one record."""
     await asyncio.sleep(0)
-    return f"{key}: {_RECORD}"
+    return record(key)
 
 
 def _agent(name: str, its_tool: object) -> Agent:

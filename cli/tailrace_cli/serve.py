@@ -68,7 +68,7 @@ def serve(
         for name in get_args(Service)
         if name in services
     }
-    _allow_many_connections()
+    allow_many_connections()
     telemetry.start("runner" if "runner" in chosen else next(iter(chosen)))
     uvloop.run(_serve(settings, chosen, pool, (ops_host, ops_port)))
 
@@ -172,7 +172,7 @@ def _quieten_collector() -> None:
     gc.set_threshold(50_000, 20, 20)
 
 
-def _allow_many_connections() -> None:
+def allow_many_connections() -> None:
     """Every waiting client and every model call holds a socket; the usual limit is 1,024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else hard

@@ -1,0 +1,1 @@
+"""The speed targets beyond the reference workload's, each with its figure and verdict."""

@@ -1,0 +1,128 @@
+"""Many tenants, many waiting runs, and load that goes on."""
+
+import asyncio
+import statistics
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import AsyncExitStack
+from itertools import cycle
+
+import asyncpg
+import uvloop
+
+from bench import doors
+from bench.measure import Figures, measure
+from bench.stack import Stack
+from bench.targets.trial import Row, Trial
+from tailrace.bus import connect_service
+from tailrace.bus.control import stop_switches
+from tailrace_schemas import subjects
+from tailrace_schemas.api import Switch
+
+_DONE = "done after 4"
+_SOAK_PARTS = 10
+_SOAK_DRIFT = 0.1
+_PROCESSES = "runner-default", "services", "nats"
+
+
+def tenants(trial: Trial) -> Iterator[Row]:
+    async def spread(stack: Stack, names: Sequence[str]) -> Figures:
+        async with AsyncExitStack() as closing:
+            enter = closing.enter_async_context
+            runs = [await enter(doors.over_nats(stack, "reference", name)) for name in names]
+            for first in range(0, len(runs), 64):  # A tenant's first run makes its rows.
+                await asyncio.gather(*(run() for run in runs[first : first + 64]))
+            turns, load = cycle(runs), {"runs": trial.sized(3000), "concurrency": 64}
+            return await measure(lambda: next(turns)(), _DONE, servers=[stack.pid], **load)
+
+    figures = []
+    for number in 1, trial.sized(1000):
+        names = [f"tenant{n}" for n in range(number)]
+        with trial.stack("steps-4", names) as stack:
+            figures.append(uvloop.run(spread(stack, names)))
+    one, many = figures
+    ratio = many.runs_per_s / one.runs_per_s
+    figure = (
+        f"{many.runs_per_s:.0f} runs/s against {one.runs_per_s:.0f}: {ratio:.2f}x; "
+        f"{many.cpu_ms_per_run:.1f} ms of CPU against {one.cpu_ms_per_run:.1f}"
+    )
+    yield Row(f"Spread over {number:,} tenants", figure, "0.8x one tenant's", ratio >= 0.8)
+
+
+def waiting(trial: Trial) -> Iterator[Row]:
+    """All are sent while the stop switch is on, or the first would end before the last began."""
+    runs = trial.sized(10_000)
+    names = [f"tenant{n}" for n in range(-(-runs // 250))]  # Each within its default share.
+    with trial.stack("steps-4-delay-2000", names, f"[runner]\nslots = {runs}\n") as stack:
+        held, growth, repeats = uvloop.run(_crowd(stack, names, runs))
+    each = growth / held / 1000
+    name = f"{runs:,} runs on a 2 s model, one runner"
+    figure = f"{each:.0f} KB each, with {held:,} held at once"
+    yield Row(name, figure, "under 100 KB", each < 100 and held >= 0.95 * runs)
+    yield Row("The same: wakes delivered again", str(repeats), "none", repeats == 0)
+
+
+async def _crowd(stack: Stack, names: Sequence[str], runs: int) -> tuple[int, int, int]:
+    """The most runs held, the runner's growth in bytes, and the heartbeats that came too late."""
+    runner, info = stack.process("runner-default"), f"{subjects.work_stream('default')}.default"
+    async with AsyncExitStack() as closing:
+        enter = closing.enter_async_context
+        bus = await enter(connect_service(stack.settings(), "gateway"))
+        turns = cycle([await enter(doors.over_nats(stack, "reference", name)) for name in names])
+        db = await asyncpg.connect(stack.settings().postgres_url.get_secret_value())
+        closing.push_async_callback(db.close)
+        before = most = runner.memory_info().rss
+        switches, held = stop_switches(bus), 0
+        await switches.change(lambda _: [Switch()])
+        answers = []
+        while len(answers) < runs:
+            for _ in range(min(1000, runs - len(answers))):
+                answers.append(asyncio.ensure_future(next(turns)()))
+            while await db.fetchval("SELECT count(*) FROM gateway.runs") < len(answers):  # noqa: ASYNC110
+                await asyncio.sleep(0.05)
+        await switches.change(lambda _: [])
+        everything = asyncio.gather(*answers)
+        while not everything.done():
+            await asyncio.sleep(0.25)
+            held = max(held, (await bus.api(f"CONSUMER.INFO.{info}"))["num_ack_pending"])
+            most = max(most, runner.memory_info().rss)
+        if wrong := [answer for answer in everything.result() if answer != _DONE]:
+            raise AssertionError(f"{len(wrong)} runs went wrong, such as: {wrong[0]}")
+        delivered = (await bus.api(f"CONSUMER.INFO.{info}"))["delivered"]
+        return held, most - before, delivered["consumer_seq"] - delivered["stream_seq"]
+
+
+def soak(trial: Trial) -> Iterator[Row]:
+    """The first tenth is a warm-up. The next three are compared with the last three."""
+    with trial.stack("steps-4") as stack:
+        parts = uvloop.run(_soak(stack, trial.soak_seconds / _SOAK_PARTS))
+    for key in parts[0]:
+        early, late = (statistics.median(p[key] for p in some) for some in (parts[1:4], parts[-3:]))
+        worse = (early - late if key == "runs/s" else late - early) / early
+        name = f"{trial.soak_seconds / 60:g} minutes of load: {key}"
+        target = f"at most {_SOAK_DRIFT:.0%} worse"
+        yield Row(name, f"{early:.0f}, then {late:.0f}", target, worse <= _SOAK_DRIFT)
+
+
+async def _soak(stack: Stack, seconds: float) -> list[dict[str, float]]:
+    async def client(run: doors.Run) -> None:
+        nonlocal done
+        while len(parts) < _SOAK_PARTS:
+            if (answer := await run()) != _DONE:
+                raise AssertionError(f"Unexpected answer: {answer!r}")
+            done += 1
+
+    done, parts = 0, []
+    async with doors.over_nats(stack, "reference") as run, asyncio.TaskGroup() as clients:
+        for _ in range(64):
+            clients.create_task(client(run))
+        while len(parts) < _SOAK_PARTS:
+            done, began = 0, time.monotonic()
+            await asyncio.sleep(seconds)
+            part = {"runs/s": done / (time.monotonic() - began)}
+            for name in _PROCESSES:
+                part[f"MiB of {name}"] = stack.process(name).memory_info().rss / 2**20
+            parts.append(part)
+            print(", ".join(f"{value:.0f} {key}" for key, value in part.items()), file=sys.stderr)
+    return parts
