@@ -126,7 +126,7 @@ class Continuation(Struct, frozen=True, forbid_unknown_fields=True):
 class Fork(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """A new run with the past of another, up to just before the model's turn `step`."""
 
-    unaudited: ClassVar = "message", "instructions"
+    unaudited: ClassVar = "message", "instructions", "id"
 
     step: Annotated[int, Meta(ge=1)] | None = None
     """After the last, if absent."""

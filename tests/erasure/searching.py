@@ -7,6 +7,22 @@ from nats.js.errors import NotFoundError
 MARK = "zqmarker"
 ADA = f"staff/{MARK}/ada"
 
+_TABLES = """
+SELECT schemaname || '.' || tablename AS name FROM pg_tables
+WHERE schemaname NOT IN ('pg_catalog', 'information_schema')
+"""
+_SAMPLED_COLUMNS = f"""
+SELECT name, attname FROM ({_TABLES}) AS ours JOIN pg_attribute ON attrelid = name::regclass
+WHERE attnum > 0 AND NOT attisdropped AND attstattarget IS DISTINCT FROM 0
+"""
+
+
+async def streams(server):
+    client = await nats.connect(server.url)
+    found = {info.config.name for info in await client.jetstream().streams_info()}
+    await client.close()
+    return found
+
 
 async def in_nats(server, mark=MARK):
     """The streams that have a message with the marker."""
@@ -30,31 +46,53 @@ async def in_nats(server, mark=MARK):
 
 async def in_postgres(url, mark=MARK):
     """The tables that have a row with the marker."""
-    db, found = await asyncpg.connect(url), set()
-    tables = await db.fetch(
-        "SELECT schemaname || '.' || tablename FROM pg_tables"
-        " WHERE schemaname NOT IN ('pg_catalog', 'information_schema')"
-    )
-    for (table,) in tables:
-        holds = "strpos(t::text, $1) > 0 OR strpos(t::text, $2) > 0"
-        if await db.fetchval(
-            f"SELECT true FROM {table} t WHERE {holds}", mark, mark.encode().hex()
-        ):
-            found.add(table)
+    db = await asyncpg.connect(url)
+    found = {table for (table,) in await db.fetch(_TABLES) if await _holds(db, table, "t", mark)}
     await db.close()
     return found
 
 
+async def quotable_columns(url, mark=MARK):
+    """The columns that have the marker, and of which the planner keeps statistics."""
+    db = await asyncpg.connect(url)
+    found = {
+        f"{table}.{column}"
+        for table, column in await db.fetch(_SAMPLED_COLUMNS)
+        if await _holds(db, table, f't."{column}"', mark)
+    }
+    await db.close()
+    return found
+
+
+async def _holds(db, table, value, mark):
+    holds = f"strpos({value}::text, $1) > 0 OR strpos({value}::text, $2) > 0"
+    return await db.fetchval(f"SELECT true FROM {table} t WHERE {holds}", mark, mark.encode().hex())
+
+
+async def tables(url):
+    return await _names(url, _TABLES)
+
+
+async def analyzed_since(url, time):
+    query = "SELECT schemaname || '.' || relname FROM pg_stat_user_tables WHERE last_analyze > $1"
+    return await _names(url, query, time)
+
+
+async def _names(url, query, *arguments):
+    db = await asyncpg.connect(url)
+    rows = await db.fetch(query, *arguments)
+    await db.close()
+    return {row[0] for row in rows}
+
+
 async def in_statistics(url, mark=MARK):
     """The tables of which the planner's statistics quote the marker."""
-    db = await asyncpg.connect(url)
-    rows = await db.fetch(
+    return await _names(
+        url,
         "SELECT schemaname || '.' || tablename FROM pg_stats s"
         " WHERE strpos(s::text, $1) > 0 OR strpos(s::text, $2) > 0",
         *(mark, mark.encode().hex()),
     )
-    await db.close()
-    return {row[0] for row in rows}
 
 
 async def analyze(url):

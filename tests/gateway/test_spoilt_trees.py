@@ -101,10 +101,10 @@ async def test_a_parent_is_looked_at_again_after_a_read_that_lagged(stack, monke
 async def test_overdue_runs_that_cannot_be_read_keep_no_other_waiting(stack, postgres_url):
     travel, pay = Travel(), call("pay", amount=1)
     await stack.up(travel.agent(pay, waiting=Waiting(close=0.1), name="brief"), travel.agent(pay))
-    db = await asyncpg.connect(postgres_url)
+    db = await asyncpg.connect(postgres_url, server_settings={"search_path": "gateway"})
     await db.execute(
         """
-        INSERT INTO gateway.runs (id, tenant, pool, status, stage, due_at, deadline)
+        INSERT INTO runs (id, tenant, pool, status, stage, due_at, deadline)
         SELECT 'run_' || md5(n::text), 'globex', 'default', 'waiting', 'asking',
             CASE WHEN n % 2 = 0 THEN 'epoch'::timestamptz END,
             CASE WHEN n % 2 = 1 THEN 'epoch'::timestamptz END

@@ -25,10 +25,9 @@ async def erase_from_audit(pool: Pool, erasure: Erasure) -> int:
     changes = []
     for row in await pool.fetch(_CANDIDATES, erasure.tenant, erasure.user, quoted, timeout=600):
         entry, person, *details = row
-        person = ERASED if person is not None and erasure.covers(person) else person
-        if (changed := (entry, person, *(_without(erasure, each) for each in details))) != tuple(
-            row
-        ):
+        is_their_act = person is not None and erasure.covers(person)
+        details = [_without(erasure, each, is_their_act) for each in details]
+        if (changed := (entry, ERASED if is_their_act else person, *details)) != tuple(row):
             changes.append(changed)
     async with pool.acquire() as db, db.transaction():
         await db.execute("SET LOCAL tailrace.erasing = on")
@@ -36,12 +35,12 @@ async def erase_from_audit(pool: Pool, erasure: Erasure) -> int:
     return len(changes)
 
 
-def _without(erasure: Erasure, encoded: str) -> str:
+def _without(erasure: Erasure, encoded: str, is_their_act: bool) -> str:
     """Only where a user is meant, so that erasing a user called `admin` hides no role."""
     details = msgspec.json.decode(encoded)
     user = details.get("name" if details.get("scope") == "user" else "user")
-    if not user or not erasure.covers(user):
-        return encoded
-    # The name of a user's key often says who they are.
-    hidden = {field: ERASED for field in ("user", "name") if field in details}
-    return msgspec.json.encode(details | hidden).decode()
+    # The name of a user's key often says who they are, and so can the host of their push URL.
+    telling = ["user", "name"] if user and erasure.covers(user) else []
+    telling += ["host"] if is_their_act else []
+    hidden = {field: ERASED for field in telling if field in details}
+    return msgspec.json.encode(details | hidden).decode() if hidden else encoded

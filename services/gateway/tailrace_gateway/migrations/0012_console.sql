@@ -10,6 +10,9 @@ CREATE INDEX runs_of_user
 CREATE INDEX runs_of_agent_and_user
     ON runs ((ARRAY[tenant, agent, user_id]), status, num_nonnulls(parent), accepted_at, id)
     WHERE user_id <> '';
+-- The planner reads no statistics of a partial index, and these would quote an erased user.
+ALTER INDEX runs_of_user ALTER 1 SET STATISTICS 0;
+ALTER INDEX runs_of_agent_and_user ALTER 1 SET STATISTICS 0;
 
 CREATE TABLE verdicts (
     -- Null for a task that was blocked at the door.
