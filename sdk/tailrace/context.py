@@ -80,6 +80,11 @@ class ToolContext[Deps]:
         return self.run_memory
 
     @property
+    def parent_id(self) -> str | None:
+        """The run that started this one as its child."""
+        return self.recorder.state.accepted.parent if self.recorder else None
+
+    @property
     def spent_usd(self) -> str:
         """What the run has cost so far, with the children that have ended."""
         return to_usd(self.recorder.state.spent if self.recorder else 0)

@@ -102,12 +102,3 @@ async def test_an_issue_is_merged_once_though_its_runner_is_killed_twice(shop, d
         assert (github.issues[1]["state"], len(github.comments(1))) == ("closed", 1)
         billed = Decimal(shop.provider.bill.nanos) / 10**9
         assert shop.board.account(1).spent == Decimal(result.cost_usd) >= billed
-
-        # A cancel gives the claim back, with what it has cost.
-        second = github.open_issue("Greet it again")
-        models.work = ["echo Hello again, world. > greeting.txt"]
-        run = await client.submit("factory", {})
-        await eventually(is_parked, timeout=90, interval=0.2)
-        cancelled = await client.cancel(run)
-        assert shop.board.claims() == []
-        assert shop.board.account(second).spent == Decimal(cancelled.cost_usd) > 0

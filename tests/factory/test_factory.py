@@ -10,6 +10,7 @@ from tailrace import Ask, Budget, BudgetExceeded, Decision
 from tailrace.factory import stations
 from tailrace_schemas.money import to_usd
 from tests.factory.shop import BRANCH, FIX, NO, YES
+from tests.harness.project import program
 from tests.support.fake_github import TOKEN
 from tests.support.fake_provider import Delay, HttpError, call
 
@@ -158,6 +159,18 @@ async def test_a_failed_turn_is_followed_by_another_and_a_failed_review_passes_n
     assert "factory-reviewer" in outcome.why
     assert "cut short" in shop.models.tasks[1]
     assert shop.github.pulls == {}
+
+
+async def test_a_harness_that_stalls_is_cut_short_and_its_work_is_kept(shop):
+    hanging = "import time; print('x', file=open('tries', 'a'), flush=True); time.sleep(99)"
+    command = program(shop.origin.folder, hanging)
+    programs = shop.tables["harness"]["programs"] | {"claude-code": {"command": command}}
+    shop.harness = {"primary": "claude-code", "programs": programs, "stall": 1}
+    outcome = await shop.outcome()
+    assert (outcome.ending, outcome.turns, shop.github.pulls) == ("gave_up", 3, {})
+    assert "factory-coder" in outcome.why
+    assert "x" in shop.github.git("show", f"{BRANCH}:tries")
+    assert shop.board.claims() == []
 
 
 async def test_one_budget_covers_every_attempt_at_an_issue(shop, monkeypatch):

@@ -27,6 +27,8 @@ class Claim(_Frozen):
     usd: Dollars
     until: AwareDatetime
     """Later than its run's deadline, so no run works under a claim that has lapsed."""
+    home: str | None = None
+    """Of its run, so that another run there can learn that it is over."""
 
 
 class Account(_Frozen):
@@ -69,7 +71,13 @@ class Board(_Frozen):
         return f"Issues in work: {held}, and at_once is {at_once}." if held >= at_once else None
 
     def claimed(
-        self, issue: int, labelling: str, run: str, budget: Decimal, until: datetime
+        self,
+        issue: int,
+        labelling: str,
+        run: str,
+        budget: Decimal,
+        until: datetime,
+        home: str | None = None,
     ) -> Self:
         account = self.account(issue)
         # A branch that was squashed into the base would conflict with it.
@@ -81,6 +89,7 @@ class Board(_Frozen):
             branch=f"{BRANCHES}{issue}{again}",
             usd=max(Decimal(0), budget - account.spent),
             until=until,
+            home=home,
         )
         return self._with(issue, account.model_copy(update={"claim": claim}))
 

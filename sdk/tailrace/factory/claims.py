@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from functools import partial
 
 from pydantic import BaseModel
 
@@ -46,7 +47,9 @@ class Claims:
 
     async def _take(self, ctx: Context, named: int | None) -> Taken:
         now, at_once = datetime.now(UTC), self._rules.at_once
-        board = (await self._desk.board(ctx)).as_of(now)
+        own = await ctx.standing_of(ctx.run_id)
+        home = own.home if own else None
+        board = (await self._without_orphans(ctx, home)).as_of(now)
         if claim := board.held_by(ctx.run_id):  # By an earlier try of this call.
             return Taken(claim=claim)
         if why := board.no_room(at_once) if named is None else board.refusal(named, None, at_once):
@@ -59,13 +62,24 @@ class Claims:
             if isinstance(issue, str):
                 why = issue
                 continue
-            board = await self._contend(ctx, issue, now)
+            board = await self._contend(ctx, issue, now, home)
             if claim := board.held_by(ctx.run_id):
                 return Taken(claim=claim)
             why = board.refusal(number, issue.labelling, at_once) or why
             if board.no_room(at_once):
                 break
         return Taken(why_not=why)
+
+    async def _without_orphans(self, ctx: Context, home: str | None) -> Board:
+        """A run that an operator fails, or that is erased, gives nothing back itself."""
+        board = await self._desk.board(ctx)
+        for claim in board.claims():
+            standing = await ctx.standing_of(claim.run) if claim.home == home else None
+            if standing and standing.is_over:
+                cost = Decimal(standing.cost_usd or claim.usd)
+                release = partial(Board.released, claim=claim, cost=cost, answered=True)
+                board = await self._desk.change_board(ctx, release)
+        return board
 
     async def _candidates(self, ctx: Context, named: int | None) -> AsyncIterator[int]:
         if named is not None:
@@ -74,7 +88,7 @@ class Claims:
             async for number in self._tracker.labelled(ctx, self._rules.label):
                 yield number
 
-    async def _contend(self, ctx: Context, issue: Issue, now: datetime) -> Board:
+    async def _contend(self, ctx: Context, issue: Issue, now: datetime, home: str | None) -> Board:
         rules, labelling = self._rules, issue.labelling or ""
         until = now + timedelta(seconds=rules.timeout) + _GRACE
 
@@ -83,11 +97,13 @@ class Claims:
             if board.held_by(ctx.run_id) or board.refusal(issue.number, labelling, rules.at_once):
                 return board
             budget = Decimal(rules.budget.usd)
-            return board.claimed(issue.number, labelling, ctx.run_id, budget, until)
+            return board.claimed(issue.number, labelling, ctx.run_id, budget, until, home)
 
         return await self._desk.change_board(ctx, take)
 
     async def _give_back(self, ctx: Context, claim: Claim, outcome: Outcome) -> None:
+        if claim.run != ctx.run_id:  # A fork has a copy of its origin's.
+            return
         tracker, number, cost = self._tracker, claim.issue, Decimal(ctx.spent_usd)
         answered, merged = outcome.ending != "stopped", outcome.ending == "merged"
         board = await self._desk.change_board(

@@ -51,6 +51,8 @@ class Stations:
         self.tools = self.read, self.check, self.propose, self.watch, self.merge, self.confirm
 
     async def read_issue(self, ctx: Context, claim: Claim) -> Reading:
+        if ctx.parent_id != claim.run:  # A copy of a claim would be a second budget.
+            return Reading(stop="The claim is another run's.")
         if (await self._desk.board(ctx)).account(claim.issue).claim != claim:
             return Reading(stop="The board does not have this claim.")
         issue = await self._desk.wanted(ctx, claim.issue)
