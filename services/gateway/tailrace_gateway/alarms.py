@@ -2,12 +2,14 @@
 
 import asyncio
 import heapq
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager, suppress
 from datetime import datetime
 from typing import NoReturn
 
+from tailrace.postgres import Connection
 from tailrace.recorder import SYSTEM_CLOCK
+from tailrace.tasks import background
 
 LONGEST_SLEEP = 10.0
 """A sleep does not notice that the clock was set, or that the machine was suspended."""
@@ -31,6 +33,29 @@ class Alarms:
             self._heap = sorted((time, key) for key, time in self._times.items())
         if self._heap[0] == (time, key):
             self._sooner.set()
+
+    @asynccontextmanager
+    async def ringing(
+        self,
+        db: Connection,
+        channel: str,
+        stored: Callable[[], Awaitable[Iterable[tuple[Key, datetime]]]],
+        ring: Callable[[Key], object],
+    ) -> AsyncIterator[None]:
+        """Ring at the stored times, and at once for each key that the channel announces.
+
+        `db` holds the leader's lock, so the term ends if a notification could be lost.
+        """
+
+        def announced(_db: object, _pid: int, _channel: str, payload: object) -> None:
+            # By way of an alarm, so that nothing begins once the term is over.
+            self.set(tuple(str(payload).split()), SYSTEM_CLOCK.now())
+
+        await db.add_listener(channel, announced)
+        for key, time in await stored():
+            self.set(key, time)
+        async with background(self.keep_ringing(ring)):
+            yield
 
     async def keep_ringing(self, ring: Callable[[Key], object]) -> NoReturn:
         while True:

@@ -6,7 +6,7 @@ import random
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import partial
 
 import asyncpg
@@ -15,7 +15,7 @@ import msgspec
 from tailrace.config import Settings
 from tailrace.postgres import Connection, Pool, reachable
 from tailrace.recorder import SYSTEM_CLOCK
-from tailrace.tasks import Spawned, background, until_available
+from tailrace.tasks import Spawned, until_available
 from tailrace_gateway.alarms import Alarms, Key
 from tailrace_gateway.chores import Chores
 from tailrace_gateway.deliveries import CHANNEL, Outgoing
@@ -69,20 +69,16 @@ class Courier:
 
     @asynccontextmanager
     async def delivering(self, db: Connection) -> AsyncIterator[None]:
-        """`db` holds the leader's lock, so the term ends if a notification could be lost."""
-        await db.add_listener(CHANNEL, self._on_added)
-        for tenant, lane, next_at in await self._pool.fetch(_LANES):
-            self._alarms.set((tenant, lane), next_at)
         self._alarms.set(_RETENTION, SYSTEM_CLOCK.now())
         try:
-            async with background(self._alarms.keep_ringing(self._see_to)):
+            async with self._alarms.ringing(db, CHANNEL, self._stored, self._see_to):
                 yield
         finally:
             await self._chores.finish()
             await self._sending.finish()
 
-    def _on_added(self, _db: object, _pid: int, _channel: str, payload: object) -> None:
-        self._alarms.set(tuple(str(payload).split()), SYSTEM_CLOCK.now())
+    async def _stored(self) -> list[tuple[Key, datetime]]:
+        return [((tenant, name), time) for tenant, name, time in await self._pool.fetch(_LANES)]
 
     def _see_to(self, key: Key) -> None:
         chore = self._drop_finished if key == _RETENTION else partial(self._look_at, key)

@@ -1,22 +1,16 @@
 """HTTP: webhooks that come in, and deliveries that go out."""
 
-import logging
-
 import msgspec
 from starlette import routing
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import Response
 
-from tailrace.errors import TailraceError, Unavailable
 from tailrace_gateway.deliveries import DeliveryFilter
 from tailrace_gateway.gateway import Gateway
-from tailrace_gateway.routing import Call, Route, body_of, problem
+from tailrace_gateway.routing import Call, Route, body_of, or_problem
 from tailrace_gateway.webhooks.door import WebhookDoor
 from tailrace_gateway.webhooks.senders import source_of
 from tailrace_schemas.deliveries import Delivery, DeliveryList, Resent
-from tailrace_schemas.errors import ErrorCode, ErrorInfo, Invalid
-
-log = logging.getLogger("tailrace.gateway")
 
 MAX_WEBHOOK_BYTES = 2 << 20
 
@@ -25,24 +19,19 @@ def door(gateway: Gateway) -> routing.Route:
     """Not one of ROUTES, as its credential is a signature and no bearer token."""
     webhooks = WebhookDoor(gateway)
 
-    async def receive(request: Request) -> Response:
-        try:
-            sender = webhooks.sender(request.path_params["sender"])
-            body = await body_of(request, MAX_WEBHOOK_BYTES)
-            answer = await webhooks.receive(sender, request.headers, body)
-        except (TailraceError, Invalid) as error:
-            return problem(
-                error.info, error.retry_after if isinstance(error, Unavailable) else None
-            )
-        except ClientDisconnect:
-            return Response(status_code=400)
-        except Exception:
-            log.exception("A webhook failed")
-            return problem(ErrorInfo(ErrorCode.INTERNAL, "The gateway failed; see its log."))
+    path = source_of("{sender}")
+
+    async def answered(request: Request) -> Response:
+        sender = webhooks.sender(request.path_params["sender"])
+        body = await body_of(request, MAX_WEBHOOK_BYTES)
+        answer = await webhooks.receive(sender, request.headers, body)
         # Always 200, the only answer that Slack takes for a click.
         return Response(msgspec.json.encode(answer.body), 200, answer.headers, "application/json")
 
-    return routing.Route(source_of("{sender}"), receive, methods=["POST"])
+    async def receive(request: Request) -> Response:
+        return await or_problem(answered(request), "POST", path)
+
+    return routing.Route(path, receive, methods=["POST"])
 
 
 async def list_deliveries(call: Call) -> DeliveryList:

@@ -105,17 +105,7 @@ class Route:
         return response
 
     async def _response(self, gateway: Gateway, request: Request) -> Response:
-        try:
-            answer = await self._answer(gateway, request)
-        except (TailraceError, Invalid) as error:
-            return problem(
-                error.info, error.retry_after if isinstance(error, Unavailable) else None
-            )
-        except ClientDisconnect:
-            return Response(status_code=400)
-        except Exception:
-            log.exception("%s %s failed", self.method, self.path)
-            return problem(ErrorInfo(ErrorCode.INTERNAL, "The gateway failed; see its log."))
+        answer = await or_problem(self._answer(gateway, request), self.method, self.path)
         if isinstance(answer, Response):
             return answer
         if answer is None:
@@ -225,6 +215,18 @@ def _converted(given: object, shape: type[msgspec.Struct], what: str, *, strict:
         return msgspec.convert(given, shape, strict=strict)
     except msgspec.ValidationError as error:
         raise RequestError(f"The {what} is not valid: {str(error)[:500]}") from None
+
+
+async def or_problem[Answer](work: Awaitable[Answer], method: str, path: str) -> Answer | Response:
+    try:
+        return await work
+    except (TailraceError, Invalid) as error:
+        return problem(error.info, error.retry_after if isinstance(error, Unavailable) else None)
+    except ClientDisconnect:
+        return Response(status_code=400)
+    except Exception:
+        log.exception("%s %s failed", method, path)
+        return problem(ErrorInfo(ErrorCode.INTERNAL, "The gateway failed; see its log."))
 
 
 def problem(error: ErrorInfo, retry_after: float | None = None, status: int = 0) -> Response:

@@ -5,14 +5,14 @@ import logging
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from datetime import timedelta
+from datetime import datetime, timedelta
 from functools import partial
 
 from tailrace.errors import Unavailable
 from tailrace.ports import Fenced
 from tailrace.postgres import Connection, reachable
 from tailrace.recorder import SYSTEM_CLOCK
-from tailrace.tasks import Spawned, background, backoff
+from tailrace.tasks import Spawned, backoff
 from tailrace_gateway.alarms import Alarms, Key
 from tailrace_gateway.chores import Chores
 from tailrace_gateway.gateway import Gateway
@@ -41,21 +41,16 @@ class Scheduler:
 
     @asynccontextmanager
     async def firing(self, db: Connection) -> AsyncIterator[None]:
-        """`db` holds the leader's lock, so the term ends if a notification could be lost."""
-        await db.add_listener(CHANNEL, self._on_change)
-        for tenant, schedule, next_at in await self._store.pending():
-            self._alarms.set((tenant, schedule), next_at)
         self._alarms.set(_RETENTION, SYSTEM_CLOCK.now())
         try:
-            async with background(self._alarms.keep_ringing(self._see_to)):
+            async with self._alarms.ringing(db, CHANNEL, self._stored, self._see_to):
                 yield
         finally:
             await self._chores.finish()
             await self._spawned.finish()
 
-    def _on_change(self, _db: object, _pid: int, _channel: str, payload: object) -> None:
-        # By way of an alarm, so that nothing begins once the term is over.
-        self._alarms.set(tuple(str(payload).split()), SYSTEM_CLOCK.now())
+    async def _stored(self) -> list[tuple[Key, datetime]]:
+        return [((tenant, name), time) for tenant, name, time in await self._store.pending()]
 
     def _see_to(self, key: Key) -> None:
         self._chores.see_to(key, partial(self._attempt, key))
