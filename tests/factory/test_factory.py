@@ -141,6 +141,18 @@ async def test_an_approved_pull_request_is_not_merged_once_the_label_is_off(shop
     assert "merge" not in shop.github.requests
 
 
+async def test_a_pull_request_that_is_closed_during_a_turn_is_not_opened_again(shop):
+    github = shop.github
+
+    async def object_to_it():
+        github.review(2, state="CHANGES_REQUESTED")
+
+    github.after["create_pull"] = [object_to_it]
+    shop.models.work = [FIX, lambda: github.issues[2].update(state="closed")]
+    outcome = await shop.outcome()
+    assert (outcome.ending, outcome.turns, list(github.pulls)) == ("rejected", 2, [2])
+
+
 async def test_it_gives_up_at_its_turn_limit_and_takes_the_label_off(shop):
     shop.models.work = [None]
     outcome = await shop.outcome(max_turns=2)

@@ -10,6 +10,7 @@ import os
 import re
 import subprocess
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 from aiohttp import web
 
@@ -44,6 +45,7 @@ def account(login):
 class FakeGitHub:
     def __init__(self, bare, *, page_size=100):
         self.bare, self.page_size = bare, page_size
+        self._read = {}
         self.roles = dict(ROLES)
         self.issues, self.pulls = {}, {}
         self.check_runs, self.statuses = {}, {}
@@ -154,9 +156,20 @@ class FakeGitHub:
         self.git("update-ref", f"refs/heads/{branch}", commit)
         return commit
 
+    def _read_git(self, *arguments, refusal=None):
+        """Polling asks the same again and again, and no answer changes until a ref does."""
+        files = [*Path(self.bare).glob("refs/**/*"), Path(self.bare, "packed-refs")]
+        try:
+            key = arguments, *((each, each.read_bytes()) for each in files if each.is_file())
+        except FileNotFoundError:  # A push has just renamed its lock.
+            return self.git(*arguments, refusal=refusal)
+        if key not in self._read:
+            self._read[key] = self.git(*arguments, refusal=refusal)
+        return self._read[key]
+
     def head(self, number):
         pull = self.pulls[number]
-        return pull["merged_head"] or self.git("rev-parse", f"refs/heads/{pull['branch']}")
+        return pull["merged_head"] or self._read_git("rev-parse", f"refs/heads/{pull['branch']}")
 
     def comments(self, number):
         return [each["body"] for each in self.issues[number]["log"]]
@@ -321,7 +334,7 @@ class FakeGitHub:
     def _merged_tree(self, pull):
         head = self.head(pull["number"])
         refusal = 405, "Pull Request is not mergeable"
-        return self.git("merge-tree", "--write-tree", pull["base"], head, refusal=refusal)
+        return self._read_git("merge-tree", "--write-tree", pull["base"], head, refusal=refusal)
 
     def _get_pull(self, request, given):
         pull = self._found(request, self.pulls)
@@ -382,10 +395,12 @@ class FakeGitHub:
     def _get_content(self, request, given):
         assert request.headers["Accept"] == _RAW
         place = f"{given.get('ref', 'HEAD')}:{request.match_info['path']}"
-        return web.Response(text=self.git("cat-file", "blob", place, refusal=(404, "Not Found")))
+        return web.Response(
+            text=self._read_git("cat-file", "blob", place, refusal=(404, "Not Found"))
+        )
 
     def _list_refs(self, request, given):
-        refs = map(str.split, self.git("show-ref").splitlines())
+        refs = map(str.split, self._read_git("show-ref").splitlines())
         start = f"refs/{request.match_info['ref']}"
         found = [{"ref": ref, "object": {"sha": sha}} for sha, ref in refs if ref.startswith(start)]
         return web.Response(text=json.dumps(found), content_type="application/json")

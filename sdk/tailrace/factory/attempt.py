@@ -137,6 +137,7 @@ class Attempt:
         self._pull = yield from step(
             self._stations.propose,
             claim=self._claim,
+            earlier=self._pull,
             title=self._issue.title,
             commit=commit,
             summary=self._summary,

@@ -93,8 +93,19 @@ class Stations:
             return Checked(workspace.head)
 
     async def open_pull_request(
-        self, ctx: Context, claim: Claim, title: str, commit: str, summary: str, review: str
+        self,
+        ctx: Context,
+        claim: Claim,
+        earlier: int | None,
+        title: str,
+        commit: str,
+        summary: str,
+        review: str,
     ) -> int:
+        if earlier is not None:
+            pull = await self._tracker.pull(ctx, earlier)
+            if pull.state != "open" or pull.base != self._tracker.base:
+                return earlier  # A person has had their say, which a second one would undo.
         parts = [
             f"Closes #{claim.issue}. Written by a model, in run `{claim.run}`.",
             f"These checks passed at {commit}:",
