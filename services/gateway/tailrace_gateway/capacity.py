@@ -23,6 +23,9 @@ WATERMARK = 0.8
 
 _FRESH_SECONDS = 1.0
 _REST_PER_MEASURING = 4
+_MOST_UNMEASURED = 16
+"""So many of a quiet tenant's tasks may share a measurement, if they could fill only 1% of its
+limit. Otherwise each would pay for its own, since they come more than a second apart."""
 _PERIODS = {"second": 1, "minute": 60, "hour": 3600}
 
 # A generic cell rate algorithm, in Postgres so that the limit holds across replicas.
@@ -42,7 +45,12 @@ class OverRate(RateLimited):
 class _Gauge:
     """A level that is measured beside the tasks. Only a task that it would refuse waits for it."""
 
-    def __init__(self, measure: Callable[[], Awaitable[int]], spawned: Spawned) -> None:
+    def __init__(
+        self, measure: Callable[[], Awaitable[int]], spawned: Spawned, per_task: float = math.inf
+    ) -> None:
+        """`per_task` is the most that one task adds."""
+        self._per_task = per_task
+        self._asked = 0
         self._measure = measure
         self._spawned = spawned
         self._measured: int | None = None
@@ -53,7 +61,12 @@ class _Gauge:
     async def reaches(self, limit: float) -> bool:
         in_doubt = self._measured is None or self._measured + self._added >= limit
         due = self._rested_at if in_doubt else self._stale_at
-        if self._measuring is None and time.monotonic() >= due:
+        self._asked += 1
+        can_wait = not in_doubt and self._asked < min(
+            _MOST_UNMEASURED, limit / 100 / self._per_task
+        )
+        if self._measuring is None and not can_wait and time.monotonic() >= due:
+            self._asked = 0
             self._measuring = self._spawned.start(self._refresh())
         if in_doubt and self._measuring is not None:
             await asyncio.wait([self._measuring])
@@ -87,8 +100,9 @@ class Capacity:
             for partition in range(storage.partitions)
         ]
         self._payloads = _Gauge(partial(self._bytes_in, f"OBJ_{subjects.PAYLOADS_BUCKET}"), spawned)
-        self._results = cache(lambda t: _Gauge(partial(Consumers(bus).trim, t), spawned))
-        self._queues = cache(lambda t: _Gauge(partial(self._queue_of, t), spawned))
+        result = bus.settings.guards.max_output_bytes
+        self._results = cache(lambda t: _Gauge(partial(Consumers(bus).trim, t), spawned, result))
+        self._queues = cache(lambda t: _Gauge(partial(self._queue_of, t), spawned, 1))
 
     def is_metered(self, tenant: str) -> bool:
         return self._config_of(tenant).rate is not None
