@@ -39,10 +39,8 @@ async def badge(visit: Visit) -> str:
 
 async def inbox(visit: Visit) -> View | Response:
     """An item always has its own address, so that no refresh puts another under the pointer."""
-    await visit.respond("GET /v1/approvals", limit=1)  # Its refusal is not an empty inbox.
-    waiting = await _waiting(visit, 1)
-    ids = [each.id for each in waiting["asked"].approvals]
-    ids += [each.run_id for each in waiting["parked"].runs]
+    ids = [a.id for a in (await visit.ask(ApprovalList, "GET /v1/approvals", limit=1)).approvals]
+    ids = ids or [each.run_id for each in (await _waiting(visit, 1))["parked"].runs]
     return go_to("inbox", ids[0]) if ids else view("inbox_empty")
 
 

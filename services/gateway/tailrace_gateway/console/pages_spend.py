@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import date, timedelta
 from decimal import Decimal
 from itertools import accumulate
+from typing import Self
 
 from tailrace.recorder import SYSTEM_CLOCK
 from tailrace_gateway.console.charts import Amount, Bar, Chart, meter, stacked
@@ -45,20 +46,20 @@ class _Usage:
     """A report costs the ledger a pass over its days, so one serves all that it can: that of the
     chart, which reaches back to the month's start, also gives the tenant's own."""
 
-    def __init__(self, visit: Visit, today: date, charted: UsageReport, by: str) -> None:
+    def __init__(self, visit: Visit, today: date, charted: list[Amount], by: str) -> None:
         self._visit = visit
         self.today = today
-        self._by = by
-        self._charted = charted.rows
+        self._charted = {by: charted, "tenant": self._of_tenant(charted)}
         self._known: dict[tuple[str, date], list[UsageRow]] = {}
+
+    def _of_tenant(self, amounts: list[Amount]) -> list[Amount]:
+        days = _summed((each.day, each) for each in amounts).values()
+        return [each._replace(name=self._visit.caller.tenant) for each in days]
 
     async def since(self, first: date, scope: str, *, daily: bool = False) -> list[Amount]:
         """A name may have several amounts."""
-        if scope == "tenant":
-            name = self._visit.caller.tenant
-            return [each._replace(name=name) for each in await self.since(first, self._by)]
-        if scope == self._by:
-            return [_amount(row, scope) for row in self._charted if row.day and row.day >= first]
+        if scope in self._charted:
+            return [each for each in self._charted[scope] if each.day >= first]
         if (key := (f"day,{scope}" if daily else scope, first)) not in self._known:
             self._known[key] = (await _report(self._visit, *key, self.today)).rows
         return [_amount(row, scope) for row in self._known[key]]
@@ -70,26 +71,34 @@ async def _report(visit: Visit, by: str, first: date, last: date) -> UsageReport
 
 @dataclass
 class Total:
-    spent_usd: Decimal = Decimal()
-    estimated_usd: Decimal = Decimal()
-    calls: int = 0
-    input_tokens: int = 0
-    output_tokens: int = 0
+    spent_usd: Decimal
+    estimated_usd: Decimal
+    calls: int
+    input_tokens: int
+    output_tokens: int
 
-    def add(self, row: UsageRow) -> None:
-        self.spent_usd += Decimal(row.spent_usd)
-        self.estimated_usd += Decimal(row.estimated_usd)
-        self.calls += row.calls
-        self.input_tokens += row.input_tokens
-        self.output_tokens += row.output_tokens
+    @classmethod
+    def of(cls, rows: list[UsageRow]) -> Self:
+        return cls(
+            sum((Decimal(row.spent_usd) for row in rows), Decimal()),
+            sum((Decimal(row.estimated_usd) for row in rows), Decimal()),
+            sum(row.calls for row in rows),
+            sum(row.input_tokens for row in rows),
+            sum(row.output_tokens for row in rows),
+        )
 
 
 def _summed[Key](amounts: Iterable[tuple[Key, Amount]]) -> dict[Key, Amount]:
-    sums: dict[Key, Amount] = {}
+    groups = defaultdict[Key, list[Amount]](list)
     for key, each in amounts:
-        spent, estimated = (was.spent, was.estimated) if (was := sums.get(key)) else (0, 0)
-        sums[key] = each._replace(spent=spent + each.spent, estimated=estimated + each.estimated)
-    return sums
+        groups[key].append(each)
+    return {
+        key: group[0]._replace(
+            spent=sum((each.spent for each in group), Decimal()),
+            estimated=sum((each.estimated for each in group), Decimal()),
+        )
+        for key, group in groups.items()
+    }
 
 
 def _start_of(budget: BudgetStatus, today: date) -> date:
@@ -109,11 +118,12 @@ async def spend(visit: Visit) -> View:
         _report(visit, f"day,{by}", min(days[0], today.replace(day=1)), today),
         if_allowed(visit.ask(BudgetList, "GET /v1/budgets")),
     )
-    usage, whole, totals = _Usage(visit, today, report, by), Total(), defaultdict[str, Total](Total)
-    for row in report.rows:
-        if row.day and row.day >= days[0]:
-            whole.add(row)
-            totals[getattr(row, by) or ""].add(row)
+    usage = _Usage(visit, today, [_amount(row, by) for row in report.rows], by)
+    in_range = [row for row in report.rows if row.day and row.day >= days[0]]
+    by_name = defaultdict[str, list[UsageRow]](list)
+    for row in in_range:
+        by_name[getattr(row, by) or ""].append(row)
+    totals = {name: Total.of(rows) for name, rows in by_name.items()}
     amounts, held = await usage.since(days[0], by), Decimal(report.held_usd)
     budgets = [each for each in found.budgets if each.per] if found else []
     uses = sorted(await _uses(usage, budgets), key=lambda use: -use.percent)
@@ -125,7 +135,7 @@ async def spend(visit: Visit) -> View:
         groups=GROUPS,
         length=length,
         ranges=RANGES,
-        whole=whole,
+        whole=Total.of(in_range),
         held=held,
         chart=stacked(days, amounts, (today, held)),
         totals=sorted(totals.items(), key=lambda each: -each[1].spent_usd)[:_LISTED],
