@@ -31,10 +31,10 @@ async def empty_stack(make_settings, postgres_server, folder, monkeypatch):
         yield stack
 
 
-async def restore(stack, folder):
+async def restore(stack, folder, **options):
     """As the database's owner, once the roles are there."""
     await stack.settings_of("gateway")
-    return await put_back(stack.settings, verified(folder), folder)
+    return await put_back(stack.settings, verified(folder), folder, **options)
 
 
 async def resume(stack):

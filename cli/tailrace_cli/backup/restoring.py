@@ -35,8 +35,6 @@ class Restored(Struct, frozen=True):
     unfinished_runs: int
     held_deliveries: int
     unreadable_runs: list[str]
-    old_memory_name: str | None
-    """What Qdrant's collections and Redis's keys were named for."""
 
 
 def require_fit(manifest: Manifest, settings: Settings) -> None:
@@ -61,14 +59,16 @@ def require_fit(manifest: Manifest, settings: Settings) -> None:
         )
 
 
-async def put_back(settings: Settings, manifest: Manifest, folder: Path) -> Restored:
-    """`manifest` is what `verified` gave for the folder."""
+async def put_back(
+    settings: Settings, manifest: Manifest, folder: Path, *, is_copy: bool = False
+) -> Restored:
+    """`manifest` is what `verified` gave for the folder. A copy's original goes on running."""
     require_fit(manifest, settings)
     async with stores(settings) as (bus, schemas):
         try:
             with reachable():
                 await _require_ready(bus, schemas, manifest)
-                return await _fill(bus, schemas, manifest, folder)
+                return await _fill(bus, schemas, manifest, folder, is_copy)
         except asyncpg.PostgresError as error:
             raise ConfigError(f"Postgres refused the restore: {error}") from None
 
@@ -92,21 +92,20 @@ async def _require_ready(bus: Bus, schemas: dict[str, Connection], manifest: Man
 
 
 async def _fill(
-    bus: Bus, schemas: dict[str, Connection], manifest: Manifest, folder: Path
+    bus: Bus, schemas: dict[str, Connection], manifest: Manifest, folder: Path, is_copy: bool
 ) -> Restored:
     # No run in the backup may seem newer than its restore, whichever clock is wrong.
     now = max(SYSTEM_CLOCK.now(), manifest.finished_at)
     reason = (
         f"Restored to {manifest.began_at:%F %T} UTC. What happened since must be entered again."
     )
-    old_name = None
     async with AsyncExitStack() as on_failure:
         on_failure.push_async_callback(_remove_streams, bus)
         for schema in manifest.schemas:  # Rolled back when the connection ends.
             await schemas[schema.name].execute("BEGIN")
             await load_schema(schemas[schema.name], schema, folder)
             if schema.name == "memory":
-                old_name = await leave_old_indexes(schemas[schema.name])
+                await leave_old_indexes(schemas[schema.name], is_copy=is_copy)
         for stream in sorted(manifest.streams, key=lambda each: each.name != _CONTROL):
             await load_stream(bus, stream, folder)
             if stream.name == _CONTROL:
@@ -118,7 +117,7 @@ async def _fill(
     for schema in manifest.schemas:
         await schemas[schema.name].execute("COMMIT")
     await finish_restore(bus, now)
-    return Restored(manifest.began_at, found.runs, found.deliveries, found.unreadable, old_name)
+    return Restored(manifest.began_at, found.runs, found.deliveries, found.unreadable)
 
 
 async def _remove_streams(bus: Bus) -> None:

@@ -47,12 +47,15 @@ def backup(folder: Path, /, *, json: Flag = False) -> None:
     Common(json=json).show(summary, lambda _: one_line(said.format_map(summary)))
 
 
-def restore(folder: Path, /, *, check: Flag = False, json: Flag = False) -> None:
+def restore(
+    folder: Path, /, *, check: Flag = False, copy: Flag = False, json: Flag = False
+) -> None:
     """Put a backup into an empty NATS and Postgres, while no service runs.
 
     Args:
         folder: One that `tailrace backup` made.
         check: Only see that the backup is whole, and fits this release and configuration.
+        copy: The original goes on running, so leave what it has in Qdrant and Redis.
         json: Print JSON.
     """
     common, manifest = Common(json=json), verified(folder)
@@ -67,13 +70,11 @@ def restore(folder: Path, /, *, check: Flag = False, json: Flag = False) -> None
             "or set TAILRACE_NATS_URL and TAILRACE_POSTGRES_URL."
         )
     with dev_servers(config, must_start=True):
-        settings = load_settings()
-        restored = asyncio.run(put_back(settings, manifest, folder))
-    is_shared = bool(settings.memory.qdrant_url or settings.memory.redis_url)
-    common.show(restored, lambda _: _report(restored, has_outside_indexes=is_shared))
+        restored = asyncio.run(put_back(load_settings(), manifest, folder, is_copy=copy))
+    common.show(restored, lambda _: _report(restored))
 
 
-def _report(restored: Restored, *, has_outside_indexes: bool) -> RenderableType:
+def _report(restored: Restored) -> RenderableType:
     lines = [f"Restored, with {count(restored.unfinished_runs, 'unfinished run')}."]
     if restored.held_deliveries:
         lines.append(
@@ -82,10 +83,5 @@ def _report(restored: Restored, *, has_outside_indexes: bool) -> RenderableType:
         )
     if restored.unreadable_runs:
         lines.append(f"These journals cannot be read: {', '.join(restored.unreadable_runs)}.")
-    if has_outside_indexes and (name := restored.old_memory_name):
-        lines.append(
-            f"Delete Qdrant's collections tailrace_{name}_* and Redis's keys tailrace:{name}*, "
-            "if there are any. They are no longer used, and no erasure reaches them."
-        )
     lines.append(_TO_ENTER_AGAIN.format(since=restored.lost_since))
     return Group(*map(plain, lines))

@@ -27,6 +27,7 @@ from tailrace_memory.local_models import LocalEmbedder, LocalReranker
 from tailrace_memory.memories import MemoryKeeper
 from tailrace_memory.metering import AGENT, Meter
 from tailrace_memory.mirror import Mirror
+from tailrace_memory.restoring import drop_leftovers
 from tailrace_memory.searching import Searcher
 from tailrace_schemas.memory import (
     CollectionList,
@@ -219,6 +220,7 @@ async def open_memory(
             _repeat(memory.memories.tidy, _TIDY_SECONDS),
             _repeat(memory.resume, _RESUME_SECONDS),
             _repeat(meter.tidy, _RESUME_SECONDS),
+            drop_leftovers(settings, deployment),
         ):
             yield memory
 

@@ -99,6 +99,15 @@ class QdrantServer:
         with suppress(NotFound), _translated():
             await self._client.delete_collection(self._name(model))
 
+    async def drop_others(self, start: str) -> None:
+        """The collections of every other deployment whose name has this start."""
+        with _translated():
+            listed = await self._client.get_collections()
+        for name in (each.name for each in listed.collections):
+            if name.startswith(f"tailrace_{start}") and not name.startswith(self._prefix):
+                with suppress(NotFound), _translated():
+                    await self._client.delete_collection(name)
+
     async def aclose(self) -> None:
         await self._client.close()
 

@@ -71,6 +71,13 @@ class RedisWorking:
                 erased += len(keys)
         return erased
 
+    async def drop_others(self, start: str) -> None:
+        """The keys of every other deployment whose name has this start."""
+        with _translated():
+            async for key in self._redis.scan_iter(f"tailrace:{start}*", count=1000):
+                if not key.startswith(f"{self._prefix}:"):
+                    await self._redis.unlink(key)
+
     async def aclose(self) -> None:
         await self._redis.aclose()
 
