@@ -25,7 +25,7 @@ spec:
         valueFiles: [$tailrace/deploy/dependencies/nats.yaml]
     - repoURL: https://charts.example.com/qdrant
       chart: qdrant
-      targetRevision: 1.15.4
+      targetRevision: 1.18.2
       helm:
         releaseName: qdrant
         valueFiles: [$tailrace/deploy/dependencies/qdrant.yaml]

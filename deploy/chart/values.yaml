@@ -28,7 +28,7 @@ services:
   gateway:
     internet: true  # For webhooks, and identity providers' keys.
     lagThreshold: 1000  # One tenant's waiting NATS tasks, for each replica.
-  guardrail: {}
+  guardrail: {}  # With a `ner_model` to download, it needs `internet` and more memory.
   ledger: {}
   memory:
     internet: true  # For embeddings: a provider, or the local model's download.
@@ -43,6 +43,13 @@ poolDefaults:
 
 # NAME: { app: MODULE, image: IMAGE }, with `tenants`, `sandbox` and any key above if need be.
 pools: {}
+
+stopped: false  # Runs no service and no runner, as a restore needs.
+
+backup:
+  volumeClaim: ""  # Where backups go. Empty for none.
+  schedule: "17 3 * * *"
+  restore: ""  # The name of a folder there, to restore it.
 
 externalSecrets:
   store: { kind: ClusterSecretStore, name: default }

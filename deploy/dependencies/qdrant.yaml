@@ -1,7 +1,7 @@
 # For Qdrant's own chart, as the release `qdrant`, in the namespace of the release `tailrace`.
 # One node: Postgres keeps every vector, and memory replicas fill an empty Qdrant when they restart.
 replicaCount: 1
-image: { tag: v1.20.2, useUnprivilegedImage: true }
+image: { tag: v1.18.2, useUnprivilegedImage: true }
 podLabels: { app.kubernetes.io/name: qdrant }
 persistence: { size: 32Gi }
 resources:

@@ -17,6 +17,10 @@ postgres:
     - ipBlock: { cidr: 10.64.0.0/20 }  # Your private services range.
 
 networkPolicy:
+  dns:  # kube-dns, NodeLocal DNSCache and Cloud DNS, on port 53 alone.
+    - namespaceSelector: { matchLabels: { kubernetes.io/metadata.name: kube-system } }
+    - ipBlock: { cidr: 169.254.20.10/32 }
+    - ipBlock: { cidr: 169.254.169.254/32 }
   identity:  # GKE's metadata server: with Dataplane V2, and without.
     - to: [{ ipBlock: { cidr: 169.254.169.254/32 } }]
       ports: [{ port: 80 }]

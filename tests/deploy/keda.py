@@ -29,7 +29,7 @@ class Memory(Strict):
 
 
 class Trigger(Strict, tag_field="type", kw_only=True):
-    metric_type: Literal["AverageValue", "Utilization"] = "AverageValue"
+    metric_type: Literal["AverageValue", "Utilization"] | None = None
 
 
 class LagTrigger(Trigger, tag="nats-jetstream"):
@@ -58,6 +58,11 @@ class Scaling(Strict):
     polling_interval: int = 30
     cooldown_period: int = 300
     fallback: Fallback | None = None
+
+    def __post_init__(self):
+        # As the admission webhook of 2.17.0 does, which knows no default.
+        if self.fallback and "AverageValue" not in [each.metric_type for each in self.triggers]:
+            raise ValueError("a trigger has to have the `AverageValue` type for the fallback")
 
     @property
     def queues(self):

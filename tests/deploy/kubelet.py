@@ -29,6 +29,10 @@ def get(url):
         return 0, ""
 
 
+def _expanded(text, env):
+    return re.sub(r"\$\((\w+)\)", lambda found: env[found[1]], text)
+
+
 @dataclass
 class Pod:
     spec: dict
@@ -102,13 +106,16 @@ class Kubelet:
             pod.ports[port["name"]] = replaced[str(port["containerPort"])] = str(free_port())
         env = {}
         for variable in container.get("env", ()):
-            if "valueFrom" in variable:
+            if "fieldRef" in variable.get("valueFrom", ()):
+                assert variable["valueFrom"]["fieldRef"] == {"fieldPath": "metadata.name"}
+                value = pod.root.name
+            elif "valueFrom" in variable:
                 named = variable["valueFrom"]["secretKeyRef"]
                 value = self.secret(named["name"])[named["key"]]
             else:
-                value = re.sub(r"\$\((\w+)\)", lambda found: env[found[1]], variable["value"])
+                value = _expanded(variable["value"], env)
             env[variable["name"]] = pod.local(replaced.get(value, value))
-        program, *words = container["command"] + container["args"]
+        program, *words = (_expanded(w, env) for w in container["command"] + container["args"])
         return self.spawn(
             container["name"],
             [self._programs / program, *(pod.local(replaced.get(word, word)) for word in words)],

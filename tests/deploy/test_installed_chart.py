@@ -11,6 +11,8 @@ from promql_parser import MatchOp
 
 from tailrace import Client
 from tailrace.config_tls import TlsFiles, tls_context
+from tailrace_cli.backup.manifest import verified
+from tailrace_cli.services import WITH_SCHEMAS
 from tailrace_schemas.facts import RunReleased
 from tailrace_schemas.tenants import TenantAccess
 from tests.deploy.installation import Installation
@@ -93,6 +95,24 @@ async def test_a_task_sent_to_a_pool_at_zero_runs_through_every_service(installe
     await eventually(lambda: feed_the_dashboard(pods), interval=0.2)
     grace = runner.spec["terminationGracePeriodSeconds"]
     assert runner.process.stop(grace) == 0
+
+
+async def test_the_cron_job_backs_up_and_the_restore_job_leaves_a_live_deployment_alone(installed):
+    kubelet = installed.kubelet
+    installed.upgrade(backup={"volumeClaim": "backups"})
+    job = kubelet.manifests.of("CronJob")["backup"]["spec"]["jobTemplate"]
+    pod = kubelet.pod(job["spec"]["template"])
+    backup = kubelet.run(pod, *pod.spec["containers"])
+    assert backup.wait(120) == 0, backup.output()
+    [folder] = (pod.root / "var/backups").iterdir()
+    assert {schema.name for schema in verified(folder).schemas} == set(WITH_SCHEMAS)
+
+    installed.upgrade(stopped=True, backup={"restore": folder.name})
+    restoring = kubelet.manifests.pods["restore"]["spec"]
+    installed.upgrade(stopped=False, backup={"restore": ""})
+    restore = kubelet.run(pod, *restoring["containers"])  # In that pod, for the claim's files.
+    assert restore.wait(120) != 0
+    assert "needs empty stores" in restore.output()
 
 
 async def test_a_tenant_added_while_running_gets_its_account_over_tls(installed):

@@ -1,6 +1,6 @@
 {{- /* A pool with no runner would refuse the very task that should wake it. */}}
 {{- range $w := include "tailrace.workloads" . | fromJson }}
-{{- if $w.pool }}
+{{- if and $w.pool (not $.Values.stopped) }}
 {{- $named := list $ (print "register-" $w.pool) }}
 ---
 apiVersion: batch/v1

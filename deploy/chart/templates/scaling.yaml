@@ -2,6 +2,7 @@
 {{- define "tailrace.lagTrigger" -}}
 {{- $root := first . -}}
 - type: nats-jetstream
+  metricType: AverageValue  # The default, but KEDA 2.17.0 refuses a fallback unless it is written.
   metadata:
     {{- /* Headless, since KEDA asks the consumer's leader, at POD.ENDPOINT. */}}
     natsServerMonitoringEndpoint: {{ $root.Values.nats.monitoring | default (printf "nats-headless.%s.svc:8222" $root.Release.Namespace) | quote }}
@@ -18,6 +19,9 @@ apiVersion: keda.sh/v1alpha1
 kind: ScaledObject
 metadata:
   {{- include "tailrace.metadata" (list $ $component) | nindent 2 }}
+  {{- if $.Values.stopped }}
+  annotations: { autoscaling.keda.sh/paused-replicas: "0" }
+  {{- end }}
 spec:
   scaleTargetRef: { name: {{ $w.name }} }
   minReplicaCount: {{ int $w.replicas.min }}

@@ -4,6 +4,10 @@
   {{- $_ := set $secrets $component (include "tailrace.secrets" (list $ $w) | fromJson) }}
   {{- $_ := set $passwords $w.natsUser $w.natsKey }}
 {{- end }}
+{{- if .Values.backup.volumeClaim }}
+  {{- $w := include "tailrace.backupWorkload" . | fromJson }}
+  {{- $_ := set $secrets "backup" (include "tailrace.secrets" (list . $w) | fromJson) }}
+{{- end }}
 {{- range $tenant, $_ := .Values.config.tenants }}
   {{- $_ := set $passwords $tenant (print "nats-tenant-" $tenant) }}
 {{- end }}

@@ -13,7 +13,10 @@ kind: Deployment
 metadata:
   {{- include "tailrace.metadata" $named | nindent 2 }}
 spec:
-  # No `replicas`: KEDA owns it, and a sync must not undo its work.
+  # KEDA owns `replicas`, and a sync must not undo its work.
+  {{- if $.Values.stopped }}
+  replicas: 0  # Or a new Deployment would run one until KEDA has seen it.
+  {{- end }}
   selector:
     matchLabels:
       {{- include "tailrace.selector" $named | nindent 6 }}
