@@ -1,5 +1,6 @@
 """Starting up, and doing nothing."""
 
+import os
 import statistics
 import subprocess
 import sys
@@ -17,6 +18,8 @@ _SETTLING_SECONDS = 5
 
 
 def start(trial: Trial) -> Iterator[Row]:
+    # An installed package has its bytecode, which here the first of each command writes.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     commands = {
         "`import tailrace`": ([sys.executable, "-c", "import tailrace"], 150),
         "`from tailrace import Agent, tool`": (
@@ -26,7 +29,7 @@ def start(trial: Trial) -> Iterator[Row]:
         "`tailrace --help`": ([TAILRACE, "--help"], 250),
     }
     for name, (command, most) in commands.items():
-        ms = statistics.median(_ms_of(command) for _ in range(trial.sized(9)))
+        ms = statistics.median(_ms_of(command) for _ in range(trial.sized(9, least=3)))
         verdict = (f"{most} ms", ms <= most) if most else ()
         yield Row(f"{name}, with Python's own start", f"{ms:.0f} ms", *verdict)
     with TemporaryDirectory(prefix="tailrace-bench-") as scratch:
