@@ -57,6 +57,7 @@ def serve(
     # Until all is ready, not through the event loop: importing the agents may be blocking it.
     for number in _STOP_SIGNALS:
         signal.signal(number, lambda *_: sys.exit())
+    gc.set_threshold(50_000, 20, 20)  # A run's objects mostly die by reference count.
     set_up_logging(log_level, log_format)
     settings = load_settings()
     hide_configured(settings)
@@ -158,18 +159,12 @@ async def _serve(
         stop = asyncio.Event()
         for number in _STOP_SIGNALS:
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        _quieten_collector()
+        gc.freeze()  # What start-up built lives for ever.
         health.phase = "serving"
         announce(f"{READY} {', '.join(services)}")
         await stop.wait()
         health.phase = "draining"
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # Another Ctrl-C skips the drain.
-
-
-def _quieten_collector() -> None:
-    """What start-up built lives for ever, and a run's objects mostly die by reference count."""
-    gc.freeze()
-    gc.set_threshold(50_000, 20, 20)
 
 
 def allow_many_connections() -> None:

@@ -37,6 +37,7 @@ def _watch(config: Path, on_edit: Callable[[], None], stop: threading.Event) -> 
             for changes in watch(
                 *folders,
                 watch_filter=None,
+                step=200,  # Milliseconds between the library's looks at its queue.
                 recursive=False,
                 stop_event=stop,
                 ignore_permission_denied=True,

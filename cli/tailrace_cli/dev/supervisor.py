@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from typing import Self
 
 from tailrace_cli.dev.pids import record_pids
@@ -16,6 +17,8 @@ from tailrace_cli.dev.process import Process
 _START_SECONDS = 120
 _LONGEST_PAUSE = 10.0
 _STEADY_SECONDS = 5
+_CALM_SECONDS = 0.5
+"""How late a log's line may be shown. A death, an edit and a signal are seen at once."""
 
 
 class Interrupted(Exception):
@@ -101,6 +104,9 @@ class _Child:
         process.ask_to_stop()
         self.leaving[process] = time.monotonic() + self.job.stop_seconds
 
+    def is_settled(self) -> bool:
+        return self.successor is None and not self.leaving and self.restart_at is None
+
     def processes(self) -> dict[str, Process]:
         others = filter(None, [self.successor, *self.leaving])
         return {self.job.name: self.process} | {f"{p.name} {p.pid}": p for p in others}
@@ -123,10 +129,12 @@ class Supervisor:
         self._stages: list[list[_Child]] = []
         self._signals = 0
         self._edited = threading.Event()
+        self._nudges: SimpleQueue[None] = SimpleQueue()  # Unlike an Event, safe in a handler.
 
     def __enter__(self) -> Self:
         signal.signal(signal.SIGINT, self._on_signal)
         signal.signal(signal.SIGTERM, self._on_signal)
+        signal.signal(signal.SIGCHLD, lambda *_: self._nudges.put(None))
         if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under `nohup`.
             signal.signal(signal.SIGHUP, self._on_signal)
         return self
@@ -156,11 +164,13 @@ class Supervisor:
     def reload(self) -> None:
         """Have `watch` replace the jobs that reload. Any thread may call it."""
         self._edited.set()
+        self._nudges.put(None)
 
     def watch(self) -> None:
         """Keep everything running, until a signal raises Interrupted."""
         while True:
-            self._sleep(0.1)
+            is_calm = all(child.is_settled() for child in self._children())
+            self._sleep(_CALM_SECONDS if is_calm else 0.1)
             if self._edited.is_set():
                 self._edited.clear()
                 for child in self._children():
@@ -205,9 +215,11 @@ class Supervisor:
 
     def _on_signal(self, *_: object) -> None:
         self._signals += 1
+        self._nudges.put(None)
 
     def _sleep(self, seconds: float) -> None:
-        time.sleep(seconds)
+        with suppress(Empty):
+            self._nudges.get(timeout=seconds)
         if self._signals:
             raise Interrupted
 
