@@ -7,7 +7,7 @@ import msgspec
 
 from tailrace.bus import Bus
 from tailrace.bus.work import Eviction
-from tailrace.ports import Fenced
+from tailrace.ports import Entry, Fenced
 from tailrace.recorder import Recorder
 from tailrace_gateway.ballast import InsistentJournal
 from tailrace_gateway.intake import impatiently
@@ -20,11 +20,13 @@ type Act = Callable[[Recorder, datetime], Awaitable[None]]
 """Records facts, or nothing, given the run and the time of its last event."""
 
 
-async def amend(bus: Bus, tenant: str, run: str, act: Act) -> Event[Fact]:
+async def amend(
+    bus: Bus, tenant: str, run: str, act: Act, just_read: list[Entry] | None = None
+) -> Event[Fact]:
     """Return the run's last event."""
     journal = InsistentJournal(bus)
     async with impatiently():
-        entries = await read_run(journal, tenant, run)
+        entries = just_read or await read_run(journal, tenant, run)
         while True:
             recorder = Recorder.over(journal, entries)
             written = [entries[-1].events[-1]]

@@ -106,7 +106,7 @@ class Approvals:
             if closed is not pending:
                 recorder.record(closed)
 
-        await amend(self._bus, caller.tenant, accepted.run, act)
+        await amend(self._bus, caller.tenant, accepted.run, act, just_read=entries)
         return closed
 
     async def pass_time(self, tenant: str, run: str) -> None:
