@@ -41,13 +41,13 @@ class Residents:
                 f"(configured: {', '.join(settings.models) or 'none'}). "
                 f"Add a [models.{alias}] table to tailrace.toml."
             )
-        if config not in self._models:
+        if (model := self._models.get(config)) is None:
             model = self._models[config] = build_model(alias, config)
             self._enter(config, lambda: aclosing(model))
             if config.concurrency and config.concurrency < self._limits.get(model.provider, inf):
                 self._limits[model.provider] = config.concurrency
                 self.gates.providers[model.provider] = asyncio.Semaphore(config.concurrency)
-        return self._models[config]
+        return model
 
     def _enter[T](
         self, key: object, open_it: Callable[[], AbstractAsyncContextManager[T]]

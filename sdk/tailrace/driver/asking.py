@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from datetime import timedelta
+from typing import Any
 
 from msgspec import structs
 
@@ -29,7 +30,9 @@ _LONGEST_WAIT_BEFORE_FALLBACK = 10.0
 _WINDOW_AFTER_OVERFLOW = 0.7
 
 
-def request_of(state: RunState, aside: facts.Aside | None = None) -> ModelRequest:
+def request_of(
+    state: RunState, aside: facts.Aside | None = None, *, memo: dict[str, Any] | None = None
+) -> ModelRequest:
     if aside is not None:
         return ModelRequest(
             state.tenant,
@@ -46,6 +49,7 @@ def request_of(state: RunState, aside: facts.Aside | None = None) -> ModelReques
         state.messages,
         offered_tools(state),
         setup.output_schema,
+        {} if memo is None else memo,
         max_output_tokens=setup.max_output_tokens,
         phrases=setup.phrases,
         task_at=state.prompt_at,

@@ -1,7 +1,5 @@
 """The model's turn: make the conversation fit its window and the budget, and ask."""
 
-from dataclasses import replace
-
 from tailrace.driver.asking import ask, prepared, request_of
 from tailrace.driver.replies import record_guarded
 from tailrace.driver.shift import Shift
@@ -35,4 +33,4 @@ async def _prepare(shift: Shift, model: Model) -> ModelCall:
     if shift.memo_rewrites != state.rewrites:
         shift.memo, shift.memo_rewrites, shift.memo_messages = {}, state.rewrites, 0
     new, shift.memo_messages = state.messages[shift.memo_messages :], len(state.messages)
-    return await prepared(model, replace(request_of(state), memo=shift.memo), new)
+    return await prepared(model, request_of(state, memo=shift.memo), new)

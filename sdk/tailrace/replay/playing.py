@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from os import PathLike
 from typing import Any
 
@@ -144,7 +144,7 @@ class Player:
             return None
         if recorded.aside or state.started.model != model.name:
             return None
-        request = replace(request_of(state), memo=self._memos.setdefault(model, {}))
+        request = request_of(state, memo=self._memos.setdefault(model, {}))
         try:
             with sealed():
                 reply = (await model.prepare(request).send()).reply
