@@ -1,6 +1,7 @@
 """Money: a decimal string of US dollars on the wire, an integer of nanodollars inside."""
 
 import re
+from functools import lru_cache
 from typing import Annotated
 
 from msgspec import Meta
@@ -14,6 +15,7 @@ _AMOUNT = re.compile(_PATTERN)
 Usd = Annotated[str, Meta(pattern=_PATTERN, description='US dollars, such as "0.50".')]
 
 
+@lru_cache(maxsize=1024)  # A run reads its ceiling at every step, and each amount several times.
 def to_nanos(usd: str) -> int:
     """Read an amount of dollars exactly, or raise ValueError."""
     if not _AMOUNT.fullmatch(usd):
