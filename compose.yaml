@@ -52,6 +52,7 @@ services:
   guardrail:
     <<: *service
     command: serve guardrail --ops-host 0.0.0.0 --ops-port 9464 --log-format json
+    volumes: ["models:/data"]
     environment:
       <<: *tracing
       TAILRACE_NATS_URL: nats://GUARDRAIL:${NATS_PASSWORD_GUARDRAIL:?}@nats:4222
@@ -85,12 +86,23 @@ services:
       additional_contexts: { base: "service:gateway" }
     command: serve runner --pool default --ops-host 0.0.0.0 --ops-port 9464 --log-format json
     networks: [default]
+    tmpfs: [/tmp, "/data:uid=10001,gid=10001"]
     environment:
       <<: *tracing
       TAILRACE_NATS_URL: nats://POOL_default:${NATS_PASSWORD_POOL_default:?}@nats:4222
       ANTHROPIC_API_KEY:
       OPENAI_API_KEY:
       GEMINI_API_KEY:
+
+  # For `backup` and `restore`, by `docker compose run`: see docs/backup.md.
+  admin:
+    <<: *service
+    profiles: [admin]
+    restart: "no"
+    healthcheck: { disable: true }
+    environment:
+      TAILRACE_NATS_URL: nats://GATEWAY:${NATS_PASSWORD_GATEWAY:?}@nats:4222
+      TAILRACE_POSTGRES_URL: postgresql://postgres:${POSTGRES_PASSWORD:?}@postgres/tailrace
 
   # Writes NATS's accounts and Postgres's roles, from the project's tailrace.toml.
   setup:
@@ -104,11 +116,12 @@ services:
     image: nats:2.15.1-alpine
     user: "10001:10001"
     restart: unless-stopped
-    command: --config /etc/tailrace/nats.conf --pid /data/nats.pid --http_port 8222
+    command: --config /etc/nats-config/nats.conf
     ports: ["127.0.0.1:4222:4222"]
     volumes: ["nats:/data", "nats:/etc/nats-accounts:ro"]
     configs:
-      - { source: nats, target: /etc/tailrace/nats.conf }
+      - { source: nats, target: /etc/nats-config/nats.conf }
+      - { source: jetstream, target: /etc/tailrace/nats.conf }
     environment:
       NATS_PASSWORD_GATEWAY: ${NATS_PASSWORD_GATEWAY:?}
       NATS_PASSWORD_GUARDRAIL: ${NATS_PASSWORD_GUARDRAIL:?}
@@ -168,7 +181,7 @@ services:
       setup: { condition: service_completed_successfully }
 
   qdrant:
-    image: qdrant/qdrant:v1.20.2
+    image: qdrant/qdrant:v1.18.2
     restart: unless-stopped
     networks: [stores]
     volumes: ["qdrant:/qdrant/storage"]
@@ -181,16 +194,22 @@ services:
       interval: 5s
       start_period: 60s
 
-  # No health check: its image holds nothing to run one with, and no service waits for it.
   collector:
-    image: otel/opentelemetry-collector:0.149.0
+    image: tailrace-collector:0.149.0
+    pull_policy: never
+    build: { context: deploy/compose, dockerfile: collector.Dockerfile }
     restart: unless-stopped
     configs:
       - { source: collector, target: /etc/otelcol/config.yaml }
+    healthcheck:
+      test: [CMD, /bin/busybox, wget, -q, -Y, "off", -O, /dev/null, "http://127.0.0.1:13133/"]
+      interval: 5s
+      start_period: 60s
 
 configs:
   tailrace: { file: "${PROJECT:?run deploy/compose/prepare first}/tailrace.toml" }
-  nats: { file: deploy/chart/files/nats.conf }
+  nats: { file: deploy/compose/nats.conf }
+  jetstream: { file: deploy/chart/files/nats.conf }
   collector: { file: deploy/compose/collector.yaml }
 
 networks:
