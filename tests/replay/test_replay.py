@@ -186,7 +186,8 @@ async def test_a_missing_agent_is_named():
 
 @pytest.mark.no_replay("It replays them itself.")
 def test_runs_that_met_every_kind_of_fault_replay_identically():
-    writes, kinds, settings = {tool.name: tool for tool in agents.WRITES}, set(), Settings()
+    writes = {tool.name: tool for tool in (*agents.WRITES, *agents.UNDOABLE, *agents.ASKING)}
+    kinds, settings = set(), Settings()
     for seed in range(300):
         trace = simulate(seed).trace
         starts = [each.data for each in trace if isinstance(each.data, facts.RunStarted)]
