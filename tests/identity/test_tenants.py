@@ -8,7 +8,7 @@ import pytest
 
 from tailrace.config import Settings
 from tailrace_cli.dev.account_keeper import keeping_accounts
-from tailrace_cli.dev.command import _prepare_servers
+from tailrace_cli.dev.command import prepare_servers
 from tailrace_cli.dev.state import State
 from tailrace_gateway import provisioning
 from tailrace_schemas import subjects
@@ -134,7 +134,7 @@ async def test_under_dev_changes_to_tenants_outlive_a_restart(deployment):
     # The accounts that NATS starts with, which last until a gateway is up.
     state = State(deployment.folder)
     identity = state.identity([], ["acme", "globex"])
-    server, _ = _prepare_servers(state, identity, Settings())
+    server, _ = prepare_servers(state, identity, Settings())
     with server:
         urls = [*withdrawn, rotated, added["nats_url"]]
         assert [await is_refused(url) for url in urls] == [True, True, False, False]
