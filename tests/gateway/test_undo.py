@@ -2,7 +2,7 @@
 
 import asyncio
 
-from tailrace import Client
+from tailrace import Client, tool
 from tailrace.models.scripted import call
 from tests.gateway.kit import Gate
 from tests.gateway.test_delegation import REJECTED
@@ -124,3 +124,21 @@ async def test_the_session_is_told_what_was_undone(stack):
 
 async def _said(request):
     return str(request.messages)
+
+
+async def test_a_persons_answer_goes_to_the_undo_and_not_to_a_write_left_unknown(stack):
+    travel, sending = Travel(), Gate()
+    travel.before_cancelling = Gate().pass_through
+
+    @tool
+    async def send() -> None:
+        """Send."""
+        await sending.pass_through("send")
+
+    await stack.up(travel.agent(book("inn"), call("send"), tools=[send]))
+    run = await stack.submit("travel")
+    await sending.reached()
+    await stack.ok("POST", f"/v1/runs/{run}/cancel")
+    await stack.reaches(run, "outcome_unknown")
+    await stack.ok("POST", f"/v1/runs/{run}/resolve", {"outcome": "happened"})
+    assert statuses((await stack.result(run))["effects"]) == ["undone", "unknown"]

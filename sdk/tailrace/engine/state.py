@@ -72,6 +72,12 @@ class CallState:
     """It is not the model's call, but the undo of this one."""
     result: ToolResult | None = None
 
+    @property
+    def bears_on_undo(self) -> bool:
+        """It is an undo, or must be undone if it turns out to have happened."""
+        may_need_undo = self.in_doubt and self.intent is not None and self.intent.undoable
+        return self.undoes is not None or may_need_undo
+
 
 @dataclass(slots=True)
 class RunState:
@@ -231,4 +237,6 @@ class RunState:
         return [child for run, child in self.children.items() if run not in self.child_results]
 
     def unknown_call(self) -> CallState | None:
-        return next((call for call in self.calls if call.phase == "unknown"), None)
+        """The one that the run waits on. A run that is undoing leaves the others unknown."""
+        unknown = (call for call in self.calls if call.phase == "unknown")
+        return next((call for call in unknown if not self.undoing or call.bears_on_undo), None)

@@ -8,12 +8,7 @@ def next_undo(state: RunState) -> Write | None:
 
 
 def unsettled(state: RunState) -> CallState | None:
-    """An undo under way, or a call that must be undone if it turns out to have happened."""
-    for call in state.calls:
-        may_need_undo = call.in_doubt and call.intent is not None and call.intent.undoable
-        if call.phase != "done" and (call.undoes is not None or may_need_undo):
-            return call
-    return None
+    return next((call for call in state.calls if call.phase != "done" and call.bears_on_undo), None)
 
 
 def has_work(state: RunState) -> bool:
