@@ -93,3 +93,9 @@ def test_a_run_that_kills_its_runners_fails_and_its_neighbours_complete(killer, 
             if isinstance(event.data, RunResult):
                 code = event.data.error and event.data.error.code
                 assert code == ("runner_crashed" if event.run.startswith("killer") else None)
+
+
+@pytest.mark.parametrize("seed", [46275, 95983, 86839, 91339])
+def test_rare_schedules(seed):
+    """Two unknown outcomes in an undoing run; a tree continued twice after a refused undo."""
+    checked(seed, ANYTHING)

@@ -13,12 +13,14 @@ from tailrace.errors import ToolFailed, ToolRetry
 from tailrace.ports import CallFailed, Capabilities, Completion
 from tailrace_schemas.conversation import Reply, ToolCall, Usage, UserMessage
 from tailrace_schemas.errors import ErrorCode
+from tailrace_schemas.phrases import DEFAULT_PHRASES
 
 CENT = 10**7
 MODEL_BOUND = 4 * CENT
 TOOL_COST = 2 * CENT
 MISFIT = "not a number"
 
+_COMPLAINT = DEFAULT_PHRASES.repair.partition("{")[0]
 _USAGE = Usage(10, 5)
 
 
@@ -57,7 +59,9 @@ class Provider:
         # The latest turn always outlives a summary.
         made = [m.calls[0].id for m in messages if type(m) is Reply and m.calls]
         turn = [calls[0].id for calls in scripts[task]].index(made[-1]) + 1 if made else 0
-        turns = scripts[task][turn : turn + 1]
+        last = messages[-1]  # After an answer that did not fit, the latest turn is the complaint.
+        has_answered = type(last) is UserMessage and last.text.startswith(_COMPLAINT)
+        turns = [] if has_answered else scripts[task][turn : turn + 1]
         is_doomed = not turns and task in self._world.doomed
         return _ModelCall(self._world, body, tokens, turns, is_doomed)
 

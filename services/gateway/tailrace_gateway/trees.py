@@ -151,6 +151,12 @@ class Trees:
             elder = Recorder.over(self._journal, copied).state
         if origin.accepted.parent is None or origin.agent != child.agent or origin.result is None:
             raise Conflict(f"{child.origin} is not an ended child of {parent.run}.")
+        # One that was refused its origin's past has none, and to take that up would begin afresh.
+        while origin.setup is None and origin.accepted.origin is not None:
+            entries = await self._read(parent.tenant, origin.accepted.origin)
+            origin = Recorder.over(self._journal, entries).state
+            if origin.user != parent.user or origin.agent != child.agent:
+                raise Conflict(f"{child.origin} does not carry on a child of {parent.run}.")
         if child.undoes is None and was_undone(origin):
             raise Conflict(f"{child.origin} has begun to undo its effects.")
         return [event.data for entry in entries for event in entry.events]
