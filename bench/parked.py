@@ -106,7 +106,9 @@ async def measure(stack: Stack, runs: int, wakes: int) -> Figures:
     warm, began = min(_WARM_UP, runs // 2), time.monotonic()
     await park(stack, db, warm)
     warm_mib = runner_mib(stack)
-    await park(stack, db, runs)
+    for quarter in (1, 2, 3, 4):
+        await park(stack, db, parked := runs * quarter // 4)
+        print(f"{parked:,} parked: {runner_mib(stack):.0f} MiB", flush=True)
     per_second, memory = runs / (time.monotonic() - began), (warm_mib, runner_mib(stack))
     ids = [row["id"] for row in await db.fetch("SELECT id FROM gateway.runs ORDER BY id")]
     await db.close()

@@ -60,5 +60,7 @@ async def answer_wake(
             await drive(host, hosted, recorder)
         except Fenced:
             continue
+        finally:
+            recorder.on_commit = None  # Or the run's state would wait for the cycle collector.
         break
     return True
