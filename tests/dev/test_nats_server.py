@@ -76,6 +76,7 @@ async def test_live_events_reach_only_their_tenant(nats_server, connect):
         tenant = await connect(nats_server.tenant_url(name))
         heard[name] = await tenant.subscribe(">")
         await tenant.flush()
+        await tenant.flush()  # The first ping may overtake what is still buffered.
     for name in TENANTS:
         await core.publish(subjects.progress(name, "run_1"), name.encode())
     for name in TENANTS:

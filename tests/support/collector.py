@@ -84,8 +84,9 @@ class Collector(ThreadingHTTPServer):
         return [span for span in self.spans if span.name == name]
 
     def parent_of(self, span):
-        [parent] = [other for other in self.trace(span.trace) if other.id == span.parent]
-        return parent
+        found = [other for other in self.trace(span.trace) if other.id == span.parent]
+        assert len(found) == 1, (span.name, found)  # It ends later, so it may be on its way.
+        return found[0]
 
     def root_of(self, trace_id):
         """The one span from which all the trace's others descend."""
