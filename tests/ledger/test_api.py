@@ -84,6 +84,7 @@ async def test_a_tenant_governs_only_its_users(stack):
     product = await stack.nats()
     await product.subscribe("tailrace.alerts", cb=hear)
     await product.flush()
+    await product.flush()  # The first ping may overtake what is still buffered.
     await stack.ok("PUT", "/v1/budgets", {"scope": "user", "name": "ann", "usd": "0"})
     assert (await echo(stack, user="ann"))["error"]["code"] == "budget_exceeded"
     assert (await echo(stack, "globex", user="ann"))["status"] == "completed"

@@ -217,8 +217,9 @@ async def test_nothing_planted_is_in_a_span_or_a_metric(world):
 
     assert (root.parent, root.attributes["error.type"]) == ("", "model_rejected")
     [own] = [span for span in collector.spans if span.name.startswith("blab")]
-    assert collector.parent_of(own).name == "execute_tool blab"
-    assert "ValueError" in collector.parent_of(own).raw.status.message
+    call = await eventually(lambda: collector.parent_of(own))
+    assert call.name == "execute_tool blab"
+    assert "ValueError" in call.raw.status.message
     assert as_dict(own.raw.events[1].attributes)["exception.type"] == "ValueError"
     assert (own.attributes["n"], own.attributes["card"][:9]) == (7, "[REDACTED")
     sent = b"".join(body for _, body in collector.requests).decode(errors="replace")
