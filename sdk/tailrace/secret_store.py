@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from tailrace.config import SECRET_PREFIX, SecretReference, ServiceUrls, Settings
-from tailrace.config_base import SECRET_NAME
+from tailrace.config.base import SECRET_NAME
 from tailrace.config_loader import project_root
 from tailrace.errors import ConfigError
 from tailrace.scrubber import hide

@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from tailrace.config import Settings
-from tailrace.config_sandbox import SandboxConfig
+from tailrace.config.sandbox import SandboxConfig
 from tailrace.sandbox import manifests as sandboxes
 from tailrace_cli.dev.nats_config import CORE, users
 from tailrace_cli.services import WITH_SCHEMAS

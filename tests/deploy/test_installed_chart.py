@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from promql_parser import MatchOp
 
 from tailrace import Client
-from tailrace.config_tls import TlsFiles, tls_context
+from tailrace.config.tls import TlsFiles, tls_context
 from tailrace_cli.backup.manifest import verified
 from tailrace_cli.services import WITH_SCHEMAS
 from tailrace_schemas.facts import RunReleased

@@ -9,7 +9,7 @@ from qdrant_client.http.exceptions import ResponseHandlingException
 
 from tailrace.bus import Bus, connect
 from tailrace.config import MemoryConfig, Settings
-from tailrace.config_tls import TlsFiles, tls_context
+from tailrace.config.tls import TlsFiles, tls_context
 from tailrace.errors import ConfigError
 from tailrace.postgres import open_schema
 from tailrace_cli.dev.ports import LOOPBACK, free_port

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from tailrace import ConfigError
-from tailrace.config_harness import BUILT_IN, HarnessConfig, Remedy
+from tailrace.config.harness import BUILT_IN, HarnessConfig, Remedy
 from tailrace.harness.capabilities import Harness
 from tailrace.harness.router import decide
 from tailrace_schemas.routes import PROFILES_OF, ModelClass, Obstacle, Permissions, Route

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from tailrace import ConfigError, tool
 from tailrace.config import Settings
-from tailrace.config_base import SECRET_NAME
+from tailrace.config.base import SECRET_NAME
 from tailrace.models.scripted import call
 from tailrace.scrubber import REDACTED, Scrubber, hide, scrub
 from tailrace.secret_store import MAX_SECRET_BYTES, read_secret, variable_for

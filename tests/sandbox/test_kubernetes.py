@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tailrace.config_sandbox import SandboxLimits
+from tailrace.config.sandbox import SandboxLimits
 from tailrace.errors import Unavailable
 from tailrace.sandbox import NoSandbox
 from tailrace.sandbox.manifests import LABELS, network_policy, require_isolation

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from tailrace.config_sandbox import SandboxConfig
+from tailrace.config.sandbox import SandboxConfig
 from tailrace.errors import ConfigError
 from tailrace.sandbox import SERVICE_URL, Service, link
 from tailrace.sandbox.contract import PROXY_PORT, SERVICE_PORT

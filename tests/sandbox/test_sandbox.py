@@ -9,7 +9,7 @@ import uuid
 
 import pytest
 
-from tailrace.config_sandbox import SandboxLimits
+from tailrace.config.sandbox import SandboxLimits
 from tailrace.errors import InvalidInput
 from tailrace.sandbox import NoSandbox, empty_folders
 from tests.sandbox.places import running

@@ -17,7 +17,7 @@ from pydantic import ValidationError
 from standardwebhooks.webhooks import WebhookAsymmetricSigner
 
 from tailrace.config import Settings
-from tailrace.config_webhooks import ApproverConfig, EndpointConfig, RuleConfig, SenderConfig
+from tailrace.config.webhooks import ApproverConfig, EndpointConfig, RuleConfig, SenderConfig
 from tailrace.errors import AccessDenied, ConfigError, RequestError
 from tailrace_gateway.webhooks import rules, slack_blocks
 from tailrace_gateway.webhooks.sender import Handshake, Happening, Note, Unhandled, require_hmac

@@ -11,7 +11,7 @@ from nats.aio.client import Client as Nats
 
 from tailrace.client import Client
 from tailrace.config import Settings
-from tailrace.config_tls import tls_context
+from tailrace.config.tls import tls_context
 from tailrace.errors import AccessDenied, ConfigError, Unavailable
 from tailrace_cli.commands.checkup import Checkup
 from tailrace_cli.commands.shared import Common

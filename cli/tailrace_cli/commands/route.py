@@ -13,7 +13,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from tailrace.config import Settings
-from tailrace.config_harness import Remedy
+from tailrace.config.harness import Remedy
 from tailrace.config_loader import FILE_NAME, configured_settings, find_config
 from tailrace.errors import ConfigError, RequestError
 from tailrace.harness.capabilities import Registry

@@ -16,7 +16,7 @@ from nats.aio.msg import Msg
 from tailrace.bus.nats_client import NatsClient
 from tailrace.bus.seals import Sealer
 from tailrace.config import Settings
-from tailrace.config_tls import tls_context
+from tailrace.config.tls import tls_context
 from tailrace.errors import ConfigError, Unavailable
 from tailrace_schemas import subjects
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from tailrace.config_harness import HarnessConfig
+from tailrace.config.harness import HarnessConfig
 from tailrace.driver.recalling import recalled
 from tailrace.driver.shift import Shift
 from tailrace.engine.learning import extraction_id

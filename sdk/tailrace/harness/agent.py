@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from tailrace.approvals import Waiting
 from tailrace.budget import Budget
 from tailrace.config import Settings
-from tailrace.config_harness import LONGEST_TURN
+from tailrace.config.harness import LONGEST_TURN
 from tailrace.context import Ask, ToolContext
 from tailrace.errors import AccessDenied, ConfigError, InvalidOutput, RequestError, RunError
 from tailrace.harness.briefing import Briefing

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from tailrace.config_harness import HarnessConfig
+from tailrace.config.harness import HarnessConfig
 from tailrace.sandbox import WORKSPACE
 from tailrace.shapes import Shape
 from tailrace_schemas.phrases import Phrases

@@ -6,7 +6,7 @@ That run is itself Tailrace's own loop. So it needs no sandbox and no proxy, and
 from collections.abc import Callable
 from contextlib import suppress
 
-from tailrace.config_harness import HarnessConfig
+from tailrace.config.harness import HarnessConfig
 from tailrace.errors import ConfigError
 from tailrace.harness.capabilities import Harness
 from tailrace.harness.policy import wish_for

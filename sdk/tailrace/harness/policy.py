@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from tailrace.config_harness import HarnessConfig, Remedy, RoleConfig, RouteConfig
+from tailrace.config.harness import HarnessConfig, Remedy, RoleConfig, RouteConfig
 from tailrace.errors import ConfigError
 from tailrace_schemas.routes import PROFILES_OF, ModelClass, Permissions, TaskProfile, TaskRole
 

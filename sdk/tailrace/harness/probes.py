@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tailrace.config import Settings
-from tailrace.config_harness import ProgramConfig
+from tailrace.config.harness import ProgramConfig
 from tailrace.errors import ConfigError, NotFound
 from tailrace.harness.capabilities import CAPABILITIES, Harness, Registry
 from tailrace.harness.programs import command_for

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Literal
 
-from tailrace.config_harness import HarnessConfig
+from tailrace.config.harness import HarnessConfig
 from tailrace.harness.capabilities import Harness, Registry
 from tailrace.harness.policy import Wish, profile_of, wish_for
 from tailrace_schemas.routes import Reason, Rejection, Route, Routing, TaskProfile, TaskRole

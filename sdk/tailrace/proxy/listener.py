@@ -9,7 +9,7 @@ from aiohttp import web
 from yarl import URL
 
 from tailrace.config import Settings
-from tailrace.config_proxy import ProxyConfig
+from tailrace.config.proxy import ProxyConfig
 from tailrace.errors import ConfigError
 from tailrace.proxy.access import TOKEN_PREFIX, tokens_in
 from tailrace.proxy.exchange import Exchange

@@ -10,7 +10,7 @@ from typing import Literal, Protocol, get_args
 
 from yarl import URL
 
-from tailrace.config_sandbox import ProfileName, SandboxLimits
+from tailrace.config.sandbox import ProfileName, SandboxLimits
 from tailrace.errors import ConfigError, InvalidInput
 
 PROFILES: tuple[ProfileName, ...] = get_args(ProfileName.__value__)

@@ -12,7 +12,7 @@ from typing import Any
 import aiohttp
 
 from tailrace.config import Settings
-from tailrace.config_sandbox import KubernetesConfig
+from tailrace.config.sandbox import KubernetesConfig
 from tailrace.errors import TailraceError, Unavailable
 from tailrace.sandbox import manifests
 from tailrace.sandbox.contract import Command, NoSandbox, Process

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tailrace.config import Settings
-from tailrace.config_sandbox import KubernetesConfig
+from tailrace.config.sandbox import KubernetesConfig
 from tailrace.sandbox.contract import HOME, WORKSPACE, Command, NoSandbox
 from tailrace.sandbox.session import limits_of, supervisor_argv
 

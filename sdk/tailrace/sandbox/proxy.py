@@ -14,7 +14,7 @@ from typing import Any
 import h11
 from yarl import URL
 
-from tailrace.config_sandbox import host_and_ports
+from tailrace.config.sandbox import host_and_ports
 from tailrace.egress.policy import EgressDenied, EgressPolicy, host_of
 from tailrace.egress.resolving import checked_addresses
 from tailrace.sandbox.contract import Service

@@ -10,7 +10,7 @@ from importlib.resources import files
 from typing import Any
 
 from tailrace.config import Settings
-from tailrace.config_sandbox import SandboxLimits
+from tailrace.config.sandbox import SandboxLimits
 from tailrace.egress import EgressPolicy
 from tailrace.sandbox.contract import HOME, MB, PROXY_PORT, SERVICE_PORT, Command, Exit, NoSandbox
 from tailrace.sandbox.link import MAX_CONNECTIONS, Link, Stream, read_line

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from tailrace.config import Settings
-from tailrace.config_sandbox import ProfileName
+from tailrace.config.sandbox import ProfileName
 from tailrace.context import ToolContext
 from tailrace.errors import (
     ConfigError,

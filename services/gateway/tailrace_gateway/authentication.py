@@ -9,7 +9,7 @@ import jwt
 from tailrace.bus import Bus
 from tailrace.bus.authority import RIGHTS
 from tailrace.bus.calls import each, serve
-from tailrace.config_webhooks import principal_of
+from tailrace.config.webhooks import principal_of
 from tailrace.errors import AccessDenied
 from tailrace.recorder import SYSTEM_CLOCK
 from tailrace.tasks import Spawned

@@ -12,7 +12,7 @@ from msgspec import structs
 
 from tailrace.bus import Bus
 from tailrace.bus.connection import Refused
-from tailrace.config_tls import tls_context
+from tailrace.config.tls import tls_context
 from tailrace.errors import Conflict, RequestError
 from tailrace.postgres import Pool, reachable
 from tailrace_gateway.identity import Caller

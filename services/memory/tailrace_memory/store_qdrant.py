@@ -10,7 +10,7 @@ from qdrant_client.common.client_exceptions import QdrantException
 from qdrant_client.http.exceptions import ApiException, UnexpectedResponse
 
 from tailrace.config import MemoryConfig
-from tailrace.config_tls import TlsFiles, tls_context
+from tailrace.config.tls import TlsFiles, tls_context
 from tailrace.errors import ConfigError, Conflict, NotFound, Unavailable
 from tailrace.memory.ports import Place, Scores, Vector
 

@@ -6,7 +6,7 @@ from datetime import timedelta
 from fnmatch import fnmatchcase
 from typing import Any, Literal
 
-from tailrace.config_webhooks import ANYONE, RuleConfig, SenderConfig
+from tailrace.config.webhooks import ANYONE, RuleConfig, SenderConfig
 from tailrace.recorder import SYSTEM_CLOCK
 from tailrace_gateway.webhooks.sender import Happening, Sender, at
 from tailrace_schemas import names

@@ -11,7 +11,7 @@ from urllib.parse import unquote_to_bytes
 
 import msgspec
 
-from tailrace.config_webhooks import SenderConfig, principal_of
+from tailrace.config.webhooks import SenderConfig, principal_of
 from tailrace.errors import AccessDenied, RequestError
 from tailrace.recorder import SYSTEM_CLOCK
 from tailrace_gateway.deliveries import Outgoing

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from tailrace.config import Settings
-from tailrace.config_webhooks import SenderConfig
+from tailrace.config.webhooks import SenderConfig
 from tailrace.errors import ConfigError
 from tailrace_gateway.webhooks.github import GitHub
 from tailrace_gateway.webhooks.plane import Plane

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Self
 
 from pydantic import Field, model_validator
 
-from tailrace.config_base import Section
+from tailrace.config.base import Section
 from tailrace.errors import ConfigError
 
 if TYPE_CHECKING:

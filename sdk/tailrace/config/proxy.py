@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from tailrace.config_base import Section
+from tailrace.config.base import Section
 
 
 class ProxyConfig(Section):

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from tailrace.budget import Dollars
-from tailrace.config_base import AgentName, Scopes, Seconds, SecretName, Section, TenantName
+from tailrace.config.base import AgentName, Scopes, Seconds, SecretName, Section, TenantName
 from tailrace_schemas.approvals import DECIDE
 
 ANYONE = "*"

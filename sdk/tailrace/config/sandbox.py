@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from tailrace.config_base import Count, Seconds, Section
+from tailrace.config.base import Count, Seconds, Section
 from tailrace.egress_rules import rule_from
 
 type ProfileName = Literal["no-tools", "read-only", "workspace-write"]

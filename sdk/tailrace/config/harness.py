@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from tailrace.config_base import Section, TenantName
+from tailrace.config.base import Section, TenantName
 from tailrace_schemas.routes import (
     PROFILES_OF,
     AdapterName,
