@@ -1,18 +1,16 @@
 """Listing and deciding approvals."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from tailrace.client.base import BaseClient
 from tailrace.errors import NotFound
 from tailrace_schemas.approvals import Approval, ApprovalList, Decision, run_of
-
-if TYPE_CHECKING:
-    from tailrace.client.client import Client
 
 
 class Approvals:
     """`user`, in a decision, names the person for whom a product's credential decides."""
 
-    def __init__(self, client: "Client") -> None:
+    def __init__(self, client: BaseClient) -> None:
         self._client = client
 
     async def pending(

@@ -4,12 +4,13 @@ import uuid
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
 from types import NoneType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec import UNSET, UnsetType
 
 from tailrace.agent import Agent
 from tailrace.client.answers import decode
+from tailrace.client.base import BaseClient
 from tailrace.client.sse import SseParser
 from tailrace.client.task import Amount, run_budget
 from tailrace.client.transport import Patience, Transport
@@ -28,16 +29,13 @@ from tailrace_schemas.rooms import (
     StopTurn,
 )
 
-if TYPE_CHECKING:
-    from tailrace.client.client import Client
-
 type Named = Agent[Any, Any] | str
 
 
 class Rooms:
     """`client.rooms`. `user` names the person for whom a product's credential speaks."""
 
-    def __init__(self, client: "Client", transport: Transport) -> None:
+    def __init__(self, client: BaseClient, transport: Transport) -> None:
         self._client = client
         self._transport = transport
 

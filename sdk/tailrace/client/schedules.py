@@ -3,12 +3,13 @@
 import math
 from datetime import datetime, timedelta
 from types import NoneType
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
 import msgspec
 
 from tailrace.agent import Agent
 from tailrace.client.answers import decode
+from tailrace.client.base import BaseClient
 from tailrace.client.task import TaskOptions, encode, encode_task
 from tailrace.client.transport import Patience, Transport
 from tailrace.errors import RequestError
@@ -22,14 +23,11 @@ from tailrace_schemas.schedules import (
     ScheduleList,
 )
 
-if TYPE_CHECKING:
-    from tailrace.client.client import Client
-
 
 class Schedules:
     """`client.schedules`. Each user has names of their own, so give the `user` of the task."""
 
-    def __init__(self, client: "Client", transport: Transport) -> None:
+    def __init__(self, client: BaseClient, transport: Transport) -> None:
         self._client = client
         self._transport = transport
 
@@ -60,9 +58,7 @@ class Schedules:
         answer = await self._transport.fetch(
             "PUT",
             _path(name),
-            query=None,
             body=encode(wanted),
-            content_type="application/json",
             patience=Patience(self._client.retry_for),
             repeatable=delay is None,  # A delay would start again, and may have fired meanwhile.
         )

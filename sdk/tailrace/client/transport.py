@@ -59,9 +59,9 @@ class Transport:
         method: str,
         path: str,
         *,
-        query: Query | None,
-        body: bytes | None,
-        content_type: str,
+        query: Query | None = None,
+        body: bytes | None = None,
+        content_type: str = "application/json",
         patience: Patience,
         repeatable: bool,
     ) -> bytes:
