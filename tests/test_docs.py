@@ -35,7 +35,7 @@ EXAMPLES = {
 RUNNABLE = [name for name, source in EXAMPLES.items() if OUTPUT.search(source)]
 DEPLOYED = [name for name in RUNNABLE if re.search(r"Client\(\)|TAILRACE_URL", EXAMPLES[name])]
 
-FOR_THE_SERVICES = {"tailrace.bus", "tailrace.driver"}
+FOR_THE_SERVICES = {"tailrace.bus", "tailrace.config", "tailrace.driver"}
 PUBLIC = [
     package
     for path in sorted(ROOT.glob("sdk/tailrace/**/__init__.py"))
