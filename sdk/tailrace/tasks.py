@@ -13,6 +13,8 @@ from tailrace.errors import Unavailable
 log = logging.getLogger("tailrace")
 
 _QUIET_SECONDS = 10
+_EARLY_SECONDS = 0.002
+"""A loop's timers are in whole milliseconds, so one may fire just before its beat."""
 
 
 class _OutageLog:
@@ -33,6 +35,15 @@ def backoff(attempt: int, *, first: float, cap: float, rng: random.Random | None
     """Seconds before retry number `attempt` (from 1): doubling, with jitter in the upper half."""
     longest = min(cap, first * 2.0 ** min(attempt - 1, 32))
     return (rng or random).uniform(longest / 2, longest)
+
+
+def until_beat(period: float) -> float:
+    """Seconds until this machine's clock next reaches a multiple of `period`.
+
+    Waking costs an idle process more than most of its checks do, so periodic work shares its
+    moments: within the process, and with the servers that it asks.
+    """
+    return period - (time.monotonic() + _EARLY_SECONDS) % period + _EARLY_SECONDS
 
 
 async def until_available[T](

@@ -101,7 +101,7 @@ async def test_a_lost_delivery_is_read_again(bus, monkeypatch, lost):
 
 
 async def test_the_feed_goes_on_when_no_consumer_can_be_made_to_deliver(bus, monkeypatch):
-    async def stuck(puller, room):
+    async def stuck(puller, *_asked):
         await asyncio.sleep(0)
         return []
 

@@ -10,7 +10,7 @@ from nats.aio.msg import Msg
 from tailrace.bus.connection import Bus
 from tailrace.bus.keyvalue import JetStreamKeyValue
 from tailrace.errors import Unavailable
-from tailrace.tasks import background, until_available
+from tailrace.tasks import background, until_available, until_beat
 from tailrace_schemas import subjects
 from tailrace_schemas.api import Switch
 from tailrace_schemas.catalogue import AgentSpec
@@ -64,7 +64,7 @@ class Mirrored[Item]:
 
     async def _recheck(self) -> None:
         while True:
-            await asyncio.sleep(_RECHECK_SECONDS)
+            await asyncio.sleep(until_beat(_RECHECK_SECONDS))
             await self._on_hint()
 
 

@@ -13,10 +13,10 @@ from nats.aio.msg import Msg
 from tailrace.bus.connection import Bus, StoredMessage
 from tailrace.bus.journal import Forged, JetStreamJournal
 from tailrace.bus.objects import MissingPayload
-from tailrace.bus.pull import Puller, delivery_of
+from tailrace.bus.pull import PULL_SECONDS, Puller, delivery_of
 from tailrace.bus.streams import SECOND
 from tailrace.errors import Unavailable
-from tailrace.tasks import background
+from tailrace.tasks import background, until_beat
 from tailrace_schemas import names, subjects
 from tailrace_schemas.events import Event
 
@@ -104,7 +104,7 @@ class JournalFeed:
         received, behind = 0, False
         async with Puller(self._bus, stream, name).listening() as puller:
             while True:
-                messages = await puller.fetch(_BATCH)
+                messages = await puller.fetch(_BATCH, until_beat(PULL_SECONDS))
                 if behind and not messages:
                     raise Unavailable("the consumer is idle, but the journal has more")
                 # Judged after one more pull, since a record may have come just as this one ended.

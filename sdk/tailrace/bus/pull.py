@@ -12,8 +12,11 @@ from tailrace.bus.connection import Bus, translated
 from tailrace.bus.streams import SECOND
 from tailrace.errors import Unavailable
 
-_EXPIRES_SECONDS = 2
-_SILENCE_SECONDS = _EXPIRES_SECONDS + 1
+PULL_SECONDS = 2
+"""The longest that a request stands."""
+
+_SHORTEST_SECONDS = 0.1
+_SILENCE_SECONDS = PULL_SECONDS + 1
 _MAX_BYTES = 16 << 20  # Well under what makes the server drop a slow client.
 
 
@@ -25,11 +28,8 @@ def delivery_of(message: Msg) -> tuple[int, int, int]:
 
 
 class Puller:
-    def __init__(
-        self, bus: Bus, stream: str, consumer: str, expires: float = _EXPIRES_SECONDS
-    ) -> None:
+    def __init__(self, bus: Bus, stream: str, consumer: str) -> None:
         self._bus = bus
-        self._expires = int(expires * SECOND)
         self._next = f"$JS.API.CONSUMER.MSG.NEXT.{stream}.{consumer}"
         self._inbox = bus.new_inbox()
         self._requests = count()
@@ -45,10 +45,10 @@ class Puller:
         async with self._bus.subscribed(f"{self._inbox}.*", self._receive, drain=True):
             yield self
 
-    async def fetch(self, room: int) -> list[Msg]:
+    async def fetch(self, room: int, seconds: float = PULL_SECONDS) -> list[Msg]:
         """Whatever has arrived, waiting for the first; empty when the request ran out idle."""
         if not self._owed and not self._arrived:
-            await self._ask(room)
+            await self._ask(room, seconds)
         if not self._arrived and self._owed:
             await self._await_news()
         if self._trouble and not self._arrived:
@@ -75,10 +75,11 @@ class Puller:
         arrived, self._arrived = self._arrived, []
         return arrived
 
-    async def _ask(self, room: int) -> None:
+    async def _ask(self, room: int, seconds: float) -> None:
         self._reply = f"{self._inbox}.{next(self._requests)}"
         self._owed, self._trouble = room, ""
-        request = {"batch": room, "max_bytes": _MAX_BYTES, "expires": self._expires}
+        expires = int(max(seconds, _SHORTEST_SECONDS) * SECOND)
+        request = {"batch": room, "max_bytes": _MAX_BYTES, "expires": expires}
         with translated():
             await self._bus.nc.publish(self._next, msgspec.json.encode(request), self._reply)
 

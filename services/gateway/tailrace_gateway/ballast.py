@@ -17,6 +17,7 @@ from tailrace.bus import Bus
 from tailrace.bus.connection import INLINE_BYTES, Refused
 from tailrace.bus.journal import JetStreamJournal, Record
 from tailrace.errors import Unavailable
+from tailrace.tasks import until_beat
 from tailrace_gateway.stored import discard, next_stored
 from tailrace_schemas import names, subjects
 from tailrace_schemas.events import Event
@@ -41,17 +42,21 @@ class Ballast:
         self._bus = bus
         self._stream, self._subject = JetStreamJournal(bus).locate(_NO_TENANT, run)
         self._limit = storage.journal_bytes // storage.partitions
+        self._may_have_any = True
 
     async def adjust(self) -> None:
         level = await self._used() / self._limit
         if level > _LAY_ABOVE:
+            self._may_have_any = True
             wanted = min(int(self._limit * _SHARE) // len(_PIECE) + 1, _MOST_PIECES)
             for _ in range(wanted - await self.pieces()):
                 if self._limit - await self._used() < 2 * len(_PIECE):
                     return  # What a deleted piece has left is for the append that needed it.
                 await self._bus.store(self._subject, _PIECE)
-        elif level < _DROP_BELOW and await self._first_piece():
-            await self._bus.api(f"STREAM.PURGE.{self._stream}", {"filter": self._subject})
+        elif level < _DROP_BELOW and self._may_have_any:
+            self._may_have_any = bool(await self._first_piece())
+            if self._may_have_any:
+                await self._bus.api(f"STREAM.PURGE.{self._stream}", {"filter": self._subject})
 
     async def pieces(self) -> int:
         info = await self._bus.api(
@@ -79,7 +84,7 @@ class Ballast:
 async def keep_ballast(bus: Bus) -> NoReturn:
     partitions = [Ballast(bus, number) for number in range(bus.settings.storage.partitions)]
     while True:
-        await asyncio.sleep(_REST_SECONDS)
+        await asyncio.sleep(until_beat(_REST_SECONDS))
         for ballast in partitions:
             with suppress(Unavailable):
                 await ballast.adjust()

@@ -23,7 +23,7 @@ from tailrace.bus.work import Wake
 from tailrace.errors import Unavailable
 from tailrace.postgres import Connection, load_cursors
 from tailrace.recorder import SYSTEM_CLOCK
-from tailrace.tasks import background
+from tailrace.tasks import background, until_beat
 from tailrace_gateway import index, verdicts
 from tailrace_gateway.admission import Seats
 from tailrace_gateway.approvals import is_of
@@ -98,7 +98,7 @@ class Coordinator:
                     self._turns.index_reached(feed.cursors)
                     if is_tick:
                         await self._tick()
-                        next_tick = time.monotonic() + _TICK_SECONDS
+                        next_tick = time.monotonic() + until_beat(_TICK_SECONDS)
                     await self._admit_backlog()
         finally:
             await self._chores.finish()

@@ -23,7 +23,7 @@ from tailrace.memory.memory_remote import END_CALLS, FORGET_CALLS
 from tailrace.memory.memory_remote import ERASE as ERASE_IN_MEMORY
 from tailrace.ports import Fenced
 from tailrace.postgres import load_cursors, reachable
-from tailrace.tasks import Spawned, backoff
+from tailrace.tasks import Spawned, backoff, until_beat
 from tailrace_gateway import verdicts
 from tailrace_gateway.a2a_push import erase_push
 from tailrace_gateway.audit_erasure import erase_from_audit
@@ -81,7 +81,7 @@ class Eraser:
                     with suppress(Unavailable), reachable():
                         await self._look()
                     with suppress(TimeoutError):
-                        await asyncio.wait_for(self._news.wait(), _RECHECK_SECONDS)
+                        await asyncio.wait_for(self._news.wait(), until_beat(_RECHECK_SECONDS))
         finally:
             await self._working.finish()
 

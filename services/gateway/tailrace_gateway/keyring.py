@@ -14,7 +14,7 @@ from tailrace.bus import Bus
 from tailrace.config import IdentityConfig
 from tailrace.errors import Unavailable
 from tailrace.postgres import Pool, reachable
-from tailrace.tasks import background, until_available
+from tailrace.tasks import background, until_available, until_beat
 from tailrace_gateway.identity import Caller, Standing
 from tailrace_schemas import scopes, subjects
 from tailrace_schemas.identity import granted
@@ -96,7 +96,7 @@ class Keyring:
         while True:
             with suppress(TimeoutError):
                 recheck = min(_RECHECK_SECONDS, self._config.key_grace / 4)
-                await asyncio.wait_for(self._wanted.wait(), recheck)
+                await asyncio.wait_for(self._wanted.wait(), until_beat(recheck))
             self._wanted.clear()
             done, self._next_read = self._next_read, asyncio.Event()
             try:

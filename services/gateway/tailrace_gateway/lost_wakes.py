@@ -14,6 +14,7 @@ from typing import NoReturn
 from tailrace.bus import Bus
 from tailrace.errors import Unavailable
 from tailrace.postgres import Connection, Pool, reachable
+from tailrace.tasks import until_beat
 from tailrace_gateway import index
 from tailrace_schemas import subjects
 
@@ -49,7 +50,7 @@ class LostWakes:
 
     async def keep_looking(self) -> NoReturn:
         while True:
-            await asyncio.sleep(_REST_SECONDS)
+            await asyncio.sleep(until_beat(_REST_SECONDS))
             with suppress(Unavailable):
                 await self.look()
 

@@ -11,6 +11,7 @@ from tailrace.errors import NotFound, RequestError, Unavailable
 from tailrace.guards.compiled import CompiledPolicy, compile_policy, unusable
 from tailrace.guards.parsing import BadPolicy, parse_policy
 from tailrace.guards.policies import Policies
+from tailrace.tasks import until_beat
 from tailrace_guardrail.store import PolicyStore
 from tailrace_schemas.policy import (
     HistoryQuery,
@@ -81,7 +82,7 @@ class PolicyKeeper:
         was_away = False
         while True:
             try:
-                async with asyncio.timeout(RECHECK_SECONDS):
+                async with asyncio.timeout(until_beat(RECHECK_SECONDS)):
                     await self._hinted.wait()
             except TimeoutError:
                 pass

@@ -14,7 +14,7 @@ from tailrace.errors import TailraceError, Unavailable
 from tailrace.ports import Clock
 from tailrace.postgres import Connection, Pool, lead, open_schema
 from tailrace.recorder import SYSTEM_CLOCK
-from tailrace.tasks import background, until_available
+from tailrace.tasks import background, until_available, until_beat
 from tailrace_ledger import budgets, erasing
 from tailrace_ledger.alerts import publish_alerts
 from tailrace_ledger.metrics import HELD, held_in
@@ -118,7 +118,7 @@ class Ledger:
 
 async def _repeat(chore: Callable[[], Awaitable[None]]) -> NoReturn:
     while True:
-        await asyncio.sleep(_CHORE_SECONDS)
+        await asyncio.sleep(until_beat(_CHORE_SECONDS))
         try:
             await chore()
         except Unavailable as error:

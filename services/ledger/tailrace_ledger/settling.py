@@ -11,7 +11,7 @@ from tailrace.bus.cursors import has_read
 from tailrace.bus.feed import JournalFeed, journal_ends
 from tailrace.errors import Unavailable
 from tailrace.postgres import LEASE_SECONDS, Connection, Pool, load_cursors, reachable
-from tailrace.tasks import backoff
+from tailrace.tasks import backoff, until_beat
 from tailrace_ledger.charges import entries_in
 from tailrace_ledger.metrics import count_settled
 from tailrace_ledger.shares import name_parents
@@ -85,7 +85,7 @@ class Settler:
         self._awaited.set()
 
     async def _settle_next(self, feed: JournalFeed) -> None:
-        batch = await feed.take(LEASE_SECONDS / 3)
+        batch = await feed.take(until_beat(LEASE_SECONDS // 3))
         if not batch:
             await self._db.execute("SELECT")  # Keeps the lease.
             return

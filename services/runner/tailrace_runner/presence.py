@@ -12,7 +12,7 @@ from tailrace.bus.pool import PoolBus
 from tailrace.driver import Hosted
 from tailrace.errors import Unavailable
 from tailrace.recorder import SYSTEM_CLOCK
-from tailrace.tasks import background
+from tailrace.tasks import background, until_beat
 from tailrace_schemas import subjects
 from tailrace_schemas.oversight import PRESENCE_SECONDS, Presence
 
@@ -32,7 +32,7 @@ async def present(
     async def keep_saying() -> NoReturn:
         while True:
             await say()
-            await asyncio.sleep(PRESENCE_SECONDS)
+            await asyncio.sleep(until_beat(PRESENCE_SECONDS))
 
     try:
         async with background(keep_saying()):

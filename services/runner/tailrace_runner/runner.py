@@ -17,7 +17,7 @@ from tailrace.bus.calls import Caller
 from tailrace.bus.control import stop_switches, switch_stopping
 from tailrace.bus.journal import JetStreamJournal, decode_event
 from tailrace.bus.pool import PoolBus
-from tailrace.bus.pull import Puller, delivery_of
+from tailrace.bus.pull import PULL_SECONDS, Puller, delivery_of
 from tailrace.bus.remote import RemoteBudget, RemoteGuardrail, RemoteKeys
 from tailrace.bus.rooms import HEAR
 from tailrace.bus.standing import STANDING
@@ -29,7 +29,7 @@ from tailrace.errors import Unavailable
 from tailrace.memory.memory_remote import RemoteMemories
 from tailrace.ports import Entry
 from tailrace.recorder import SYSTEM_CLOCK, Recorder
-from tailrace.tasks import Spawned, background, until_available
+from tailrace.tasks import Spawned, background, until_available, until_beat
 from tailrace.telemetry.metrics import Labels
 from tailrace_runner.claims import Delivery, answer_wake
 from tailrace_runner.heartbeat import Heartbeat
@@ -44,8 +44,9 @@ from tailrace_schemas.facts import RunReleased, TextDelta
 log = logging.getLogger("tailrace.runner")
 
 _MOST_PER_PULL = 256
-_PULL_SECONDS = 0.5
-"""A runner that is told to stop first waits for its pull to end."""
+_SHORT_PULL_SECONDS = 0.5
+"""A runner that is told to stop first waits for its pull to end. So only one at rest pulls long."""
+_PULLS_BEFORE_REST = 8
 _DELIVERIES_IF_ABSENT = 5
 """A run with no journal was removed, unless a deposed leader answered. So look again later."""
 _decode_wake = msgspec.json.Decoder(Wake).decode
@@ -98,7 +99,7 @@ class Runner:
 
     @asynccontextmanager
     async def working(self) -> AsyncIterator[None]:
-        puller = Puller(self._bus, subjects.work_stream(self._pool), self._pool, _PULL_SECONDS)
+        puller = Puller(self._bus, subjects.work_stream(self._pool), self._pool)
         async with (
             self._switches.mirroring(),
             self._proxy.open(),
@@ -143,14 +144,17 @@ class Runner:
         return None
 
     async def _pull(self, puller: Puller) -> None:
+        idle_pulls = 0
         while True:
             room = self._config.slots - len(self._leases)
             if room <= 0:
                 self._slot_freed.clear()
                 await self._slot_freed.wait()
                 continue
+            idle_pulls = 0 if self._leases else idle_pulls + 1
+            period = PULL_SECONDS if idle_pulls > _PULLS_BEFORE_REST else _SHORT_PULL_SECONDS
             try:
-                for message in await puller.fetch(min(room, _MOST_PER_PULL)):
+                for message in await puller.fetch(min(room, _MOST_PER_PULL), until_beat(period)):
                     self._take(message)
             except Unavailable as error:
                 log.info("%s", error)
