@@ -1,5 +1,6 @@
 """The sections that say how the services run: pools, gateway, runner and storage."""
 
+from datetime import timedelta
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
@@ -71,6 +72,10 @@ class StorageConfig(Section):
     """For each tenant."""
     results_bytes: Count = 1 << 30
     """For each tenant."""
+
+    @property
+    def retention(self) -> timedelta:
+        return timedelta(days=self.retention_days)
 
 
 class ServiceUrls(Section):

@@ -1,24 +1,31 @@
-"""Wall-clock times to wait for, one for each key."""
+"""Chores that the leader does at wall-clock times, one time for each key."""
 
 import asyncio
 import heapq
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from datetime import datetime
-from typing import NoReturn
+from functools import partial
+from typing import Any, NoReturn
 
 from tailrace.postgres import Connection
 from tailrace.recorder import SYSTEM_CLOCK
-from tailrace.tasks import background
+from tailrace.tasks import Spawned, background
+from tailrace_gateway.chores import Chores
 
 LONGEST_SLEEP = 10.0
 """A sleep does not notice that the clock was set, or that the machine was suspended."""
 
 type Key = tuple[str, ...]
 
+RETENTION: Key = ("", "retention")
+"""For dropping what has been kept long enough. It rings at the start of each term."""
+
 
 class Alarms:
     def __init__(self) -> None:
+        self.spawned = Spawned()
+        """What the chores start beside themselves. It ends with the term, after they have."""
         self._times: dict[Key, datetime] = {}
         self._heap: list[tuple[datetime, Key]] = []
         self._sooner = asyncio.Event()
@@ -39,11 +46,12 @@ class Alarms:
         self,
         db: Connection,
         channel: str,
-        stored: Callable[[], Awaitable[Iterable[tuple[Key, datetime]]]],
-        ring: Callable[[Key], object],
+        stored: Callable[[], Awaitable[Iterable[Iterable[Any]]]],
+        chore: Callable[[Key], Awaitable[object]],
     ) -> AsyncIterator[None]:
-        """Ring at the stored times, and at once for each key that the channel announces.
+        """One term: do the chore at each stored time, and for each key that the channel announces.
 
+        A stored row is a tenant, a name and a time.
         `db` holds the leader's lock, so the term ends if a notification could be lost.
         """
 
@@ -51,13 +59,19 @@ class Alarms:
             # By way of an alarm, so that nothing begins once the term is over.
             self.set(tuple(str(payload).split()), SYSTEM_CLOCK.now())
 
-        await db.add_listener(channel, announced)
-        for key, time in await stored():
-            self.set(key, time)
-        async with background(self.keep_ringing(ring)):
-            yield
+        chores = Chores()
+        self.set(RETENTION, SYSTEM_CLOCK.now())
+        try:
+            await db.add_listener(channel, announced)
+            for tenant, name, time in await stored():
+                self.set((tenant, name), time)
+            async with background(self._ring(lambda key: chores.see_to(key, partial(chore, key)))):
+                yield
+        finally:
+            await chores.finish()
+            await self.spawned.finish()
 
-    async def keep_ringing(self, ring: Callable[[Key], object]) -> NoReturn:
+    async def _ring(self, ring: Callable[[Key], object]) -> NoReturn:
         while True:
             now = SYSTEM_CLOCK.now()
             while self._heap and self._heap[0][0] <= now:

@@ -4,10 +4,12 @@ import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from datetime import timedelta
 from itertools import batched
+from typing import NoReturn
 
-from tailrace.errors import TailraceError
+from tailrace.errors import TailraceError, Unavailable
 from tailrace.postgres import Connection
 from tailrace.tasks import Spawned, until_available
 
@@ -86,3 +88,14 @@ class Chores:
             await until_available(in_a_slot)
         except TailraceError as error:
             log.debug("Nothing to do for %s: %s", subject, error)
+
+
+async def keep_dropping(
+    drop: Callable[[timedelta], Awaitable[object]], retention: timedelta, seconds: float
+) -> NoReturn:
+    """Drop what is older than `retention`, and again at once if `drop` returns anything."""
+    while True:
+        with suppress(Unavailable):
+            if await drop(retention):
+                continue
+        await asyncio.sleep(min(seconds, retention.total_seconds()))

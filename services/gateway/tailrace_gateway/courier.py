@@ -4,9 +4,8 @@ import asyncio
 import logging
 import random
 from collections import defaultdict
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from datetime import datetime, timedelta
+from contextlib import AbstractAsyncContextManager
+from datetime import timedelta
 from functools import partial
 
 import asyncpg
@@ -15,9 +14,8 @@ import msgspec
 from tailrace.config import Settings
 from tailrace.postgres import Connection, Pool, reachable
 from tailrace.recorder import SYSTEM_CLOCK
-from tailrace.tasks import Spawned, until_available
-from tailrace_gateway.alarms import Alarms, Key
-from tailrace_gateway.chores import Chores
+from tailrace.tasks import until_available
+from tailrace_gateway.alarms import RETENTION, Alarms, Key
 from tailrace_gateway.deliveries import CHANNEL, Outgoing
 from tailrace_gateway.delivery_attempt import Failure, attempt
 
@@ -26,7 +24,6 @@ log = logging.getLogger("tailrace.gateway")
 AT_ONCE_TO_AN_ENDPOINT = 8
 _AT_ONCE_FOR_A_TENANT = 256
 _JITTER = 1.2
-_RETENTION: Key = ("", "retention")
 _DROPPED_AT_ONCE = 5000
 
 _LANES = "SELECT tenant, lane, min(next_at) FROM deliveries WHERE status = 'pending' GROUP BY 1, 2"
@@ -58,31 +55,18 @@ class Courier:
     def __init__(self, settings: Settings, pool: Pool) -> None:
         self._settings = settings
         self._pool = pool
-        self._retention = timedelta(days=settings.storage.retention_days)
+        self._retention = settings.storage.retention
         self._alarms = Alarms()
-        self._chores = Chores()
-        self._sending = Spawned()
         self._in_hand: dict[Key, set[str]] = {}
         self._slots = defaultdict[str, asyncio.Semaphore](
             lambda: asyncio.Semaphore(_AT_ONCE_FOR_A_TENANT)
         )
 
-    @asynccontextmanager
-    async def delivering(self, db: Connection) -> AsyncIterator[None]:
-        self._alarms.set(_RETENTION, SYSTEM_CLOCK.now())
-        try:
-            async with self._alarms.ringing(db, CHANNEL, self._stored, self._see_to):
-                yield
-        finally:
-            await self._chores.finish()
-            await self._sending.finish()
+    def delivering(self, db: Connection) -> AbstractAsyncContextManager[None]:
+        return self._alarms.ringing(db, CHANNEL, partial(self._pool.fetch, _LANES), self._see_to)
 
-    async def _stored(self) -> list[tuple[Key, datetime]]:
-        return [((tenant, name), time) for tenant, name, time in await self._pool.fetch(_LANES)]
-
-    def _see_to(self, key: Key) -> None:
-        chore = self._drop_finished if key == _RETENTION else partial(self._look_at, key)
-        self._chores.see_to(key, chore)
+    async def _see_to(self, key: Key) -> None:
+        await (self._drop_finished() if key == RETENTION else self._look_at(key))
 
     async def _look_at(self, lane: Key) -> None:
         in_hand = list(self._in_hand.get(lane, ()))
@@ -93,7 +77,7 @@ class Courier:
                 self._alarms.set(lane, next_at)
                 return
             self._in_hand.setdefault(lane, set()).add(delivery)
-            self._sending.start(self._send(lane, delivery))
+            self._alarms.spawned.start(self._send(lane, delivery))
 
     async def _send(self, lane: Key, id: str) -> None:
         tenant = lane[0]
@@ -130,14 +114,14 @@ class Courier:
             outcome = "pending", failure.why, now + timedelta(seconds=wait), None
         outcome += (failure is not None and failure.in_doubt,)
         await until_available(partial(self._query, _RECORD, tenant, id, attempts, *outcome))
-        self._alarms.set(_RETENTION, now + self._retention)
+        self._alarms.set(RETENTION, now + self._retention)
 
     async def _drop_finished(self) -> None:
         now = SYSTEM_CLOCK.now()
         await self._query(_DROP, now - self._retention)
         [(oldest,)] = await self._query("SELECT min(finished_at) FROM deliveries")
         if oldest is not None:
-            self._alarms.set(_RETENTION, max(oldest + self._retention, now + timedelta(seconds=1)))
+            self._alarms.set(RETENTION, max(oldest + self._retention, now + timedelta(seconds=1)))
 
     async def _query(self, query: str, *values: object) -> list[asyncpg.Record]:
         with reachable():

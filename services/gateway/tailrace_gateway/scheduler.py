@@ -3,25 +3,21 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
-from datetime import datetime, timedelta
-from functools import partial
+from contextlib import AbstractAsyncContextManager, suppress
+from datetime import timedelta
 
 from tailrace.errors import Unavailable
 from tailrace.ports import Fenced
 from tailrace.postgres import Connection, reachable
 from tailrace.recorder import SYSTEM_CLOCK
-from tailrace.tasks import Spawned, backoff
-from tailrace_gateway.alarms import Alarms, Key
-from tailrace_gateway.chores import Chores
+from tailrace.tasks import backoff
+from tailrace_gateway.alarms import RETENTION, Alarms, Key
 from tailrace_gateway.gateway import Gateway
 from tailrace_gateway.schedule_firing import DueTime
 from tailrace_gateway.schedule_store import CHANNEL
 
 log = logging.getLogger("tailrace.gateway")
 
-_RETENTION: Key = ("", "retention")
 _LONGEST_PAUSE = 30
 _WATCH_SECONDS = 60
 
@@ -32,33 +28,18 @@ class Scheduler:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._store = gateway.schedules.store
-        self._retention = timedelta(days=gateway.bus.settings.storage.retention_days)
+        self._retention = gateway.bus.settings.storage.retention
         self._alarms = Alarms()
-        self._chores = Chores()
         self._failures = Counter[Key]()
-        self._spawned = Spawned()
         self._watching: dict[Key, asyncio.Task[None]] = {}
 
-    @asynccontextmanager
-    async def firing(self, db: Connection) -> AsyncIterator[None]:
-        self._alarms.set(_RETENTION, SYSTEM_CLOCK.now())
-        try:
-            async with self._alarms.ringing(db, CHANNEL, self._stored, self._see_to):
-                yield
-        finally:
-            await self._chores.finish()
-            await self._spawned.finish()
-
-    async def _stored(self) -> list[tuple[Key, datetime]]:
-        return [((tenant, name), time) for tenant, name, time in await self._store.pending()]
-
-    def _see_to(self, key: Key) -> None:
-        self._chores.see_to(key, partial(self._attempt, key))
+    def firing(self, db: Connection) -> AbstractAsyncContextManager[None]:
+        return self._alarms.ringing(db, CHANNEL, self._store.pending, self._attempt)
 
     async def _attempt(self, key: Key) -> None:
         try:
             with reachable():
-                await (self._drop_finished() if key == _RETENTION else self._look_at(key))
+                await (self._drop_finished() if key == RETENTION else self._look_at(key))
         except Exception as error:
             if not isinstance(error, Unavailable | Fenced):
                 log.exception("The schedule %s failed, and will be tried again", key[1])
@@ -73,13 +54,13 @@ class Scheduler:
             watching.cancel()
         while (row := await self._store.with_id(key[1])) and not (row.paused or row.stopped):
             if row.next_at is None:
-                self._alarms.set(_RETENTION, SYSTEM_CLOCK.now() + self._retention)
+                self._alarms.set(RETENTION, SYSTEM_CLOCK.now() + self._retention)
                 return
             if row.next_at > SYSTEM_CLOCK.now():
                 self._alarms.set(key, row.next_at)
                 return
             if behind := await DueTime(self._gateway, row, row.next_at).deal_with():
-                self._watching[key] = self._spawned.start(self._await_end(key, behind.run))
+                self._watching[key] = self._alarms.spawned.start(self._await_end(key, behind.run))
                 return
 
     async def _await_end(self, key: Key, run: str) -> None:
@@ -89,4 +70,4 @@ class Scheduler:
 
     async def _drop_finished(self) -> None:
         if oldest := await self._store.drop_finished(SYSTEM_CLOCK.now() - self._retention):
-            self._alarms.set(_RETENTION, oldest + self._retention)
+            self._alarms.set(RETENTION, oldest + self._retention)

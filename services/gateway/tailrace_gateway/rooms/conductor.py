@@ -1,15 +1,12 @@
 """The leading gateway looks at a room when it changes, or when one of its runs halts."""
 
-import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
-from datetime import timedelta
-from typing import NoReturn
+from contextlib import asynccontextmanager
+from functools import partial
 
-from tailrace.errors import Unavailable
 from tailrace.postgres import Connection
 from tailrace.tasks import background
-from tailrace_gateway.chores import Chore, Chores, Subject
+from tailrace_gateway.chores import Chore, Chores, Subject, keep_dropping
 from tailrace_gateway.gateway import Gateway
 from tailrace_gateway.rooms.record import CHANNEL
 from tailrace_gateway.rooms.turns import Turns
@@ -40,16 +37,10 @@ class Conductor:
     async def conducting(self, db: Connection) -> AsyncIterator[None]:
         async with self._chores.announced(db, CHANNEL, self._advancing):
             self._chores.inherit([self._advancing(*row) for row in await self._record.fetch(_BUSY)])
-            async with background(self._keep_sweeping()):
+            drop = partial(self._record.fetch, _DROP)
+            retention = self._gateway.bus.settings.storage.retention
+            async with background(keep_dropping(drop, retention, _SWEEP_SECONDS)):
                 yield
 
     def _advancing(self, tenant: str, room: str) -> tuple[Subject, Chore]:
         return (tenant, room), Turns(self._gateway, tenant, room).advance
-
-    async def _keep_sweeping(self) -> NoReturn:
-        retention = timedelta(days=self._gateway.bus.settings.storage.retention_days)
-        while True:
-            with suppress(Unavailable):
-                if await self._record.fetch(_DROP, retention):
-                    continue
-            await asyncio.sleep(min(_SWEEP_SECONDS, retention.total_seconds()))

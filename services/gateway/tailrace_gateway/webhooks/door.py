@@ -3,7 +3,6 @@
 import asyncio
 import logging
 from dataclasses import dataclass, field
-from datetime import timedelta
 from functools import partial
 from typing import Any
 
@@ -65,7 +64,7 @@ class WebhookDoor:
         self._screening = Screening(gateway)
         self._replies = Replies(gateway)
         self._holding = Holding(gateway.spawned)
-        self._remembered = timedelta(days=settings.storage.retention_days)
+        self._remembered = settings.storage.retention
 
     def sender(self, name: str) -> Sender:
         if name not in self._senders:

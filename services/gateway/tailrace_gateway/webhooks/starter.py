@@ -1,12 +1,10 @@
 """The leading gateway takes each stored webhook through intake, in the order of their coming."""
 
-import asyncio
 import logging
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from datetime import timedelta
 from functools import partial
-from typing import NoReturn
 
 import msgspec
 
@@ -15,7 +13,7 @@ from tailrace.postgres import Connection
 from tailrace.recorder import SYSTEM_CLOCK
 from tailrace.tasks import background
 from tailrace_gateway.audit import outcome_of
-from tailrace_gateway.chores import Chore, Chores, Subject
+from tailrace_gateway.chores import Chore, Chores, Subject, keep_dropping
 from tailrace_gateway.erasures import Erased
 from tailrace_gateway.gateway import Gateway
 from tailrace_gateway.refusals import without_secrets
@@ -48,7 +46,8 @@ class Starter:
         async with self._chores.announced(db, CHANNEL, self._starting):
             for tenant, sender in await self._triggers.senders_waiting():
                 self._chores.see_to(*self._starting(tenant, sender))
-            async with background(self._keep_sweeping()):
+            retention = self._gateway.bus.settings.storage.retention
+            async with background(keep_dropping(self._drop_older, retention, _SWEEP_SECONDS)):
                 yield
 
     def _starting(self, tenant: str, sender: str) -> tuple[Subject, Chore]:
@@ -91,9 +90,5 @@ class Starter:
             await gateway.audit.record(caller, _ACT, details)
             await self._triggers.settle(trigger.run)
 
-    async def _keep_sweeping(self) -> NoReturn:
-        retention = timedelta(days=self._gateway.bus.settings.storage.retention_days)
-        while True:
-            with suppress(Unavailable):
-                await self._triggers.drop_older(SYSTEM_CLOCK.now() - retention)
-            await asyncio.sleep(min(_SWEEP_SECONDS, retention.total_seconds()))
+    async def _drop_older(self, age: timedelta) -> None:
+        await self._triggers.drop_older(SYSTEM_CLOCK.now() - age)
