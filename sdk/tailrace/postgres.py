@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from importlib.resources import files
 from importlib.resources.abc import Traversable
@@ -52,6 +52,11 @@ def reachable() -> Iterator[None]:
         yield
     except _OUTAGES as error:
         raise Unavailable(f"Postgres is not answering: {error or type(error).__name__}") from error
+
+
+def rows_in(status: str) -> int:
+    """How many rows a command touched, from its status, such as `DELETE 3`."""
+    return int(status.split()[-1])
 
 
 def _url(settings: Settings) -> str:
@@ -169,12 +174,3 @@ async def load_cursors(db: Connection | Pool) -> dict[int, int]:
     """How far this schema has followed each journal partition."""
     rows = await db.fetch("SELECT partition, position FROM cursors")
     return {row["partition"]: row["position"] for row in rows}
-
-
-async def save_cursors(db: Connection, cursors: Mapping[int, int]) -> None:
-    await db.execute(
-        "INSERT INTO cursors SELECT * FROM unnest($1::int[], $2::bigint[])"
-        " ON CONFLICT (partition) DO UPDATE SET position = excluded.position",
-        list(cursors),
-        list(cursors.values()),
-    )

@@ -13,7 +13,7 @@ import asyncpg
 
 from tailrace.config import Settings
 from tailrace.errors import ConfigError
-from tailrace.postgres import Connection, reachable
+from tailrace.postgres import Connection, reachable, rows_in
 from tailrace_cli.backup.manifest import Schema, Table, new_file
 
 # `vectors_N` is pgvector's index, which memory builds again from its chunks.
@@ -87,7 +87,7 @@ async def save_schema(db: Connection, name: str, folder: Path) -> Schema:
             ):
                 output = cast("BinaryIO", packed)
                 copied = await db.copy_from_table(table, columns=columns, output=output)
-            schema.tables.append(Table(table, columns, int(copied.split()[-1])))
+            schema.tables.append(Table(table, columns, rows_in(copied)))
         # Read last: a sequence is outside the transaction, and must be past every row's number.
         schema.sequences.update(map(tuple, await db.fetch(_SEQUENCES, name)))
     return schema

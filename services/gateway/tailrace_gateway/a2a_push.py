@@ -10,7 +10,7 @@ import msgspec
 
 from tailrace.bus.journal import JetStreamJournal
 from tailrace.errors import AccessDenied, Unavailable
-from tailrace.postgres import Connection, Pool, reachable
+from tailrace.postgres import Connection, Pool, reachable, rows_in
 from tailrace_gateway.approvals import READ, ApprovalFilter
 from tailrace_gateway.chores import Chore, Chores, Subject
 from tailrace_gateway.deliveries import Outgoing, delivery_id
@@ -42,7 +42,7 @@ async def pushing(gateway: Gateway, db: Connection) -> AsyncIterator[None]:
 
 async def erase_push(pool: Pool, tenant: str, user: str | None) -> int:
     theirs = "DELETE FROM a2a_push WHERE tenant = $1 AND ($2::text IS NULL OR user_id = $2)"
-    return int((await pool.execute(theirs, tenant, user)).split()[-1])
+    return rows_in(await pool.execute(theirs, tenant, user))
 
 
 async def _look_at(gateway: Gateway, tenant: str, run: str) -> None:

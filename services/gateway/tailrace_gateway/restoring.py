@@ -17,7 +17,7 @@ from tailrace.bus.feed import JournalFeed, journal_ends
 from tailrace.bus.journal import Forged, MissingRecord
 from tailrace.engine.state import RunState
 from tailrace.errors import ConfigError
-from tailrace.postgres import Connection, load_cursors
+from tailrace.postgres import Connection, load_cursors, rows_in
 from tailrace.recorder import SYSTEM_CLOCK, Recorder
 from tailrace.tasks import until_available
 from tailrace_gateway.ballast import InsistentJournal
@@ -85,7 +85,7 @@ async def reopen(bus: Bus, db: Connection, streams: Iterable[str]) -> Reopened:
         if stream.startswith(subjects.work_stream("")):
             await bus.api(f"STREAM.PURGE.{stream}")
     await db.execute(_READMIT)
-    found = Reopened(deliveries=int((await db.execute(_HOLD_DELIVERIES)).split()[-1]))
+    found = Reopened(deliveries=rows_in(await db.execute(_HOLD_DELIVERIES)))
 
     journal = InsistentJournal(bus)
     unfinished = {(tenant, run) for tenant, run in await db.fetch(_UNFINISHED)}

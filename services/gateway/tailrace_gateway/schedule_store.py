@@ -8,7 +8,7 @@ import asyncpg
 import msgspec
 from msgspec import Struct, structs
 
-from tailrace.postgres import Pool
+from tailrace.postgres import Pool, rows_in
 from tailrace_gateway.listing import Conditions
 from tailrace_gateway.schedule_rights import Maker
 from tailrace_gateway.timetable import Timetable
@@ -134,7 +134,7 @@ class ScheduleStore:
 
     async def erase(self, tenant: str, user: str | None) -> int:
         theirs = "DELETE FROM schedules WHERE tenant = $1 AND ($2::text IS NULL OR user_id = $2)"
-        return int((await self._pool.execute(theirs, tenant, user)).split()[-1])
+        return rows_in(await self._pool.execute(theirs, tenant, user))
 
     async def pending(self) -> list[tuple[str, str, datetime]]:
         """The tenant, id and next time of each schedule that is to fire."""

@@ -7,7 +7,7 @@ import msgspec
 
 from tailrace.errors import RequestError
 from tailrace.memory.memory_ports import Held, Shelf
-from tailrace.postgres import Connection, Pool
+from tailrace.postgres import Connection, Pool, rows_in
 from tailrace_schemas.errors import ErrorCode
 from tailrace_schemas.remembering import MAX_VALUE_BYTES
 
@@ -49,4 +49,4 @@ async def clear(db: Connection, shelf: Shelf, person: str | None) -> int:
 
 async def erase(pool: Pool, tenant: str, person: str | None) -> int:
     query = "DELETE FROM profile_fields WHERE tenant = $1 AND person = coalesce($2, person)"
-    return int((await pool.execute(query, tenant, person)).split()[-1])
+    return rows_in(await pool.execute(query, tenant, person))

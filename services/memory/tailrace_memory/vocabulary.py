@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 
 from tailrace.errors import InvalidInput
-from tailrace.postgres import Connection, Pool
+from tailrace.postgres import Connection, Pool, rows_in
 from tailrace_schemas import names
 from tailrace_schemas.remembering import Page, Term, Terms
 
@@ -85,4 +85,4 @@ async def page(pool: Pool, tenant: str, wanted: Page) -> Terms:
 
 
 async def erase(pool: Pool, tenant: str) -> int:
-    return int((await pool.execute("DELETE FROM vocabulary WHERE tenant = $1", tenant)).split()[-1])
+    return rows_in(await pool.execute("DELETE FROM vocabulary WHERE tenant = $1", tenant))

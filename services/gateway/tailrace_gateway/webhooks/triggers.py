@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from tailrace.errors import RateLimited
-from tailrace.postgres import Pool, reachable
+from tailrace.postgres import Pool, reachable, rows_in
 from tailrace_gateway.webhooks.sender import Thread
 
 CHANNEL = "tailrace_triggers"
@@ -92,7 +92,7 @@ class Triggers:
 
     async def erase(self, tenant: str, user: str | None) -> int:
         theirs = "DELETE FROM triggers WHERE tenant = $1 AND ($2::text IS NULL OR user_id = $2)"
-        return int((await self._pool.execute(theirs, tenant, user)).split()[-1])
+        return rows_in(await self._pool.execute(theirs, tenant, user))
 
 
 def _origin(stored: bytes) -> Origin:
