@@ -76,6 +76,18 @@ async def background(*loops: Coroutine[Any, Any, object]) -> AsyncIterator[None]
         raise first from first.__cause__
 
 
+async def first_of[T](*work: Awaitable[T]) -> T:
+    """The outcome of whichever ends first, or in a tie is given first. The rest are cancelled."""
+    tasks = [asyncio.ensure_future(each) for each in work]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    return min(done, key=tasks.index).result()
+
+
 class Spawned:
     """Tasks that nobody awaits: kept alive, logged if they fail, and ended together."""
 

@@ -1,7 +1,7 @@
 """One turn of a harness, whichever it is: its workspace, its model, its limits and its commit."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Coroutine
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from importlib import import_module
 from typing import Any, NoReturn
@@ -24,6 +24,7 @@ from tailrace.sandbox import (
     empty_folders,
     open_workspace,
 )
+from tailrace.tasks import first_of
 from tailrace_schemas import names
 from tailrace_schemas.errors import ErrorCode
 from tailrace_schemas.routes import AdapterName, Route
@@ -150,23 +151,11 @@ async def _invoke(
         if permissions == "workspace-write":
             beside.append(workspace.checkpoint_every(CHECKPOINT_SECONDS, key=key))
         try:
-            said = await _first(adapter(turn), *beside)
+            said = await first_of(adapter(turn), *beside)
         except HarnessFailed as error:
             message = error.message.replace(access.token, "[secret]")
             raise HarnessFailed(message, code=error.code) from None
     return said.replace(access.token, "[secret]")
-
-
-async def _first(work: Awaitable[str], *watchers: Coroutine[Any, Any, NoReturn]) -> str:
-    """The work's result, unless a watcher raises first."""
-    tasks: list[asyncio.Task[str]] = [asyncio.ensure_future(each) for each in (work, *watchers)]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-    return min(done, key=tasks.index).result()
 
 
 async def _watch(turn: Turn, state: RunState) -> NoReturn:

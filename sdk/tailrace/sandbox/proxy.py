@@ -6,10 +6,9 @@ that nothing can follow it to the server unjudged.
 
 import asyncio
 import socket
-from collections.abc import Coroutine, Iterable
+from collections.abc import Iterable
 from contextlib import closing, suppress
 from http import HTTPStatus
-from typing import Any
 
 import h11
 from yarl import URL
@@ -19,6 +18,7 @@ from tailrace.egress.policy import EgressDenied, EgressPolicy, host_of
 from tailrace.egress.resolving import checked_addresses
 from tailrace.sandbox.contract import Service
 from tailrace.sandbox.link import Stream, copy_in, copy_out, writing_to
+from tailrace.tasks import first_of
 
 type _Upstream = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
@@ -37,7 +37,7 @@ class Proxy:
 
     async def serve(self, stream: Stream, *, to_service: bool) -> None:
         # A client that has gone must not keep a lookup waiting, or a paid answer streaming.
-        await _first_of(self._answer(stream, to_service), stream.closed.wait())
+        await first_of(self._answer(stream, to_service), stream.closed.wait())
         await stream.close()
 
     async def _answer(self, stream: Stream, to_service: bool) -> None:
@@ -69,7 +69,7 @@ class Proxy:
                 sending = copy_out(stream, writer)
             else:
                 sending = _pass_on(_rewritten(request, url, target), client, stream, writer)
-            await _first_of(sending, copy_in(reader, stream))
+            await first_of(sending, copy_in(reader, stream))
 
     async def _to_service(self, request: h11.Request) -> tuple[URL, bytes, _Upstream]:
         path = request.target.partition(b"?")[0].decode()
@@ -127,18 +127,6 @@ async def _pass_on(
         await write(server.send(h11.EndOfMessage()))
     while await stream.read():  # Until the client hangs up.
         pass
-
-
-async def _first_of(*work: Coroutine[Any, Any, object]) -> None:
-    tasks = [asyncio.create_task(each) for each in work]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-    for task in done:
-        task.result()
 
 
 async def _next_event(client: h11.Connection, stream: Stream) -> object:
