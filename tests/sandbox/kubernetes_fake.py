@@ -16,10 +16,20 @@ from pathlib import Path
 import kubernetes_validate
 from aiohttp import web
 
-from tailrace.sandbox.manifests import network_policy
+from tailrace.sandbox.manifests import LABELS
 
 NAMESPACE, CLAIM, TOKEN = "agents", "workspaces", "the-runners-own-token"
 KUBERNETES = "1.33"
+
+
+def network_policy(namespace):
+    """What must be applied before a sandbox will start: its pods have no network at all."""
+    return {
+        "apiVersion": "networking.k8s.io/v1",
+        "kind": "NetworkPolicy",
+        "metadata": {"name": "tailrace-sandbox", "namespace": namespace},
+        "spec": {"podSelector": {"matchLabels": LABELS}, "policyTypes": ["Ingress", "Egress"]},
+    }
 
 
 def validate(manifest):

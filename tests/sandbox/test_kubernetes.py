@@ -8,8 +8,8 @@ import yaml
 from tailrace.config.sandbox import SandboxLimits
 from tailrace.errors import Unavailable
 from tailrace.sandbox import NoSandbox
-from tailrace.sandbox.manifests import LABELS, network_policy, require_isolation
-from tests.sandbox.kubernetes_fake import NAMESPACE, validate
+from tailrace.sandbox.manifests import LABELS, require_isolation
+from tests.sandbox.kubernetes_fake import NAMESPACE, network_policy, validate
 
 
 async def test_the_job_is_valid_bare_and_deleted(clustered):

@@ -87,16 +87,6 @@ def _mounts(root: Path, command: Command) -> list[Manifest]:
     ]
 
 
-def network_policy(namespace: str) -> Manifest:
-    """What must be applied before a sandbox will start: its pods have no network at all."""
-    return {
-        "apiVersion": "networking.k8s.io/v1",
-        "kind": "NetworkPolicy",
-        "metadata": {"name": "tailrace-sandbox", "namespace": namespace},
-        "spec": {"podSelector": {"matchLabels": LABELS}, "policyTypes": ["Ingress", "Egress"]},
-    }
-
-
 def require_isolation(policies: list[Manifest], labels: Mapping[str, str]) -> None:
     """Policies add up, so it takes one that isolates the pod and none that opens it."""
     closed: set[str] = set()
