@@ -14,6 +14,7 @@ from tailrace.budget import Budget
 from tailrace.delegates import AgentRef, Delegate
 from tailrace.engine.children import MOST_DEPTH
 from tailrace.errors import ConfigError
+from tailrace.option_checks import is_count, is_seconds, scope_list
 from tailrace.outcome import Result
 from tailrace.ports import (
     BudgetPolicy,
@@ -27,7 +28,7 @@ from tailrace.ports import (
 from tailrace.prompts import Fragment
 from tailrace.signatures import UserFunction
 from tailrace.streaming import Discard, Text
-from tailrace.tools import Toolbox, is_count, is_seconds, scope_list
+from tailrace.toolbox import Toolbox
 from tailrace_schemas import names
 from tailrace_schemas.catalogue import AgentSpec
 from tailrace_schemas.facts import Limits

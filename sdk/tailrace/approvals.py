@@ -7,7 +7,8 @@ from typing import Annotated
 from pydantic import Field
 
 from tailrace.errors import ConfigError
-from tailrace.tools import Tool, is_seconds
+from tailrace.option_checks import is_seconds
+from tailrace.tools import Tool
 from tailrace_schemas.approvals import Approval, Decision
 from tailrace_schemas.identity import SCOPE
 

@@ -11,8 +11,9 @@ from typing_extensions import TypeVar
 from tailrace.budget import Budget
 from tailrace.engine.children import MOST_CHILDREN_A_CALL
 from tailrace.errors import ConfigError
+from tailrace.option_checks import is_count
 from tailrace.shapes import Shape
-from tailrace.tools import Tool, ToolOptions, is_count
+from tailrace.tools import Tool, ToolOptions
 from tailrace_schemas import names
 from tailrace_schemas.task import RunBudget
 

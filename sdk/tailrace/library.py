@@ -35,6 +35,7 @@ from tailrace.guards import guardrail_for
 from tailrace.hosting import hosting
 from tailrace.inprocess import MemoryJournal, MemoryKeyValue
 from tailrace.library_sessions import turn_in_session
+from tailrace.option_checks import scope_list
 from tailrace.outcome import Result
 from tailrace.ports import Tracer
 from tailrace.recorder import Recorder
@@ -43,7 +44,6 @@ from tailrace.shapes import Misfit
 from tailrace.streaming import Discard, Text, TextReader
 from tailrace.tasks import until_available
 from tailrace.telemetry.place import at_the_door
-from tailrace.tools import scope_list
 from tailrace_schemas import names
 from tailrace_schemas.errors import ErrorCode, Invalid
 from tailrace_schemas.events import Event

@@ -3,15 +3,16 @@
 import functools
 import inspect
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from decimal import Decimal
-from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack, get_args, overload
+from typing import Any, Literal, TypedDict, Unpack, get_args, overload
 
 import docstring_parser
 
 from tailrace.budget import dollars
 from tailrace.engine.requests import PAGER
 from tailrace.errors import ConfigError
+from tailrace.option_checks import is_count, is_seconds, scope_list
 from tailrace.quarantine import free_text_in
 from tailrace.shapes import Shape
 from tailrace.signatures import UserFunction
@@ -19,9 +20,6 @@ from tailrace_schemas import names
 from tailrace_schemas.conversation import Effect, ToolSpec
 from tailrace_schemas.money import to_nanos
 from tailrace_schemas.spending import CostKind
-
-if TYPE_CHECKING:
-    from tailrace.delegates import AgentRef
 
 # Where each docstring style lists the parameters. Their text goes in the schema; the rest stays.
 _PARAMETER_LIST = re.compile(
@@ -239,14 +237,6 @@ class Tool[**Params, Returns]:
                 raise ConfigError(f"Tool {self.name!r}: {rule}.")
 
 
-def is_seconds(value: object) -> bool:
-    return isinstance(value, int | float) and not isinstance(value, bool) and 0 < value <= 1e8
-
-
-def is_count(value: object, least: int) -> bool:
-    return isinstance(value, int) and not isinstance(value, bool) and value >= least
-
-
 @overload
 def tool[**Params, Returns](
     function: Callable[Params, Returns], /, **options: Unpack[ToolOptions]
@@ -268,12 +258,6 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[ToolOp
     return Tool(function, **options)
 
 
-def scope_list(given: Sequence[str], owner: str) -> tuple[str, ...]:
-    if isinstance(given, str) or not all(isinstance(scope, str) and scope for scope in given):
-        raise ConfigError(f'{owner}: scopes is a list of names, like ["orders:refund"].')
-    return tuple(given)
-
-
 def second_opinions(
     *aliases: str, description: str = "Ask other models a question, and get each one's answer."
 ) -> Tool[[str], None]:
@@ -288,28 +272,3 @@ def second_opinions(
     asking = Tool(ask_other_models, effect="read")
     asking.opinions_of = tuple(dict.fromkeys(aliases))
     return asking
-
-
-def _as_tool(given: Any) -> Tool[..., Any]:
-    if isinstance(given, Tool):
-        return given
-    made: Tool[..., Any] = given.as_tool() if hasattr(given, "as_tool") else Tool(given)
-    return made
-
-
-class Toolbox:
-    """The registry behind `tools=[...]`."""
-
-    def __init__(self, tools: Iterable["Callable[..., Any] | AgentRef[Any, Any]"]) -> None:
-        self._tools: dict[str, Tool[..., Any]] = {}
-        for given in tools:
-            each = _as_tool(given)
-            if self._tools.setdefault(each.name, each) is not each:
-                raise ConfigError(f"Two tools are named {each.name!r}; give one of them name=.")
-        self._specs = tuple(each.spec for each in self._tools.values())
-
-    def specs(self) -> Sequence[ToolSpec]:
-        return self._specs
-
-    def get(self, name: str) -> Tool[..., Any] | None:
-        return self._tools.get(name)

@@ -21,8 +21,8 @@ from tailrace.evals.report import Report, Score, Trial, scores_of
 from tailrace.evals.stand_ins import Stage
 from tailrace.evals.trials import Bench
 from tailrace.hosting import hosting
+from tailrace.option_checks import is_count
 from tailrace.residents import residents_here
-from tailrace.tools import is_count
 from tailrace_schemas.money import to_nanos, to_usd
 
 DEFAULT_BUDGET = "5.00"

@@ -13,10 +13,11 @@ from tailrace.context import ToolContext
 from tailrace.errors import ConfigError
 from tailrace.mcp.endpoint import Endpoint, PerCall
 from tailrace.mcp.pins import LOCK_FILE, Definition, read_lock, under_way
+from tailrace.option_checks import is_count
 from tailrace.portable.remote import setting_up
 from tailrace.portable.schema_tool import SchemaTool
 from tailrace.residents import residents_here
-from tailrace.tools import ToolOptions, is_count
+from tailrace.tools import ToolOptions
 from tailrace_schemas import names
 from tailrace_schemas.conversation import Effect
 

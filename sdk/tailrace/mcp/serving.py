@@ -23,10 +23,12 @@ from tailrace.errors import ConfigError
 from tailrace.library import DEFAULT_TENANT
 from tailrace.mcp import meta
 from tailrace.media import Attachment, Image
+from tailrace.option_checks import scope_list
 from tailrace.portable.contracts import contract
 from tailrace.portable.lending import Borrower, Failure, Returned, call_for, lendable
 from tailrace.residents import residents_here
-from tailrace.tools import Tool, Toolbox, scope_list
+from tailrace.toolbox import Toolbox
+from tailrace.tools import Tool
 from tailrace_schemas import names
 from tailrace_schemas.scopes import ANY, intersection
 from tailrace_schemas.task import Label

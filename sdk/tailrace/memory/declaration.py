@@ -11,8 +11,9 @@ from tailrace.errors import ConfigError
 from tailrace.memory import tools
 from tailrace.memory.learnt import learnt_shape
 from tailrace.memory.profile import ProfileType
+from tailrace.option_checks import is_count
 from tailrace.ports import ToolRegistry
-from tailrace.tools import Tolerance, Tool, is_count
+from tailrace.tools import Tolerance, Tool
 from tailrace_schemas.conversation import Effect, ToolSpec
 from tailrace_schemas.memory import COLLECTION_NAME
 from tailrace_schemas.phrases import Phrases

@@ -16,7 +16,8 @@ from tailrace.models.scripted import ScriptedModel, Turn
 from tailrace.ports import ModelRequest
 from tailrace.signatures import UserFunction
 from tailrace.substitution import StandIn, with_each_tool
-from tailrace.tools import Tool, Toolbox
+from tailrace.toolbox import Toolbox
+from tailrace.tools import Tool
 
 
 class FunctionModel(ScriptedModel):
