@@ -6,9 +6,12 @@ from dataclasses import replace
 import pytest
 
 from tailrace import Client, Conflict, tool
+from tailrace.bus.journal import JetStreamJournal
+from tailrace.engine import fold
 from tailrace.models.scripted import call
 from tailrace.replay import replay
 from tailrace.replay.recording import Recording
+from tailrace_runner.paused import PausedRuns
 from tests.gateway.kit import Gate, echo, kinds
 from tests.gateway.test_delegation import REJECTED
 from tests.gateway.travel import Travel, scripted
@@ -64,6 +67,30 @@ async def test_each_advance_is_one_step_however_often_it_is_sent(stack, client):
     assert (at.state, travel.log) == ("completed", ["book inn"])
     events = [event async for event in client.events(run)]
     (await replay(Recording({run: events}), agent, settings=stack.settings)).assert_identical()
+
+
+async def test_a_step_reads_only_what_is_new_and_goes_on_from_the_journals_state(
+    stack, client, monkeypatch
+):
+    read, resume, records, states = JetStreamJournal.read, PausedRuns.resume, [], []
+
+    async def counting(self, *which):
+        records.extend(entries := await read(self, *which))
+        return entries
+
+    async def comparing(self, tenant, run):
+        if recorder := await resume(self, tenant, run):
+            whole = await read(self._journal, tenant, run)
+            states.append(recorder.state == fold.replay(e for each in whole for e in each.events))
+        return recorder
+
+    monkeypatch.setattr(JetStreamJournal, "read", counting)
+    monkeypatch.setattr(PausedRuns, "resume", comparing)
+    await stack.up(Travel().agent(*(call("book", what=f"inn {n}") for n in range(8))))
+    *steps, ending = await walk(client, await client.submit("travel", "Go.", stepped=True))
+    assert (len(steps), ending) == (17, "completed")
+    assert states == [True] * len(steps)
+    assert len(records) < 3 * len(steps)
 
 
 async def test_a_step_that_loses_its_runner_goes_on_with_no_second_advance(stack, client):

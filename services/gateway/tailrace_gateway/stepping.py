@@ -2,17 +2,20 @@
 
 import asyncio
 import time
-from datetime import datetime
+from contextlib import suppress
 from functools import partial
 
 from tailrace.bus import Bus
 from tailrace.bus.journal import JetStreamJournal
 from tailrace.engine.children import is_own
+from tailrace.engine.state import RunState
 from tailrace.errors import Conflict
+from tailrace.ports import Fenced
 from tailrace.recorder import Recorder
-from tailrace_gateway.amending import amend
 from tailrace_gateway.approvals import is_of
+from tailrace_gateway.ballast import InsistentJournal
 from tailrace_gateway.identity import Caller
+from tailrace_gateway.intake import impatiently
 from tailrace_gateway.live_events import LOOK_ANYWAY_SECONDS
 from tailrace_gateway.watching import Watcher, no_such_run, read_run
 from tailrace_schemas import facts, names, subjects
@@ -25,17 +28,27 @@ _FIRST_LOOK_AT_CHILDREN = 0.02
 
 async def advance(bus: Bus, caller: Caller, run: str, ordinal: int) -> None:
     """A run that has gone past `ordinal` is left alone, so asking again takes no second step."""
+    journal = InsistentJournal(bus)
+    async with impatiently():
+        while True:
+            entry = await journal.last(caller.tenant, run) if names.RUN.fullmatch(run) else None
+            if entry is None:
+                raise no_such_run(run)
+            last = entry.events[-1]
+            if last.ordinal > ordinal:
+                return None
+            if last.ordinal < ordinal or not _after(last).is_paused:
+                raise Conflict(f"{run} is not waiting to be advanced from event {ordinal}.")
+            recorder = Recorder(journal, _envelope_of(last), entry.position)
+            recorder.record(facts.RunAdvanced(caller.name))
+            with suppress(Fenced):
+                return await recorder.commit()
 
-    async def act(recorder: Recorder, _: datetime) -> None:
-        state = recorder.state
-        if state.ordinal > ordinal:
-            return
-        reason = state.released and state.released.reason
-        if state.ordinal < ordinal or reason not in ("model_step", "tool_step"):
-            raise Conflict(f"{run} is not waiting to be advanced from event {ordinal}.")
-        recorder.record(facts.RunAdvanced(caller.name))
 
-    await amend(bus, caller.tenant, run, act)
+def _envelope_of(last: Event[facts.Fact]) -> RunState:
+    """Only what the next event is stamped with. The rest would take a read of every step."""
+    whose = last.tenant, last.user, last.run, last.agent, last.traceparent
+    return RunState(*whose, last.agentversion, last.ordinal, claims=last.claim)
 
 
 async def position(bus: Bus, watcher: Watcher, tenant: str, run: str, wait: float) -> Position:

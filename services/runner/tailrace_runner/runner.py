@@ -33,10 +33,12 @@ from tailrace.tasks import Spawned, background, until_available, until_beat
 from tailrace.telemetry.metrics import Labels
 from tailrace_runner.claims import Delivery, answer_wake
 from tailrace_runner.heartbeat import Heartbeat
+from tailrace_runner.paused import PausedRuns
 from tailrace_runner.permits import holding
 from tailrace_runner.presence import present
 from tailrace_runner.proxy_tunnel import ProxyTunnel
 from tailrace_runner.steps import SLOTS, StepMetrics
+from tailrace_runner.waivers import WaivedGuardrail
 from tailrace_schemas import subjects
 from tailrace_schemas.events import Event, opened
 from tailrace_schemas.facts import RunReleased, TextDelta
@@ -77,7 +79,7 @@ class Runner:
         self._switches = stop_switches(bus)
         self._proxy = ProxyTunnel(bus)
         self._host = Host(
-            RemoteGuardrail(bus),
+            WaivedGuardrail(RemoteGuardrail(bus)),
             RemoteBudget(bus),
             RemoteKeys(bus),
             can_park=True,
@@ -93,6 +95,7 @@ class Runner:
             standing=Caller(bus, STANDING),
         )
         self._leases: dict[int, _Lease] = {}
+        self._paused = PausedRuns(self._journal, self._config.slots)
         self._runs = Spawned()
         self._slot_freed = asyncio.Event()
         self._draining = False
@@ -184,17 +187,18 @@ class Runner:
     async def _serve(self, lease: _Lease) -> None:
         wake = lease.wake
         carried = wake.events if lease.delivery.count == 1 else ()
-        absent = False
+        recorder: Recorder | None = None
 
         async def read_run() -> Recorder | None:
-            nonlocal carried, absent
+            nonlocal carried, recorder
             if carried:
-                entries = [Entry(wake.position, [opened(decode_event(raw)) for raw in carried])]
-                carried = ()
+                entry = Entry(wake.position, [opened(decode_event(raw)) for raw in carried])
+                carried, recorder = (), Recorder.over(self._journal, [entry])
             else:
-                entries = await until_available(lambda: self._journal.read(wake.tenant, wake.run))
-            absent = not entries
-            return None if absent else Recorder.over(self._journal, entries)
+                recorder = await self._paused.resume(wake.tenant, wake.run) or await self._read(
+                    wake
+                )
+            return recorder
 
         try:
             with holding(self._bus, wake.permit, on_ended=lease.evict):
@@ -204,9 +208,15 @@ class Runner:
         except asyncio.CancelledError:
             await self._bus.publish(lease.reply, b"+ACK" if lease.evicted else b"-NAK")
             raise
-        if spent and not (absent and lease.delivery.count < _DELIVERIES_IF_ABSENT):
+        if recorder is not None:
+            self._paused.keep(recorder)
+        if spent and not (recorder is None and lease.delivery.count < _DELIVERIES_IF_ABSENT):
             # Ack after the append: a crash in between only costs a redelivery.
             await self._bus.publish(lease.reply, b"+ACK")
+
+    async def _read(self, wake: Wake) -> Recorder | None:
+        entries = await until_available(lambda: self._journal.read(wake.tenant, wake.run))
+        return Recorder.over(self._journal, entries) if entries else None
 
     async def _evict(self, message: Msg) -> None:
         eviction = msgspec.json.decode(message.data, type=Eviction)
