@@ -74,6 +74,8 @@ class UsageQuery(Struct, frozen=True):
     last_day: date | None = None
     user: str | None = None
     """Only this user's share."""
+    top: int | None = None
+    """Only so many names, those that spent most, have rows. The rest share rows with no name."""
 
 
 class Spend(Struct, frozen=True):
@@ -104,6 +106,8 @@ class UsageReport(Spend, frozen=True):
     held_usd: Usd
     """Set aside for calls that have not ended."""
     rows: list[UsageRow]
+    unlisted: int = 0
+    """How many names `top` left out."""
 
 
 class VerifyQuery(Struct, frozen=True):

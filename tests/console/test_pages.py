@@ -13,7 +13,7 @@ from yarl import URL
 from tailrace.replay.recording import Recording
 from tailrace_cli.commands.console import console
 from tailrace_cli.dev.ports import free_port
-from tailrace_gateway.console import passes
+from tailrace_gateway.console import pages_spend, passes
 from tailrace_gateway.console.door import PAGES
 from tailrace_gateway.console.signing_in import COOKIE, SECURE_COOKIE
 from tailrace_gateway.web import ROUTES
@@ -309,7 +309,7 @@ async def test_a_search_by_too_few_digits_says_what_to_give(shop):
     assert (await shop.http("GET", "/v1/runs", id="run_c4")).status == 400
 
 
-async def test_spend_counts_the_range_and_a_budget_its_own_period(shop):
+async def test_spend_counts_the_range_and_a_budget_its_own_period(shop, monkeypatch):
     today = datetime.now(UTC).date()
     await shop.ok(
         "PUT",
@@ -336,6 +336,14 @@ async def test_spend_counts_the_range_and_a_budget_its_own_period(shop):
         assert f"{today} · globex · $4.00 spent" in said
         assert f"{today} · globex · $1.00 estimated" in said
     assert "ann $42.00 $1.00 2" in (await theirs.get("/spend?by=user&days=90")).said
+
+    monkeypatch.setattr(pages_spend, "_LISTED", 1)
+    await shop.ok("PUT", "/v1/budgets", {"scope": "user", "usd": "50"}, who="globex")
+    said = (await theirs.get("/spend?by=user&days=7&budget=user:ann")).said
+    assert "Spent $5.00 Of that, estimated $1.00" in said
+    assert "1 more are in" in said
+    assert f"{today} · others · $1.00 estimated" in said
+    assert f"{today} · ann · $1.00 estimated" in said  # Against her budget.
 
 
 async def test_schedules_memories_and_deliveries_are_acted_on(shop, pages):

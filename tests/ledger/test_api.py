@@ -6,6 +6,7 @@ import io
 import json
 import os
 import subprocess
+from collections import Counter
 from decimal import Decimal
 
 import pytest
@@ -65,6 +66,21 @@ async def test_usage_is_the_cost_of_a_tenants_own_results(stack):
     assert (await stack.ok("GET", "/v1/usage", who="operator"))["calls"] == 3
     for mistake in ({"by": "cost"}, {"to": "today"}, {"tenant": "globex"}):
         assert (await stack.http("GET", "/v1/usage", **mistake)).problem == (400, "invalid_request")
+
+
+async def test_usage_names_only_the_top_or_only_one_user(stack):
+    for user in ("ann", "bob", "bob", "bob", "cy", "dee", "dee"):
+        await echo(stack, user=user)
+    usage = await stack.ok("GET", "/v1/usage", by="day,user", top=2)
+    calls = Counter()
+    for row in usage["rows"]:
+        calls[row.get("user")] += row["calls"]
+    assert (calls, usage["unlisted"], usage["calls"]) == ({"bob": 3, "dee": 2, None: 2}, 2, 7)
+    assert (await stack.ok("GET", "/v1/usage", by="user", top=9))["unlisted"] == 0
+    assert (await stack.ok("GET", "/v1/usage", user="dee"))["calls"] == 2
+    for by, top in (("day", 1), ("user,agent", 1), ("user", 0)):
+        answer = await stack.http("GET", "/v1/usage", by=by, top=top)
+        assert answer.problem == (400, "invalid_request")
 
 
 async def test_a_tenant_governs_only_its_users(stack):

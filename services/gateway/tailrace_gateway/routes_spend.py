@@ -14,6 +14,7 @@ from tailrace.bus.calls import Caller, Method
 from tailrace.errors import AccessDenied, RequestError, TailraceError
 from tailrace_gateway.routing import Call, Route
 from tailrace_schemas.ledger import (
+    MAX_USAGE_ROWS,
     BudgetChange,
     BudgetKey,
     BudgetList,
@@ -27,15 +28,21 @@ from tailrace_schemas.ledger import (
     Verification,
     VerifyQuery,
 )
+from tailrace_schemas.task import Label
 
 _DIMENSIONS: dict[str, Dimension] = {name: name for name in get_args(Dimension.__value__)}
 _SILENCE_SECONDS = 20.0
+_TOP = "Only the names that spent most have rows. The rest share rows with no name."
+
+_Count = Annotated[int, Meta(ge=1, le=MAX_USAGE_ROWS)]
 
 
 class UsageFilter(Struct, forbid_unknown_fields=True, rename={"first": "from", "last": "to"}):
     by: Annotated[str, Meta(description=f"Any of {', '.join(_DIMENSIONS)}, with commas.")] = ""
     first: Annotated[date | None, Meta(description="The first day, in UTC.")] = None
     last: Annotated[date | None, Meta(description="The last day, which is included.")] = None
+    user: Annotated[Label | None, Meta(description="Only this user's share.")] = None
+    top: Annotated[_Count | None, Meta(description=_TOP)] = None
 
 
 class WhichBudget(Struct, forbid_unknown_fields=True):
@@ -54,9 +61,8 @@ async def usage(call: Call) -> UsageReport:
             f"Usage cannot be grouped by {unknown[0][:64]!r}, only by {', '.join(_DIMENSIONS)}."
         )
     by = tuple(_DIMENSIONS[name] for name in asked)
-    query = UsageQuery(
-        call.caller.acts_for, by, call.query.first, call.query.last, call.caller.user
-    )
+    chosen = call.query
+    query = UsageQuery(call.caller.acts_for, by, chosen.first, chosen.last, chosen.user, chosen.top)
     return await _ask(call, ledger_calls.USAGE, query)
 
 

@@ -32,9 +32,13 @@ async def report_usage(pool: Pool, query: UsageQuery) -> UsageReport:
     if query.first_day and query.last_day and query.first_day > query.last_day:
         raise RequestError(f"The range starts on {query.first_day}, after its end.")
     by = list(dict.fromkeys(query.by))
-    columns = ", ".join(_COLUMNS[dimension] for dimension in by)
+    named = [dimension for dimension in by if dimension != "day"]
+    if query.top and len(named) != 1:
+        raise RequestError("`top` needs rows by one thing, or by one thing and the day.")
+    columns = {dimension: _COLUMNS[dimension] for dimension in by}
+    places = ", ".join(str(place) for place, _ in enumerate(by, 1))
     selection = (query.tenant, query.first_day, query.last_day, query.user)
-    rows = []
+    rows, top, unlisted = [], [], 0
     with reachable():
         # One snapshot, so that money on its way from held to spent is counted once.
         async with pool.acquire() as db, db.transaction(isolation="repeatable_read", readonly=True):
@@ -44,11 +48,23 @@ async def report_usage(pool: Pool, query: UsageQuery) -> UsageReport:
                 f" FROM daily WHERE {_SELECTED}",
                 *selection,
             )
+            if query.top:
+                name = columns[named[0]]
+                largest = await db.fetch(
+                    f"SELECT {name}, count(*) OVER () FROM daily WHERE {_SELECTED}"
+                    f" GROUP BY 1 ORDER BY sum(cost) DESC, 1 LIMIT $5",
+                    *selection,
+                    query.top,
+                )
+                top = [[row[0] for row in largest]]
+                unlisted = largest[0]["count"] - len(largest) if largest else 0
+                columns[named[0]] = f"CASE WHEN {name} = ANY ($5) THEN {name} END"
             if by:
                 rows = await db.fetch(
-                    f"SELECT {columns}, {_SUMS} FROM daily WHERE {_SELECTED}"
-                    f" GROUP BY {columns} ORDER BY {columns} LIMIT {MAX_USAGE_ROWS + 1}",
+                    f"SELECT {', '.join(columns.values())}, {_SUMS} FROM daily WHERE {_SELECTED}"
+                    f" GROUP BY {places} ORDER BY {places} LIMIT {MAX_USAGE_ROWS + 1}",
                     *selection,
+                    *top,
                 )
     if len(rows) > MAX_USAGE_ROWS:
         raise RequestError(
@@ -59,6 +75,7 @@ async def report_usage(pool: Pool, query: UsageQuery) -> UsageReport:
         **_spend(total),
         held_usd=to_usd(int(total["held"] or 0)),
         rows=[UsageRow(**_spend(row), **dict(zip(by, row, strict=False))) for row in rows],
+        unlisted=unlisted,
     )
 
 

@@ -47,7 +47,8 @@ def timeline(rows: Sequence[Row], now: datetime) -> list[Bar]:
 
 class Amount(NamedTuple):
     day: date
-    name: str
+    name: str | None
+    """None for the sum of names that are too small to list."""
     spent: Decimal
     estimated: Decimal
     """A part of `spent`."""
@@ -96,13 +97,15 @@ def stacked(
     amounts = list(amounts)
     totals: defaultdict[str, Decimal] = defaultdict(Decimal)
     for each in amounts:
-        totals[each.name] += each.spent
+        if each.name is not None:
+            totals[each.name] += each.spent
     largest = sorted(totals, key=lambda name: (-totals[name], name))[:COLOURS]
     colours = {name: colour for colour, name in enumerate(largest)}
+    labels = dict(enumerate(largest)) | {COLOURS: "others"}
     piles: defaultdict[date, defaultdict[tuple[int, bool], Decimal]]
     piles = defaultdict(lambda: defaultdict(Decimal))
     for each in amounts:
-        colour = colours.get(each.name, COLOURS)
+        colour = COLOURS if each.name is None else colours.get(each.name, COLOURS)
         piles[each.day][colour, False] += each.spent - each.estimated
         piles[each.day][colour, True] += each.estimated
     heights = [sum(piles[day].values(), held[1] if day == held[0] else Decimal()) for day in days]
@@ -118,9 +121,7 @@ def stacked(
     for place, day in enumerate(days):
         column = Column(day, Bar(round(width * (place + 0.15), 2), round(width * 0.7, 2)))
         parts = [
-            Block(
-                [*largest, "others"][colour], colour, "estimated" if guessed else "spent", usd, 0, 0
-            )
+            Block(labels[colour], colour, "estimated" if guessed else "spent", usd, 0, 0)
             for (colour, guessed), usd in sorted(piles[day].items())
         ]
         if day == held[0]:

@@ -43,30 +43,36 @@ class Use:
 
 
 class _Usage:
-    """A report costs the ledger a pass over its days, so one serves all that it can: that of the
-    chart, which reaches back to the month's start, also gives the tenant's own."""
+    """A report costs the ledger a pass over its days, so the chart's serves all that it can."""
 
-    def __init__(self, visit: Visit, today: date, charted: list[Amount], by: str) -> None:
+    def __init__(self, visit: Visit, days: list[date], charted: UsageReport, by: str) -> None:
         self._visit = visit
-        self.today = today
-        self._charted = {by: charted, "tenant": self._of_tenant(charted)}
-        self._known: dict[tuple[str, date], list[UsageRow]] = {}
+        self._first, self.today = days[0], days[-1]
+        self.charted = [_amount(row, by) for row in charted.rows]
+        self._whole = {"tenant": self._of_tenant(self.charted)}
+        if not charted.unlisted:
+            self._whole[by] = self.charted
+        self._known: dict[tuple[str, date, str | None], list[UsageRow]] = {}
 
     def _of_tenant(self, amounts: list[Amount]) -> list[Amount]:
         days = _summed((each.day, each) for each in amounts).values()
         return [each._replace(name=self._visit.caller.tenant) for each in days]
 
-    async def since(self, first: date, scope: str, *, daily: bool = False) -> list[Amount]:
-        """A name may have several amounts."""
-        if scope in self._charted:
-            return [each for each in self._charted[scope] if each.day >= first]
-        if (key := (f"day,{scope}" if daily else scope, first)) not in self._known:
-            self._known[key] = (await _report(self._visit, *key, self.today)).rows
+    async def since(self, first: date, scope: str, daily_of: str | None = None) -> list[Amount]:
+        """A name may have several amounts. That of `daily_of` has one for each day."""
+        if scope in self._whole and first >= self._first:
+            return [each for each in self._whole[scope] if each.day >= first]
+        by = scope if daily_of is None else f"day,{scope}"
+        user = daily_of if scope == "user" else None
+        if (key := (by, first, user)) not in self._known:
+            self._known[key] = (await _report(self._visit, by, first, self.today, user=user)).rows
         return [_amount(row, scope) for row in self._known[key]]
 
 
-async def _report(visit: Visit, by: str, first: date, last: date) -> UsageReport:
-    return await visit.ask(UsageReport, "GET /v1/usage", by=by, **{"from": first, "to": last})
+async def _report(visit: Visit, by: str, first: date, last: date, **more: object) -> UsageReport:
+    return await visit.ask(
+        UsageReport, "GET /v1/usage", by=by, **{"from": first, "to": last}, **more
+    )
 
 
 @dataclass
@@ -106,7 +112,7 @@ def _start_of(budget: BudgetStatus, today: date) -> date:
 
 
 def _amount(row: UsageRow, by: str) -> Amount:
-    name = getattr(row, by, None) or ""
+    name = getattr(row, by)
     return Amount(row.day or date.min, name, Decimal(row.spent_usd), Decimal(row.estimated_usd))
 
 
@@ -115,16 +121,16 @@ async def spend(visit: Visit) -> View:
     length, today = RANGES.get(visit.asked("days") or "", 30), SYSTEM_CLOCK.now().date()
     days = [today - timedelta(days=back) for back in reversed(range(length))]
     report, found = await asyncio.gather(
-        _report(visit, f"day,{by}", min(days[0], today.replace(day=1)), today),
+        _report(visit, f"day,{by}", days[0], today, top=_LISTED),
         if_allowed(visit.ask(BudgetList, "GET /v1/budgets")),
     )
-    usage = _Usage(visit, today, [_amount(row, by) for row in report.rows], by)
-    in_range = [row for row in report.rows if row.day and row.day >= days[0]]
+    usage = _Usage(visit, days, report, by)
     by_name = defaultdict[str, list[UsageRow]](list)
-    for row in in_range:
-        by_name[getattr(row, by) or ""].append(row)
+    for row in report.rows:
+        if (name := getattr(row, by)) is not None:
+            by_name[name].append(row)
     totals = {name: Total.of(rows) for name, rows in by_name.items()}
-    amounts, held = await usage.since(days[0], by), Decimal(report.held_usd)
+    held = Decimal(report.held_usd)
     budgets = [each for each in found.budgets if each.per] if found else []
     uses = sorted(await _uses(usage, budgets), key=lambda use: -use.percent)
     chosen = next((use for use in uses if _key(use) == visit.asked("budget")), None)
@@ -135,11 +141,11 @@ async def spend(visit: Visit) -> View:
         groups=GROUPS,
         length=length,
         ranges=RANGES,
-        whole=Total.of(in_range),
+        whole=Total.of(report.rows),
         held=held,
-        chart=stacked(days, amounts, (today, held)),
-        totals=sorted(totals.items(), key=lambda each: -each[1].spent_usd)[:_LISTED],
-        unlisted=max(0, len(totals) - _LISTED),
+        chart=stacked(days, usage.charted, (today, held)),
+        totals=sorted(totals.items(), key=lambda each: -each[1].spent_usd),
+        unlisted=report.unlisted,
         sees_budgets=found is not None,
         uses=[(_key(use), use) for use in uses[:_LISTED]],
         chosen=chosen,
@@ -158,7 +164,7 @@ async def _uses(usage: _Usage, budgets: list[BudgetStatus]) -> list[Use]:
     for budget in budgets:
         if (kind := (budget.scope, budget.per)) not in reports:
             found = await usage.since(_start_of(budget, usage.today), budget.scope)
-            reports[kind] = _summed((each.name, each) for each in found)
+            reports[kind] = _summed((each.name or "", each) for each in found)
         amounts = reports[kind]
         if budget.spent_usd is not None:
             own = amounts.get(budget.name or budget.tenant)
@@ -166,9 +172,9 @@ async def _uses(usage: _Usage, budgets: list[BudgetStatus]) -> list[Use]:
             estimated = min(spent, own.estimated) if own else Decimal()
             uses.append(Use(budget, budget.name or budget.tenant, spent, estimated, held))
         else:  # The budget that each user has: those who are nearest to it.
-            others = [each for name, each in amounts.items() if name not in named]
-            nearest = sorted(others, key=lambda each: -each.spent)[:_USERS_SHOWN]
-            uses += [Use(budget, one.name, one.spent, one.estimated, None) for one in nearest]
+            others = [(name, each) for name, each in amounts.items() if name not in named]
+            nearest = sorted(others, key=lambda other: -other[1].spent)[:_USERS_SHOWN]
+            uses += [Use(budget, name, one.spent, one.estimated, None) for name, one in nearest]
     return uses
 
 
@@ -176,7 +182,7 @@ async def _burn(usage: _Usage, use: Use, today: date) -> Chart:
     """The month so far: summed up for a monthly budget, and day by day for a daily one."""
     first, scope = today.replace(day=1), use.budget.scope
     month = [day for n in range(31) if (day := first + timedelta(days=n)).month == first.month]
-    found = await usage.since(first, scope, daily=True)
+    found = await usage.since(first, scope, daily_of=use.name)
     own, days = _summed((a.day, a) for a in found if a.name == use.name), month[: today.day]
     each_day = [own.get(day, Amount(day, use.name, Decimal(), Decimal())) for day in days]
     series = [[each.spent for each in each_day], [each.estimated for each in each_day]]
