@@ -4,7 +4,6 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from tailrace.bus.calls import Caller, Method
 from tailrace.errors import AccessDenied
 from tailrace.guards import calls
 from tailrace_gateway.routing import Call, Route
@@ -37,7 +36,7 @@ class RollbackTarget(Struct, forbid_unknown_fields=True):
 
 async def scan_text(call: Call) -> ScanReport:
     """Where a text holds secrets and personal data. Offsets count code points."""
-    return await _ask(call, calls.SCAN, call.body)
+    return await call.ask(calls.SCAN, call.body)
 
 
 async def get_policy(call: Call) -> PolicyVersion:
@@ -46,25 +45,25 @@ async def get_policy(call: Call) -> PolicyVersion:
     The operator has one over every tenant, and one for each tenant that it names.
     """
     key = _key(call)
-    found = await _ask(call, calls.POLICY_HISTORY, HistoryQuery(key, limit=1))
+    found = await call.ask(calls.POLICY_HISTORY, HistoryQuery(key, limit=1))
     return found.versions[0] if found.versions else PolicyVersion(key.tenant, key.owner, 0, {})
 
 
 async def set_policy(call: Call) -> PolicyVersion:
     """Replace the policy, as a new version. It can only tighten what other policies say."""
-    return await _ask(call, calls.SET_POLICY, PolicyChange(_key(call), call.caller.name, call.body))
+    return await call.ask(calls.SET_POLICY, PolicyChange(_key(call), call.caller.name, call.body))
 
 
 async def policy_history(call: Call) -> PolicyHistory:
     """The policy's versions, the newest first."""
     query = HistoryQuery(_key(call), call.query.limit, call.query.before)
-    return await _ask(call, calls.POLICY_HISTORY, query)
+    return await call.ask(calls.POLICY_HISTORY, query)
 
 
 async def roll_back_policy(call: Call) -> PolicyVersion:
     """Put an earlier version in force as a new one: by default, the one before this."""
     rollback = PolicyRollback(_key(call), call.caller.name, call.body.version)
-    return await _ask(call, calls.ROLL_BACK_POLICY, rollback)
+    return await call.ask(calls.ROLL_BACK_POLICY, rollback)
 
 
 def _key(call: Call) -> PolicyKey:
@@ -73,13 +72,6 @@ def _key(call: Call) -> PolicyKey:
     if call.query.owner == "operator":
         raise AccessDenied("Only the operator's token may see or change the operator's policies.")
     return PolicyKey(call.tenant, "tenant")
-
-
-async def _ask[Question, Answer](
-    call: Call, method: Method[Question, Answer], question: Question
-) -> Answer:
-    # A Caller of its own, so that no request shares a message with another's slow scan.
-    return await Caller(call.gateway.bus, method)(question)
 
 
 _POLICY = "/v1/guard/policy"

@@ -10,7 +10,6 @@ from msgspec import Meta, Struct
 from starlette.responses import Response, StreamingResponse
 
 from tailrace.bus import ledger_calls
-from tailrace.bus.calls import Caller, Method
 from tailrace.errors import AccessDenied, RequestError, TailraceError
 from tailrace_gateway.routing import Call, Route
 from tailrace_schemas.ledger import (
@@ -63,7 +62,7 @@ async def usage(call: Call) -> UsageReport:
     by = tuple(_DIMENSIONS[name] for name in asked)
     chosen = call.query
     query = UsageQuery(call.caller.acts_for, by, chosen.first, chosen.last, chosen.user, chosen.top)
-    return await _ask(call, ledger_calls.USAGE, query)
+    return await call.ask(ledger_calls.USAGE, query)
 
 
 async def budgets(call: Call) -> BudgetList:
@@ -71,20 +70,20 @@ async def budgets(call: Call) -> BudgetList:
 
     The operator gets every tenant's, unless it names one.
     """
-    return await _ask(call, ledger_calls.LIST_BUDGETS, BudgetQuery(call.caller.acts_for))
+    return await call.ask(ledger_calls.LIST_BUDGETS, BudgetQuery(call.caller.acts_for))
 
 
 async def set_budget(call: Call) -> BudgetStatus:
     """Set a budget, over any configured one. A tenant may set only those of its users."""
     _require_authority(call, call.body.scope)
-    return await _ask(call, ledger_calls.SET_BUDGET, BudgetChange(call.tenant, call.body))
+    return await call.ask(ledger_calls.SET_BUDGET, BudgetChange(call.tenant, call.body))
 
 
 async def remove_budget(call: Call) -> None:
     """Remove a budget that was set here; the configured one, if any, applies again."""
     _require_authority(call, call.query.scope)
     key = BudgetKey(call.tenant, call.query.scope, call.query.name)
-    await _ask(call, ledger_calls.REMOVE_BUDGET, key)
+    await call.ask(ledger_calls.REMOVE_BUDGET, key)
 
 
 async def verify_ledger(call: Call) -> Verification | Response:
@@ -95,7 +94,7 @@ async def verify_ledger(call: Call) -> Verification | Response:
 
     async def verify() -> Verification | TailraceError:
         try:
-            return await _ask(call, ledger_calls.VERIFY, VerifyQuery())
+            return await call.ask(ledger_calls.VERIFY, VerifyQuery())
         except TailraceError as error:  # It is the caller's answer, not this task's failure.
             return error
 
@@ -123,13 +122,6 @@ async def verify_ledger(call: Call) -> Verification | Response:
 def _require_authority(call: Call, scope: Scope) -> None:
     if scope != "user" and not call.caller.is_operator:
         raise AccessDenied(f"Only the operator's token may change {scope} budgets.")
-
-
-async def _ask[Question, Answer](
-    call: Call, method: Method[Question, Answer], question: Question
-) -> Answer:
-    # A Caller of its own, so that no request shares a message with another's slow report.
-    return await Caller(call.gateway.bus, method)(question)
 
 
 ROUTES = [

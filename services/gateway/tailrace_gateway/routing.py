@@ -11,6 +11,7 @@ import msgspec
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response, StreamingResponse
 
+from tailrace.bus import calls
 from tailrace.errors import AccessDenied, RequestError, TailraceError, Unavailable
 from tailrace.telemetry.metrics import Histogram
 from tailrace_gateway.audit import OK, outcome_of
@@ -53,6 +54,12 @@ class Call:
         # A body can take as long to arrive as its sender likes.
         await self.gateway.identities.confirm(self.caller)
         return body
+
+    async def ask[Question, Answer](
+        self, method: calls.Method[Question, Answer], question: Question
+    ) -> Answer:
+        # A Caller of its own, so that no request shares a message with another's slow one.
+        return await calls.Caller(self.gateway.bus, method)(question)
 
 
 async def body_of(request: Request, limit: int) -> bytes:
