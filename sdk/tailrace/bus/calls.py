@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from operator import attrgetter
+from typing import Any
 
 import msgspec
 from nats.aio.msg import Msg
@@ -56,10 +56,8 @@ class Method[Question, Answer]:
         return subjects.call(self.service, self.name)
 
 
-def own_tenant(path: str = "tenant") -> Callable[[Permit, object], bool]:
-    """A run may ask about its own tenant, which the question names at `path`."""
-    tenant_of = attrgetter(path)
-    return lambda permit, question: permit.tenant == tenant_of(question)
+def own_tenant(permit: Permit, question: Any) -> bool:
+    return bool(permit.tenant == question.tenant)
 
 
 class _Outcome[Answer](msgspec.Struct, array_like=True):

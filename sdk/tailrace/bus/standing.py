@@ -3,4 +3,4 @@
 from tailrace.bus.calls import Method, own_tenant
 from tailrace_schemas.standing import RunNamed, Standing
 
-STANDING = Method("gateway", "standing", RunNamed, Standing, for_pools=own_tenant())
+STANDING = Method("gateway", "standing", RunNamed, Standing, for_pools=own_tenant)

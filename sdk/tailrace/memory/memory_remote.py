@@ -20,6 +20,7 @@ from tailrace_schemas.remembering_calls import (
     Remember,
     SetProfile,
     SetWorking,
+    Unquote,
 )
 
 REMEMBER = Method(
@@ -36,9 +37,10 @@ SET_PROFILE = Method("memory", "set_profile", SetProfile, Values, for_pools=reac
 WORKING = Method("memory", "working", Scope, Values, for_pools=reach.is_own_scope)
 SET_WORKING = Method("memory", "set_working", SetWorking, Values, for_pools=reach.is_own_write)
 DEFINE = Method("memory", "define", Define, Forgotten, timeout=30)
-LOOK_UP = Method("memory", "look_up", FindTerms, Terms, for_pools=own_tenant())
+LOOK_UP = Method("memory", "look_up", FindTerms, Terms, for_pools=own_tenant)
 VOCABULARY = Method("memory", "vocabulary", ListTerms, Terms)
 ERASE = Method("memory", "erase", Erase, Erased, timeout=120)
+UNQUOTE = Method("memory", "unquote", Unquote, list[Scope], timeout=120)
 END_CALLS = Method("memory", "end_calls", Erase, list[str], timeout=30)
 FORGET_CALLS = Method("memory", "forget_calls", list[str], int, timeout=30)
 METHODS: tuple[Method[Any, Any], ...] = (
