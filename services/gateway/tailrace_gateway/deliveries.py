@@ -12,7 +12,7 @@ from msgspec import Meta, Struct
 from yarl import URL
 
 from tailrace.errors import Conflict, NotFound, RequestError
-from tailrace.postgres import Pool, reachable
+from tailrace.postgres import Pool, reachable, rows_in
 from tailrace.recorder import SYSTEM_CLOCK
 from tailrace_gateway.listing import After, Conditions, Limit
 from tailrace_schemas import names
@@ -143,15 +143,15 @@ class Deliveries:
     async def resend_failed(self, tenant: str) -> Resent:
         with reachable():
             done = await self._pool.execute(_RESEND, tenant, SYSTEM_CLOCK.now())
-        return Resent(int(done.split()[-1]))
+        return Resent(rows_in(done))
 
     async def erase(self, tenant: str, user: str | None) -> int:
         theirs = "DELETE FROM deliveries WHERE tenant = $1 AND ($2::text IS NULL OR user_id = $2)"
-        return int((await self._pool.execute(theirs, tenant, user)).split()[-1])
+        return rows_in(await self._pool.execute(theirs, tenant, user))
 
     async def erase_runs(self, tenant: str, runs: list[str]) -> int:
         theirs = "DELETE FROM deliveries WHERE tenant = $1 AND run = ANY ($2)"
-        return int((await self._pool.execute(theirs, tenant, runs)).split()[-1])
+        return rows_in(await self._pool.execute(theirs, tenant, runs))
 
 
 def _host_of(url: str) -> str:

@@ -51,7 +51,7 @@ class _Run(NamedTuple):
 
 def traced_for(settings: Settings) -> timedelta:
     """How long a tombstone lasts, and so the longest that an acceptance may take to be stored."""
-    return max(timedelta(days=settings.storage.retention_days), _SHORTEST_TRACE)
+    return max(settings.storage.retention, _SHORTEST_TRACE)
 
 
 class Lifetimes:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import defaultdict
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import NoReturn
 
 from tailrace.bus import Bus
@@ -59,7 +59,7 @@ class Reaper:
                 await asyncio.sleep(_REST_AFTER_OUTAGE)
 
     async def _reap_batch(self) -> int:
-        cutoff = SYSTEM_CLOCK.now() - timedelta(days=self._storage.retention_days)
+        cutoff = SYSTEM_CLOCK.now() - self._storage.retention
         expired = await self._pool.fetch(_EXPIRED, cutoff, _BATCH)
         if not expired:
             return 0

@@ -68,7 +68,7 @@ class Meter:
         self._longest = timedelta(
             seconds=bus.settings.memory.embeddings.timeout + 3 * _STEP_SECONDS
         )
-        self._retention = timedelta(days=bus.settings.storage.retention_days)
+        self._retention = bus.settings.storage.retention
 
     async def call[Answer](
         self, payer: Scope, model: str, bound: int, send: Callable[[], Awaitable[Billed[Answer]]]
