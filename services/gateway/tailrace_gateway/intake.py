@@ -147,8 +147,9 @@ class Intake:
         if room is not None:  # The model is told the user's name too, which a policy may hide.
             accepted = structs.replace(accepted, room=room.turn, masked=True)
         held = caller.scopes if task.scopes is None else caller.shared(task.scopes)
-        accepted = structs.replace(accepted, principal=caller.principal, scopes=held)
-        recorder.record(structs.replace(accepted, asked_at=asked_at))
+        recorder.record(
+            structs.replace(accepted, principal=caller.principal, scopes=held, asked_at=asked_at)
+        )
         if room is not None and room.fork is not None:
             recorder.record(room.fork)
         async with impatiently():
