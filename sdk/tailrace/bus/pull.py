@@ -13,10 +13,10 @@ from tailrace.bus.streams import SECOND
 from tailrace.errors import Unavailable
 
 PULL_SECONDS = 2
-"""The longest that a request stands."""
+"""How long a request usually stands. So long may pass before one that was lost is missed."""
 
 _SHORTEST_SECONDS = 0.1
-_SILENCE_SECONDS = PULL_SECONDS + 1
+_GRACE_SECONDS = 1
 _MAX_BYTES = 16 << 20  # Well under what makes the server drop a slow client.
 
 
@@ -35,6 +35,7 @@ class Puller:
         self._requests = count()
         self._reply = ""
         self._owed = 0
+        self._seconds: float = PULL_SECONDS
         self._trouble = ""
         self._arrived: list[Msg] = []
         self._news: asyncio.Future[None] | None = None
@@ -62,10 +63,14 @@ class Puller:
         while self._owed and self._bus.nc.is_connected:
             await self._await_news()
 
+    def give_up(self) -> None:
+        """Take the standing request for lost, so that the next fetch makes another."""
+        self._end("")
+
     async def _await_news(self) -> None:
         loop = asyncio.get_running_loop()
         self._news = loop.create_future()
-        timer = loop.call_later(_SILENCE_SECONDS, self._end, "no answer")
+        timer = loop.call_later(self._seconds + _GRACE_SECONDS, self._end, "no answer")
         try:
             await self._news
         finally:
@@ -77,7 +82,7 @@ class Puller:
 
     async def _ask(self, room: int, seconds: float) -> None:
         self._reply = f"{self._inbox}.{next(self._requests)}"
-        self._owed, self._trouble = room, ""
+        self._owed, self._trouble, self._seconds = room, "", max(seconds, PULL_SECONDS)
         expires = int(max(seconds, _SHORTEST_SECONDS) * SECOND)
         request = {"batch": room, "max_bytes": _MAX_BYTES, "expires": expires}
         with translated():

@@ -207,9 +207,12 @@ async def declare_consumer(bus: Bus, stream: str, name: str, **config: object) -
     """
     wanted = {"durable_name": name, "ack_policy": "explicit", "deliver_policy": "all", **config}
     try:
-        existing = (await bus.api(f"CONSUMER.INFO.{stream}.{name}", timeout=3))["config"]
+        info = await bus.api(f"CONSUMER.INFO.{stream}.{name}", timeout=3)
+        existing = info["config"]
         # Where it began cannot change, and one that was restored began where it had come to.
         wanted = existing | wanted | {"deliver_policy": existing["deliver_policy"]}
+        if wanted == existing:  # An update is synced to disk, and each tenant has a consumer.
+            return info
     except Refused as error:
         if error.err_code != _NO_CONSUMER:
             raise

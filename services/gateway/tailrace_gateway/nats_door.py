@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from datetime import datetime
 from functools import partial
@@ -12,10 +12,10 @@ from typing import NoReturn
 from nats.aio.msg import Msg
 
 from tailrace.bus import Bus
-from tailrace.bus.pull import Puller, delivery_of
+from tailrace.bus.pull import PULL_SECONDS, Puller, delivery_of
 from tailrace.bus.streams import SECOND
 from tailrace.errors import TailraceError, Unavailable
-from tailrace.tasks import Spawned, background, until_available
+from tailrace.tasks import Spawned, background, until_available, until_beat
 from tailrace_gateway.capacity import OverRate
 from tailrace_gateway.erasures import Erased
 from tailrace_gateway.identity import Caller
@@ -36,6 +36,14 @@ _ACK = b"+ACK"
 _LOOK_BACK_SECONDS = 5.0
 _LONGEST_DELAY = 30
 """So that a raised rate soon reaches the tasks that are waiting."""
+_IDLE_PULLS_A_SECOND = 50
+_LONGEST_PULL = 20
+
+
+def pull_seconds(tenants: int) -> int:
+    """The more tenants, the longer each one's pull stands, or renewing them would be the load."""
+    beats = -(-tenants // (_IDLE_PULLS_A_SECOND * PULL_SECONDS))
+    return min(max(beats, 1) * PULL_SECONDS, _LONGEST_PULL)
 
 
 @asynccontextmanager
@@ -43,20 +51,34 @@ async def nats_doors(
     bus: Bus, roster: Roster, intake: Intake, shredder: Shredder
 ) -> AsyncIterator[None]:
     handling = Spawned()
+    doors: dict[str, _Door] = {}
+
+    def period() -> int:
+        return pull_seconds(len(doors))
 
     async def keep_one_for_each_tenant() -> NoReturn:
-        doors: dict[str, asyncio.Task[NoReturn]] = {}
+        taking: dict[str, asyncio.Task[NoReturn]] = {}
         async with asyncio.TaskGroup() as group:
             while True:
                 for tenant in doors.keys() - roster.keys():
-                    doors.pop(tenant).cancel()
+                    del doors[tenant]
+                    taking.pop(tenant).cancel()
                 for tenant in roster.keys() - doors.keys():
-                    door = _Door(bus, intake, shredder, tenant, handling)
-                    doors[tenant] = group.create_task(door.keep_taking())
+                    doors[tenant] = _Door(bus, intake, shredder, tenant, handling, period)
+                    taking[tenant] = group.create_task(doors[tenant].keep_taking())
                 await roster.records.moves_from(roster.records.revision)
 
+    async def pull_again_after_reconnecting() -> NoReturn:
+        """A server that restarts forgets the pulls, and a long one is slow to be missed."""
+        seen = bus.nc.stats["reconnects"]
+        while True:
+            await asyncio.sleep(until_beat(PULL_SECONDS))
+            if seen != (seen := bus.nc.stats["reconnects"]):
+                for door in doors.values():
+                    door.puller.give_up()
+
     try:
-        async with background(keep_one_for_each_tenant()):
+        async with background(keep_one_for_each_tenant(), pull_again_after_reconnecting()):
             yield
     finally:
         await handling.finish(grace=2)
@@ -66,7 +88,13 @@ class _Door:
     """One tenant's. A task that must wait stays in its stream, and holds back no other tenant."""
 
     def __init__(
-        self, bus: Bus, intake: Intake, shredder: Shredder, tenant: str, handling: Spawned
+        self,
+        bus: Bus,
+        intake: Intake,
+        shredder: Shredder,
+        tenant: str,
+        handling: Spawned,
+        period: Callable[[], int],
     ) -> None:
         self._bus = bus
         self._intake = intake
@@ -78,6 +106,9 @@ class _Door:
         self._last_turn = 0.0
         self._stream = subjects.intake_stream(tenant)
         self._is_work_queue = True
+        self._period = period
+        # Pulled, since a pushed backlog of large tasks makes the server drop the whole connection.
+        self.puller = Puller(bus, self._stream, subjects.INTAKE_CONSUMER)
 
     async def keep_taking(self) -> NoReturn:
         retention = await until_available(partial(intake_retention, self._bus, self._tenant))
@@ -96,12 +127,10 @@ class _Door:
                     self._take(task.seq, task)
 
     async def _keep_pulling(self) -> NoReturn:
-        # Pulled, since a pushed backlog of large tasks makes the server drop the whole connection.
-        puller = Puller(self._bus, self._stream, subjects.INTAKE_CONSUMER)
-        async with puller.listening():
+        async with self.puller.listening() as puller:
             while True:
                 try:
-                    for message in await puller.fetch(TASKS_IN_HAND):
+                    for message in await puller.fetch(TASKS_IN_HAND, until_beat(self._period())):
                         self._take(delivery_of(message)[1], message)
                 except Unavailable as error:
                     log.debug("%s", error)

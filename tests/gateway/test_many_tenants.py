@@ -1,0 +1,58 @@
+"""What a tenant costs while it sends nothing, and when a gateway starts again."""
+
+import json
+from collections import Counter
+
+import pytest
+
+from tailrace import Agent
+from tailrace.bus.pull import PULL_SECONDS
+from tailrace.bus.streams import SECOND
+from tailrace.models.scripted import ScriptedModel
+from tailrace_gateway import nats_door
+from tailrace_gateway.nats_door import pull_seconds
+from tailrace_gateway.tenants import declare_tenant
+from tailrace_schemas import subjects
+from tests.support.stack import task_event
+from tests.support.waiting import eventually
+
+
+@pytest.mark.parametrize("tenants", [1, 100, 101, 250, 1000])
+def test_idle_pulls_do_not_multiply_with_the_tenants(tenants):
+    assert tenants / pull_seconds(tenants) <= 50
+    assert (pull_seconds(tenants) == PULL_SECONDS) == (tenants <= 100)
+
+
+async def test_a_long_pull_is_made_again_once_the_server_has_restarted(
+    stack, bus, nats_server, monkeypatch
+):
+    monkeypatch.setattr(nats_door, "pull_seconds", lambda tenants: 10**7)
+    pulls = await bus.nc.subscribe(
+        f"$JS.API.CONSUMER.MSG.NEXT.INTAKE_acme.{subjects.INTAKE_CONSUMER}"
+    )
+    await bus.flush()
+    await stack.up(Agent("echo", model=ScriptedModel(["Hello."])), without=["runner"])
+    assert json.loads((await pulls.next_msg(30)).data)["expires"] > 60 * SECOND
+
+    nats_server.process.kill()
+    nats_server.start()
+    client = await stack.nats()
+    await client.request(subjects.TASKS, json.dumps(task_event("echo")).encode(), timeout=30)
+
+    async def is_accepted():
+        return (await stack.ok("GET", "/v1/runs"))["runs"]
+
+    await eventually(is_accepted)
+
+
+async def test_declaring_a_tenant_again_writes_nothing(bus, monkeypatch):
+    await declare_tenant(bus, "acme")
+    api, asked = bus.api, Counter()
+
+    def counting(operation, *rest, **options):
+        asked[operation.split(".")[1]] += 1
+        return api(operation, *rest, **options)
+
+    monkeypatch.setattr(bus, "api", counting)
+    await declare_tenant(bus, "acme")
+    assert asked.keys() == {"INFO"}
