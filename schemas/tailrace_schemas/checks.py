@@ -17,6 +17,9 @@ WAITING_STAGES: frozenset[Stage] = frozenset({"tool_arguments"})
 PLACEHOLDER_STAGES: frozenset[Stage] = frozenset({"input", "tool_result"})
 """Where text is on its way to a model, and so where placeholders are made."""
 
+WAIVER_SECONDS = 0.25
+"""How long a `Verdict.waiver` lasts, and so how long a change of policy waits to be answered."""
+
 
 class Check(Struct, frozen=True, omit_defaults=True):
     tenant: str
@@ -37,6 +40,8 @@ class Check(Struct, frozen=True, omit_defaults=True):
     """The text is a piece of a stream, and more may follow. See `Verdict.settled`."""
     before: str = ""
     """With `partial`: the end of what came before, which has been judged already."""
+    release: str = ""
+    """Of a caller that has the built-in guards itself, and would like a waiver."""
 
 
 class DryRun(Struct, frozen=True, omit_defaults=True):
@@ -68,6 +73,9 @@ class Verdict(Struct, frozen=True, omit_defaults=True):
     settled: int = 0
     """After a `partial` check: how many of the text's characters nothing that follows can turn
     into a finding. The verdict is on those alone, and the rest are to be asked about again."""
+    waiver: int = 0
+    """The tenant has no policy and the caller the same guards. For WAIVER_SECONDS it need not ask
+    about a text of up to so many characters in which they find nothing."""
 
 
 class ScanRequest(Struct, frozen=True, forbid_unknown_fields=True):

@@ -56,6 +56,16 @@ def answering(question: object) -> None:
         here.set(Place("", "", f"00-{ids[0].hex()}-{ids[2].hex()}-01", ids[1]))
 
 
+def answered_here(service: str, began: int, check: Check, verdict: Verdict) -> None:
+    """A check that its caller judged itself is counted and traced like any other."""
+    VERDICTS.add((check.tenant, check.stage, verdict.action))
+    if telemetry.tracing is not None and (place := here.get()) is not None and place.span:
+        from tailrace.telemetry.calls import record
+
+        ids = bytes.fromhex(place.trace_id), os.urandom(8), place.span
+        record(service, "check", ids, began, check, verdict)
+
+
 def answered(
     service: str, method: str, began: int, questions: Sequence[object], answers: Sequence[object]
 ) -> None:
