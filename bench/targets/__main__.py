@@ -3,12 +3,14 @@
 import argparse
 import sys
 import time
+import traceback
+from collections.abc import Iterator
 from pathlib import Path
 
 from bench import peers
 from bench.stack import newest_debian_nats, version_of
 from bench.targets import against_peers, at_rest, crowds, every_door, long_runs
-from bench.targets.trial import Trial
+from bench.targets.trial import Row, Trial
 from tailrace_cli.serve import allow_many_connections
 
 GROUPS = {
@@ -40,6 +42,14 @@ def options() -> argparse.Namespace:
     return args
 
 
+def rows_of(group: str, trial: Trial) -> Iterator[Row]:
+    try:
+        yield from GROUPS[group](trial)
+    except Exception as error:
+        traceback.print_exc()
+        yield Row(f"The group `{group}`", f"failed with {type(error).__name__}", is_met=False)
+
+
 def main() -> None:
     args, is_missed = options(), False
     if (server := args.nats_server or newest_debian_nats()) is None:
@@ -51,7 +61,7 @@ def main() -> None:
         trial = Trial(args.scripts, model_url, server, args.scale, 60 * args.soak_minutes)
         for group in args.groups or [name for name in GROUPS if name != "soak"]:
             began = time.monotonic()
-            for row in GROUPS[group](trial):
+            for row in rows_of(group, trial):
                 is_missed |= row.is_met is False
                 cells = row.name, row.figure, row.target, _VERDICTS[row.is_met]
                 print(f"| {' | '.join(cells)} |", flush=True)

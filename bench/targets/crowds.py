@@ -7,47 +7,68 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack
 from itertools import cycle
+from operator import attrgetter
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import asyncpg
 import uvloop
 
 from bench import doors
 from bench.measure import Figures, measure
-from bench.stack import Stack
-from bench.targets.trial import Row, Trial
+from bench.stack import Stack, dev_in, write_config
+from bench.targets.trial import APP, ROOMY, Row, Trial, in_time
 from tailrace.bus import connect_service
 from tailrace.bus.control import stop_switches
 from tailrace_schemas import subjects
 from tailrace_schemas.api import Switch
 
 _DONE = "done after 4"
+_ROUNDS = 3
 _SOAK_PARTS = 10
 _SOAK_DRIFT = 0.1
 _PROCESSES = "runner-default", "services", "nats"
 
 
 def tenants(trial: Trial) -> Iterator[Row]:
-    async def spread(stack: Stack, names: Sequence[str]) -> Figures:
-        async with AsyncExitStack() as closing:
-            enter = closing.enter_async_context
-            runs = [await enter(doors.over_nats(stack, "reference", name)) for name in names]
-            for first in range(0, len(runs), 64):  # A tenant's first run makes its rows.
-                await asyncio.gather(*(run() for run in runs[first : first + 64]))
-            turns, load = cycle(runs), {"runs": trial.sized(3000), "concurrency": 64}
-            return await measure(lambda: next(turns)(), _DONE, servers=[stack.pid], **load)
+    """Both deployments are up, and take turns, so that the machine's moods reach both alike."""
+    names = [f"tenant{n}" for n in range(trial.sized(1000))]
+    with TemporaryDirectory(prefix="tailrace-bench-") as scratch:
+        folder = Path(scratch)
+        write_config(folder, trial.model_url, "steps-4", names, APP, ROOMY)
+        with dev_in(folder, trial.nats_server) as crowded, trial.stack("steps-4") as single:
+            one, many = in_time(_by_turns([single, crowded], trial.sized(1000, least=64)))
+        ratio = many.runs_per_s / one.runs_per_s
+        figure = (
+            f"{many.runs_per_s:.0f} runs/s against {one.runs_per_s:.0f}: {ratio:.2f}x; "
+            f"{many.cpu_ms_per_run:.1f} ms of CPU against {one.cpu_ms_per_run:.1f}"
+        )
+        yield Row(f"Spread over {len(names):,} tenants", figure, "0.8x one tenant's", ratio >= 0.8)
+        with dev_in(folder, trial.nats_server) as again:
+            figure = f"{again.ready_after:.1f} s; the first, {crowded.ready_after:.1f}"
+        yield Row("The same: `tailrace dev` ready, second start", figure)
 
-    figures = []
-    for number in 1, trial.sized(1000):
-        names = [f"tenant{n}" for n in range(number)]
-        with trial.stack("steps-4", names) as stack:
-            figures.append(uvloop.run(spread(stack, names)))
-    one, many = figures
-    ratio = many.runs_per_s / one.runs_per_s
-    figure = (
-        f"{many.runs_per_s:.0f} runs/s against {one.runs_per_s:.0f}: {ratio:.2f}x; "
-        f"{many.cpu_ms_per_run:.1f} ms of CPU against {one.cpu_ms_per_run:.1f}"
-    )
-    yield Row(f"Spread over {number:,} tenants", figure, "0.8x one tenant's", ratio >= 0.8)
+
+async def _by_turns(stacks: Sequence[Stack], runs: int) -> list[Figures]:
+    """Each stack's median round."""
+
+    async def over_all_tenants(stack: Stack) -> doors.Run:
+        enter = closing.enter_async_context
+        each = [await enter(doors.over_nats(stack, "reference", name)) for name in stack.tenants]
+        turns = cycle(each)
+        return lambda: next(turns)()
+
+    async with AsyncExitStack() as closing:
+        ways = [await over_all_tenants(stack) for stack in stacks]
+        rounds = [
+            [
+                await measure(run, _DONE, runs=runs, concurrency=64, servers=[stack.pid])
+                for stack, run in zip(stacks, ways, strict=True)
+            ]
+            for _ in range(1 + _ROUNDS)
+        ]
+    timed = zip(*rounds[1:], strict=True)  # A tenant's first run makes its rows.
+    return [sorted(each, key=attrgetter("runs_per_s"))[_ROUNDS // 2] for each in timed]
 
 
 def waiting(trial: Trial) -> Iterator[Row]:
@@ -55,7 +76,7 @@ def waiting(trial: Trial) -> Iterator[Row]:
     runs = trial.sized(10_000)
     names = [f"tenant{n}" for n in range(-(-runs // 250))]  # Each within its default share.
     with trial.stack("steps-4-delay-2000", names, f"[runner]\nslots = {runs}\n") as stack:
-        held, growth, repeats = uvloop.run(_crowd(stack, names, runs))
+        held, growth, repeats = in_time(_crowd(stack, names, runs))
     each = growth / held / 1000
     name = f"{runs:,} runs on a 2 s model, one runner"
     figure = f"{each:.0f} KB each, with {held:,} held at once"
@@ -94,9 +115,15 @@ async def _crowd(stack: Stack, names: Sequence[str], runs: int) -> tuple[int, in
 
 
 def soak(trial: Trial) -> Iterator[Row]:
-    """The first tenth is a warm-up. The next three are compared with the last three."""
-    with trial.stack("steps-4") as stack:
-        parts = uvloop.run(_soak(stack, trial.soak_seconds / _SOAK_PARTS))
+    """The first tenth is a warm-up. The next three are compared with the last three.
+
+    NATS indexes each retained run in memory, so a steady state needs runs to leave as they come.
+    They are kept for half of the warm-up, and removing them is part of the load.
+    """
+    seconds = trial.soak_seconds / _SOAK_PARTS
+    retention = f"[storage]\nretention_days = {seconds / 2 / 86_400:.9f}\n"
+    with trial.stack("steps-4", more_config=retention) as stack:
+        parts = uvloop.run(_soak(stack, seconds))
     for key in parts[0]:
         early, late = (statistics.median(p[key] for p in some) for some in (parts[1:4], parts[-3:]))
         worse = (early - late if key == "runs/s" else late - early) / early
@@ -114,13 +141,18 @@ async def _soak(stack: Stack, seconds: float) -> list[dict[str, float]]:
             done += 1
 
     done, parts = 0, []
-    async with doors.over_nats(stack, "reference") as run, asyncio.TaskGroup() as clients:
+    async with (
+        doors.over_nats(stack, "reference") as run,
+        asyncpg.create_pool(stack.settings().postgres_url.get_secret_value(), min_size=1) as db,
+        asyncio.TaskGroup() as clients,
+    ):
         for _ in range(64):
             clients.create_task(client(run))
         while len(parts) < _SOAK_PARTS:
             done, began = 0, time.monotonic()
             await asyncio.sleep(seconds)
             part = {"runs/s": done / (time.monotonic() - began)}
+            part["runs retained"] = await db.fetchval("SELECT count(*) FROM gateway.runs")
             for name in _PROCESSES:
                 part[f"MiB of {name}"] = stack.process(name).memory_info().rss / 2**20
             parts.append(part)

@@ -3,23 +3,25 @@
 import asyncio
 import secrets
 import statistics
+import time
 from collections.abc import Iterator, Sequence
 from itertools import count
 
-import uvloop
 from msgspec.structs import replace
 
 from bench import doors
 from bench.stack import Stack
-from bench.targets.trial import Row, Trial
+from bench.targets.trial import Row, Trial, caught_up, in_time, until
 from bench.workload import QUESTION
 from tailrace import Client
 from tailrace.bus import Bus, connect_service
 from tailrace.bus.journal import JetStreamJournal
 from tailrace_schemas import events
+from tailrace_schemas.approvals import Approval
 
 _RESUMES = 5
-_FILLERS = 64
+_FILLERS = 24
+"""So many take about as long as the run does, which leaves its records all over the stream."""
 _EVENTS_A_RECORD = 20
 _RECORDS_A_RUN = 2
 
@@ -36,7 +38,7 @@ def stored(trial: Trial) -> Iterator[Row]:
     each = {}
     for steps in trial.sized(100), trial.sized(1000):
         with trial.stack(f"steps-{steps}") as stack:
-            each[steps] = uvloop.run(bytes_of(stack, steps)) / steps
+            each[steps] = in_time(bytes_of(stack, steps)) / steps
     figure = "; ".join(f"{size:,.0f} a step at {steps:,} steps" for steps, size in each.items())
     short, long = each.values()
     yield Row("Bytes in all streams", figure, "linear, within 5%", long <= 1.05 * short)
@@ -45,41 +47,56 @@ def stored(trial: Trial) -> Iterator[Row]:
 def resume(trial: Trial) -> Iterator[Row]:
     steps, others = trial.sized(1000), trial.sized(1_000_000)
     with trial.stack(f"steps-{steps + _RESUMES}", more_config="[storage]\npartitions = 1\n") as up:
-        timed = uvloop.run(_resume(up, steps, others))
+        approving, resuming = in_time(_resume(up, steps, others))
     name = f"Resuming {steps:,} steps among {others:,} events"
-    figure = f"median {statistics.median(timed):.0f} ms, longest {max(timed):.0f}"
-    yield Row(name, figure, "under 250 ms", statistics.median(timed) < 250)
+    yield Row(name, _spread(resuming), "under 250 ms", statistics.median(resuming) < 250)
+    yield Row("Before that, the gateway reads the run to approve its call", _spread(approving))
 
 
-async def _resume(stack: Stack, steps: int, others: int) -> list[float]:
-    """Milliseconds from each stored approval to the run's next model request."""
+def _spread(ms: list[float]) -> str:
+    return f"median {statistics.median(ms):.0f} ms, longest {max(ms):.0f}"
+
+
+async def _resume(stack: Stack, steps: int, others: int) -> tuple[list[float], list[float]]:
+    """Milliseconds to store each approval, and from then to the run's next model request."""
     async with (
         Client(stack.gateway, stack.tenants["acme"]["token"]) as client,
         connect_service(stack.settings(), "gateway") as bus,
     ):
         run = await client.submit("pausing", QUESTION, context={"pause_from": steps})
         journal = JetStreamJournal(bus)
-        while not (sample := _tool_result(await journal.read("acme", run))):  # noqa: ASYNC110
-            await asyncio.sleep(0.01)
-        await _fill(bus, sample, others)  # Meanwhile, so that the run's records lie among them.
-        decided = set()
-        while len(decided) < _RESUMES:
-            await asyncio.sleep(0.5)
-            for asked in (await client.approvals.pending(run=run)).approvals:
-                if asked.id not in decided:
-                    decided.add(asked.id)
-                    await client.approvals.approve(asked.id)
+
+        async def first_result() -> events.Event | None:
+            return _tool_result(await journal.read("acme", run))
+
+        async def next_approval() -> Approval | None:
+            pending = (await client.approvals.pending(run=run)).approvals
+            last = await journal.last("acme", run)
+            if last.events[-1].type in events.RESULT_TYPES.values():
+                raise AssertionError(f"The run ended early: {last.events[-1].data}")
+            return next(iter(pending), None)
+
+        await _fill(bus, await until(first_result), others)
+        await until(next_approval)
+        await caught_up(stack, bus)  # Or it is their backlog that would be timed.
+        approving = []
+        for _ in range(_RESUMES):
+            asked = await until(next_approval)
+            began = time.perf_counter()
+            await client.approvals.approve(asked.id)
+            approving.append(1000 * (time.perf_counter() - began))
+            await asyncio.sleep(0.5)  # Undisturbed.
         if (output := (await client.result(run)).output) != f"done after {steps + _RESUMES}":
             raise AssertionError(f"Unexpected answer: {output!r}")
-        timed, approved = [], None
+        resuming, approved = [], None
         for entry in await journal.read("acme", run):
             for event in entry.events:
                 if event.type == events.APPROVAL_CLOSED:
                     approved = event.time
                 elif event.type == events.MODEL_REQUESTED and approved:
-                    timed.append(1000 * (event.time - approved).total_seconds())
+                    resuming.append(1000 * (event.time - approved).total_seconds())
                     approved = None
-        return timed
+        return approving, resuming
 
 
 def _tool_result(entries: Sequence) -> events.Event | None:
