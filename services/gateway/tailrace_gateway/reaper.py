@@ -27,7 +27,7 @@ _EXPIRED = """
 SELECT id, tenant, last_position, finished_at FROM runs
 WHERE stage = 'done' AND finished_at < $1 AND accepted_at < $1 AND (parent IS NULL OR NOT EXISTS (
     SELECT FROM runs above WHERE above.id IN (runs.parent, runs.root) AND above.finished_at IS NULL
-))
+)) AND NOT EXISTS (SELECT FROM erasure_runs WHERE run = runs.id)
 ORDER BY finished_at LIMIT $2
 """
 _FORGET = """
