@@ -18,6 +18,29 @@ from tailrace.errors import Unavailable
 
 _MOST_RECORDS = 2048
 _CREATE_SECONDS = 1
+_SHORT_CHAIN = 64
+"""So many records are read one by one. Pages take a consumer, which is dearer to make."""
+_LONG_RUN = 4 * _SHORT_CHAIN
+"""In events, of which a record usually has up to three."""
+
+
+class _Numbered(msgspec.Struct):
+    ordinal: int
+
+
+class _Head(msgspec.Struct):
+    events: list[_Numbered] = []
+
+
+_decode_head = msgspec.json.Decoder(_Head).decode
+
+
+def records_before_pages(head: bytes, after: int) -> int:
+    """How many to read one by one. A whole run's newest record tells how long the run is."""
+    with suppress(ValueError, RecursionError):  # Whoever reads the record refuses it.
+        if not after and any(event.ordinal > _LONG_RUN for event in _decode_head(head).events):
+            return 1
+    return _SHORT_CHAIN
 
 
 async def read_ahead(bus: Bus, stream: str, subject: str, start: int, end: int) -> dict[int, bytes]:
