@@ -17,9 +17,10 @@ from cyclopts import Parameter
 from tailrace import telemetry
 from tailrace.bus import Bus, connect_pool, connect_service
 from tailrace.config import Settings, runner_of
-from tailrace.config_loader import load_settings, project_root
+from tailrace.config_loader import load_settings
 from tailrace.errors import ConfigError
 from tailrace.logs import LogFormat, announce, set_up_logging
+from tailrace.project import project_root
 from tailrace.secret_store import hide_configured
 from tailrace.telemetry.health import Health, needing
 from tailrace.telemetry.operations import operations_port

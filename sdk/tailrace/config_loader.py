@@ -24,10 +24,7 @@ from tailrace.config_mistakes import (
     is_compound,
 )
 from tailrace.errors import ConfigError
-
-FILE_NAME = "tailrace.toml"
-DEV_FOLDER = ".tailrace"
-DEV_SETTINGS = "settings.json"
+from tailrace.project import DEV_FOLDER, DEV_SETTINGS, find_config, project_root
 
 _PREFIX = "TAILRACE_"
 
@@ -57,24 +54,6 @@ def load_settings(path: Path | None = None, **overrides: object) -> Settings:
 def configured_settings(path: Path | None = None) -> Settings:
     """The settings without what `tailrace dev` recorded: only what the user chose."""
     return _validated(_configured(find_config(path)))
-
-
-def find_config(path: Path | None = None) -> Path | None:
-    """`path`, else TAILRACE_CONFIG, else the nearest tailrace.toml in this folder or above."""
-    if named := path or os.environ.get("TAILRACE_CONFIG"):
-        if not Path(named).is_file():
-            given_by = "The configuration's path" if path else "TAILRACE_CONFIG"
-            raise ConfigError(f"{given_by} is {named}, which is not a file. Name a {FILE_NAME}.")
-        return Path(named).absolute()
-    here = Path.cwd()
-    candidates = (folder / FILE_NAME for folder in (here, *here.parents))
-    return next((candidate for candidate in candidates if candidate.is_file()), None)
-
-
-def project_root(path: Path | None = None) -> Path:
-    """The folder that `app` modules are imported from: the file's, or else the current one."""
-    found = find_config(path)
-    return found.parent if found else Path.cwd()
 
 
 def _configured(path: Path | None) -> list[_Source]:

@@ -9,8 +9,8 @@ from urllib.parse import unquote, urlsplit
 
 from tailrace.config import SECRET_PREFIX, SecretReference, ServiceUrls, Settings
 from tailrace.config.base import SECRET_NAME
-from tailrace.config_loader import project_root
 from tailrace.errors import ConfigError
+from tailrace.project import project_root
 from tailrace.scrubber import hide
 from tailrace_schemas import names
 

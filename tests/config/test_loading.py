@@ -13,8 +13,9 @@ from pydantic import BaseModel
 
 from tailrace import config
 from tailrace.config import RunnerConfig, Settings
-from tailrace.config_loader import load_settings, project_root
+from tailrace.config_loader import load_settings
 from tailrace.errors import ConfigError
+from tailrace.project import project_root
 
 SAMPLE = """\
 app = "agents"  # café

@@ -75,6 +75,19 @@ def test_heavy_libraries_are_imported_only_when_used():
     assert printed_by(program) == ["", "pydantic"]
 
 
+def test_a_command_that_only_talks_to_a_gateway_loads_neither_the_kit_nor_the_settings():
+    program = """
+        import os, sys
+        from tailrace.client.task import encode_task
+        from tailrace_cli.commands import approvals, run, runs, shared, usage
+        os.environ.update(TAILRACE_URL="http://gateway.test", TAILRACE_TOKEN="token")
+        shared.DEFAULTS.connect()
+        encode_task("agent", {"text": "Hello."}, "1", {})
+        print(*{"nats", "pydantic", "tailrace.agent", "tailrace.config"} & sys.modules.keys(), "-")
+    """
+    assert printed_by(program) == ["-"]
+
+
 def test_a_users_code_type_checks():
     sample = Path(__file__).with_name("typed_sample.py")
     command = [sys.executable, "-m", "mypy", "--cache-dir=.mypy_cache/kit", str(sample)]

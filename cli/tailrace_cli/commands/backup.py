@@ -5,8 +5,9 @@ from pathlib import Path
 
 from rich.console import Group, RenderableType
 
-from tailrace.config_loader import configured_settings, find_config, load_settings
+from tailrace.config_loader import configured_settings, load_settings
 from tailrace.errors import ConfigError
+from tailrace.project import find_config
 from tailrace_cli.backup.manifest import verified
 from tailrace_cli.backup.restoring import Restored, put_back, require_fit
 from tailrace_cli.backup.saving import back_up

@@ -10,11 +10,12 @@ import msgspec
 from cyclopts import App
 
 from tailrace.agent import Agent
-from tailrace.config_loader import load_settings, project_root
+from tailrace.config_loader import load_settings
 from tailrace.errors import ConfigError, Conflict, NotFound
 from tailrace.library import DEFAULT_TENANT
 from tailrace.mcp.pins import Definition, pinning
 from tailrace.portable import contract
+from tailrace.project import project_root
 from tailrace_cli.commands.terminal import Flag, count, err, out, plain, print_json
 from tailrace_runner.app import load_agents
 

@@ -14,8 +14,9 @@ from typing import Literal
 from cyclopts import App
 
 from tailrace.config import Settings
-from tailrace.config_loader import FILE_NAME, configured_settings, find_config
+from tailrace.config_loader import configured_settings
 from tailrace.errors import ConfigError, Conflict, RequestError
+from tailrace.project import FILE_NAME, find_config
 from tailrace_cli.commands.terminal import Flag, out, plain, print_json
 
 app = App(name="new", help="Write an agent or a tool, with a passing test.")

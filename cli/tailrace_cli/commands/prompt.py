@@ -6,9 +6,7 @@ from contextlib import aclosing
 
 import msgspec
 
-from tailrace.config_loader import configured_settings
 from tailrace.errors import ConfigError, TailraceError
-from tailrace.models import build_model
 from tailrace.ports import ModelRequest
 from tailrace_cli.commands.shared import DEFAULTS, Common
 from tailrace_cli.commands.terminal import err, one_line, out, plain, print_json
@@ -47,6 +45,10 @@ async def prompt(
 
 async def _rendered(sent: Prompt) -> tuple[bytes | None, str | None]:
     """The provider's body, if it can be made here; and why it is not exact, if it is not."""
+    # Not at the top, since every `tailrace runs` command imports this module.
+    from tailrace.config_loader import configured_settings
+    from tailrace.models import build_model
+
     request = ModelRequest(
         sent.tenant,
         sent.instructions,

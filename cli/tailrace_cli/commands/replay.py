@@ -11,8 +11,9 @@ from cyclopts import Parameter
 from tailrace import replay as replaying
 from tailrace.agent import Agent
 from tailrace.config import Settings
-from tailrace.config_loader import configured_settings, project_root
+from tailrace.config_loader import configured_settings
 from tailrace.errors import AccessDenied, ConfigError, RequestError
+from tailrace.project import project_root
 from tailrace.replay import Blocker, Divergence, GateReport, Recording, Replay
 from tailrace.replay.recording import MAX_RECORDING_BYTES
 from tailrace_cli.commands.shared import DEFAULTS, Common, Flag

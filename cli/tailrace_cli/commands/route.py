@@ -14,12 +14,13 @@ from rich.text import Text
 
 from tailrace.config import Settings
 from tailrace.config.harness import Remedy
-from tailrace.config_loader import FILE_NAME, configured_settings, find_config
+from tailrace.config_loader import configured_settings
 from tailrace.errors import ConfigError, RequestError
 from tailrace.harness.capabilities import Registry
 from tailrace.harness.policy import profile_of
 from tailrace.harness.probes import probe
 from tailrace.harness.router import decide
+from tailrace.project import FILE_NAME, find_config
 from tailrace_cli.commands.shared import DEFAULTS, Common, Flag
 from tailrace_cli.commands.terminal import duration, err, one_line, table
 from tailrace_schemas.routes import (

@@ -7,15 +7,17 @@ async def agents(*, common: Common = DEFAULTS) -> None:
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from cyclopts import Parameter
-from pydantic import SecretStr
 from rich.console import RenderableType
 
 from tailrace.client import Client
 from tailrace.client.address import Credential, Directory, from_environment
-from tailrace.config_loader import configured_settings
 from tailrace_cli.commands.terminal import Flag, out, print_json
+
+if TYPE_CHECKING:
+    from pydantic import SecretStr
 
 __all__ = ["DEFAULTS", "Common", "Flag", "print_json"]
 
@@ -55,7 +57,9 @@ DEFAULTS = Common()
 
 def _client(tenant: str | None, *, operator: bool, needs_tenant: bool) -> Client:
     url, token = from_environment()
-    if directory := Directory.of_dev(url) or _configured(url):
+    # The settings could add nothing to an address and a token.
+    is_told = url and token and not operator
+    if directory := Directory.of_dev(url) or (None if is_told else _configured(url)):
         url = directory.gateway
         operator_token = directory.operator_token if operator else None
         if needs_tenant and (operator_token or (token is None and directory.has_tokens)):
@@ -65,6 +69,8 @@ def _client(tenant: str | None, *, operator: bool, needs_tenant: bool) -> Client
 
 
 def _configured(url: str | None) -> Directory | None:
+    from tailrace.config_loader import configured_settings  # A third of a command's time.
+
     settings = configured_settings()
     tenants = {name: Credential(_revealed(each.token)) for name, each in settings.tenants.items()}
     operator_token = _revealed(settings.operator_token)
@@ -72,5 +78,5 @@ def _configured(url: str | None) -> Directory | None:
     return Directory(gateway, tenants, operator_token) if gateway else None
 
 
-def _revealed(secret: SecretStr | None) -> str | None:
+def _revealed(secret: "SecretStr | None") -> str | None:
     return secret.get_secret_value() if secret else None

@@ -16,8 +16,9 @@ from pydantic import SecretStr
 
 from tailrace.client import Client
 from tailrace.config import Settings, runner_of
-from tailrace.config_loader import FILE_NAME, configured_settings, find_config, load_settings
+from tailrace.config_loader import configured_settings, load_settings
 from tailrace.errors import ConfigError, TailraceError
+from tailrace.project import FILE_NAME, find_config
 from tailrace_cli.commands.console import link_for
 from tailrace_cli.dev.account_keeper import Passwords, keeping_accounts, passwords_with
 from tailrace_cli.dev.edits import watching_edits

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import msgspec
 
-from tailrace.config_loader import DEV_FOLDER, DEV_SETTINGS
 from tailrace.errors import ConfigError, Conflict
+from tailrace.project import DEV_FOLDER, DEV_SETTINGS
 from tailrace_cli.dev.files import write_private
 from tailrace_cli.dev.nats_config import users
 from tailrace_cli.dev.ports import free_port

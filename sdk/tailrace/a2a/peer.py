@@ -8,7 +8,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, Unpack
 
-from tailrace.config_loader import load_settings, project_root
+from tailrace.config_loader import load_settings
 from tailrace.context import ToolContext
 from tailrace.errors import ConfigError, TailraceError
 from tailrace.mcp.endpoint import PerCall
@@ -16,6 +16,7 @@ from tailrace.mcp.pins import Definition, Pinning, read_lock, under_way
 from tailrace.portable.remote import setting_up
 from tailrace.portable.schema_tool import SchemaTool
 from tailrace.portable.schemas import holding
+from tailrace.project import project_root
 from tailrace.residents import on_shared_loop
 from tailrace.shapes import Shape
 from tailrace.tools import ToolOptions

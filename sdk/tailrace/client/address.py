@@ -8,8 +8,8 @@ from typing import Self
 import msgspec
 from yarl import URL
 
-from tailrace.config_loader import DEV_FOLDER, project_root
 from tailrace.errors import ConfigError
+from tailrace.project import DEV_FOLDER, project_root
 from tailrace_schemas import names
 
 _TOKEN = re.compile(r"[\x21-\x7e]+")

@@ -1,13 +1,14 @@
 """The gateway's answers, from JSON to the types that the caller asked for."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from tailrace.agent import Agent
-from tailrace.errors import InvalidOutput, TailraceError
-from tailrace.shapes import Misfit, Shape
+from tailrace.errors import TailraceError
+
+if TYPE_CHECKING:
+    from tailrace.agent import Agent
 
 
 def decode[Answer](answer: bytes, kind: type[Answer]) -> Answer:
@@ -17,15 +18,9 @@ def decode[Answer](answer: bytes, kind: type[Answer]) -> Answer:
         raise TailraceError(f"The gateway's answer is not what was expected: {error}") from error
 
 
-def output_parser(output: Agent[Any, Any] | type[Any] | None) -> Callable[[Any], Any]:
+def output_parser(output: "Agent[Any, Any] | type[Any] | None") -> Callable[[Any], Any]:
     if output is None:
         return lambda value: value
-    shape = output.output if isinstance(output, Agent) else Shape(output, "The output")
+    from tailrace.client.typed import parser_of
 
-    def parse(value: object) -> Any:
-        try:
-            return shape.received(value, by_this_type=isinstance(output, Agent))
-        except Misfit as misfit:
-            raise InvalidOutput(f"The output does not fit the type asked for: {misfit}") from None
-
-    return parse
+    return parser_of(output)

@@ -4,10 +4,9 @@ import math
 import uuid
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from contextlib import aclosing, contextmanager
-from typing import Any, Unpack, overload
+from typing import TYPE_CHECKING, Any, Unpack, overload
 from urllib.parse import quote
 
-from tailrace.agent import Agent
 from tailrace.client.answers import decode, output_parser
 from tailrace.client.approving import Approvals
 from tailrace.client.erasing import ErasureMethods
@@ -34,6 +33,9 @@ from tailrace_schemas.facts import RunResult, Status
 from tailrace_schemas.identity import Token
 from tailrace_schemas.memory import CollectionList, CollectionSummary
 
+if TYPE_CHECKING:
+    from tailrace.agent import Agent
+
 
 class Client(RunMethods, ErasureMethods):
     """A deployment, as one tenant sees it. Use it with `async with`, or call `aclose`.
@@ -45,7 +47,7 @@ class Client(RunMethods, ErasureMethods):
 
     @overload
     async def run[Input, Output](
-        self, agent: Agent[Input, Output], input: Input, **options: Unpack[TaskOptions]
+        self, agent: "Agent[Input, Output]", input: Input, **options: Unpack[TaskOptions]
     ) -> Result[Output]: ...
     @overload
     async def run[Output](
@@ -57,7 +59,7 @@ class Client(RunMethods, ErasureMethods):
     ) -> Result[Any]: ...
     async def run(
         self,
-        agent: Agent[Any, Any] | str,
+        agent: "Agent[Any, Any] | str",
         input: object,
         *,
         output: type[Any] | None = None,
@@ -71,7 +73,7 @@ class Client(RunMethods, ErasureMethods):
 
     @overload
     def stream[Input, Output](
-        self, agent: Agent[Input, Output], input: Input, **options: Unpack[TaskOptions]
+        self, agent: "Agent[Input, Output]", input: Input, **options: Unpack[TaskOptions]
     ) -> AsyncGenerator[Text | Discard | Result[Output]]: ...
     @overload
     def stream[Output](
@@ -83,7 +85,7 @@ class Client(RunMethods, ErasureMethods):
     ) -> AsyncGenerator[Text | Discard | Result[Any]]: ...
     async def stream(
         self,
-        agent: Agent[Any, Any] | str,
+        agent: "Agent[Any, Any] | str",
         input: object,
         *,
         output: type[Any] | None = None,
@@ -102,7 +104,7 @@ class Client(RunMethods, ErasureMethods):
         yield Result.of(event.data, parse)
 
     async def submit(
-        self, agent: Agent[Any, Any] | str, input: object, **options: Unpack[TaskOptions]
+        self, agent: "Agent[Any, Any] | str", input: object, **options: Unpack[TaskOptions]
     ) -> str:
         """Return the run's id once the task is stored."""
         task_id = options.get("id")

@@ -4,11 +4,10 @@ import uuid
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
 from types import NoneType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import UNSET, UnsetType
 
-from tailrace.agent import Agent
 from tailrace.client.answers import decode
 from tailrace.client.base import BaseClient
 from tailrace.client.sse import SseParser
@@ -28,6 +27,9 @@ from tailrace_schemas.rooms import (
     Seat,
     StopTurn,
 )
+
+if TYPE_CHECKING:
+    from tailrace.agent import Agent
 
 type Named = Agent[Any, Any] | str
 
@@ -72,7 +74,7 @@ class Rooms:
         lead: Named | UnsetType | None = UNSET,
         max_handoffs: int | UnsetType = UNSET,
     ) -> Room:
-        named = lead.name if isinstance(lead, Agent) else lead
+        named = lead if isinstance(lead, str | UnsetType | None) else lead.name
         body = RoomChange(UNSET if agents is UNSET else _names(agents), named, max_handoffs)
         return await self._client.request("PATCH", _path(room), Room, body=body)
 

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 import msgspec
 
-from tailrace.agent import Agent
 from tailrace.client.answers import decode, output_parser
 from tailrace.client.base import BaseClient
 from tailrace.client.following import events_at
@@ -31,6 +30,7 @@ from tailrace_schemas.facts import Fact, RunResult, TextDelta
 from tailrace_schemas.stepping import Advance, Position
 
 if TYPE_CHECKING:
+    from tailrace.agent import Agent
     from tailrace.replay import Recording
 
 
@@ -39,7 +39,7 @@ class RunMethods(BaseClient):
     async def result[Output](
         self,
         run_id: str,
-        output: Agent[Any, Output] | type[Output],
+        output: "Agent[Any, Output] | type[Output]",
         *,
         timeout: float | None = None,
     ) -> Result[Output]: ...
@@ -48,7 +48,7 @@ class RunMethods(BaseClient):
     async def result(
         self,
         run_id: str,
-        output: Agent[Any, Any] | type[Any] | None = None,
+        output: "Agent[Any, Any] | type[Any] | None" = None,
         *,
         timeout: float | None = None,
     ) -> Result[Any]:

@@ -3,11 +3,10 @@
 import math
 from datetime import datetime, timedelta
 from types import NoneType
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import msgspec
 
-from tailrace.agent import Agent
 from tailrace.client.answers import decode
 from tailrace.client.base import BaseClient
 from tailrace.client.task import TaskOptions, encode, encode_task
@@ -23,6 +22,9 @@ from tailrace_schemas.schedules import (
     ScheduleList,
 )
 
+if TYPE_CHECKING:
+    from tailrace.agent import Agent
+
 
 class Schedules:
     """`client.schedules`. Each user has names of their own, so give the `user` of the task."""
@@ -34,7 +36,7 @@ class Schedules:
     async def put(
         self,
         name: str,
-        agent: Agent[Any, Any] | str,
+        agent: "Agent[Any, Any] | str",
         input: object,
         *,
         cron: str | None = None,

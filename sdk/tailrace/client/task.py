@@ -2,21 +2,19 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import is_dataclass
 from decimal import Decimal
-from functools import lru_cache
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
 import msgspec
-from pydantic import BaseModel
-from pydantic.dataclasses import is_pydantic_dataclass
-from pydantic_core import to_jsonable_python
 
-from tailrace.agent import Agent
-from tailrace.budget import Budget
-from tailrace.errors import InvalidInput, RequestError, RunError
-from tailrace.shapes import Misfit, Shape
+from tailrace.errors import InvalidInput, RequestError
 from tailrace_schemas.errors import ErrorCode
 from tailrace_schemas.task import MAX_TASK_BYTES, TASK_REQUESTED, RunBudget, Task
+
+if TYPE_CHECKING:
+    from tailrace.agent import Agent
+    from tailrace.budget import Budget
 
 DEFAULT_SOURCE = "tailrace-client"
 
@@ -48,7 +46,7 @@ class TaskOptions(TypedDict, total=False):
 
 
 def encode_task(
-    agent: Agent[Any, Any] | str, input: object, task_id: str, options: TaskOptions
+    agent: "Agent[Any, Any] | str", input: object, task_id: str, options: TaskOptions
 ) -> bytes:
     if unknown := options.keys() - TaskOptions.__optional_keys__:
         raise TypeError(f"A task has no option named {', '.join(sorted(unknown))}")
@@ -89,40 +87,29 @@ def encode_task(
 def run_budget(amount: Amount | None) -> RunBudget | None:
     if amount is None:
         return None
+    from tailrace.budget import Budget
+
     return RunBudget((amount if isinstance(amount, Budget) else Budget(amount)).usd)
 
 
-def _encode_input(agent: Agent[Any, Any] | str, input: object) -> bytes:
-    if isinstance(agent, Agent):
-        return encode(_sendable(agent.input, input))
-    if is_pydantic_dataclass(type(input)):  # msgspec would write it without asking.
-        return encode(_by_its_own_type(input))
-    return encode(input, _by_its_own_type)
+def _encode_input(agent: "Agent[Any, Any] | str", input: object) -> bytes:
+    if isinstance(agent, str) and not is_dataclass(input):
+        return encode(input, _by_its_own_type)
+    from tailrace.client.typed import input_for
+
+    return encode(input_for(agent, input), _by_its_own_type)
 
 
 def _by_its_own_type(value: object) -> object:
-    kind: type = type(value)
-    if issubclass(kind, BaseModel) or is_pydantic_dataclass(kind):
-        return _sendable(_shape_of(kind), value)
-    return _as_json(value)
+    from tailrace.client.typed import by_its_own_type
 
-
-@lru_cache(maxsize=256)
-def _shape_of(kind: type) -> Shape[Any]:
-    return Shape(kind, "The input")
-
-
-def _sendable(shape: Shape[Any], input: object) -> object:
-    try:
-        return shape.sendable(input)
-    except Misfit as misfit:
-        raise InvalidInput(f"The input does not fit the agent: {misfit}") from None
-    except Exception as error:
-        raise RunError(f"The input's validator raised {type(error).__name__}.") from error
+    return by_its_own_type(value)
 
 
 def _as_json(value: object) -> object:
-    return to_jsonable_python(value, round_trip=True)
+    from tailrace.client.typed import as_json
+
+    return as_json(value)
 
 
 def encode(value: object, convert: Callable[[Any], object] = _as_json) -> bytes:

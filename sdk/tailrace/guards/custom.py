@@ -21,7 +21,7 @@ class Guard(Protocol):
 
 
 def load_guard(name: str, target: str) -> Guard:
-    from tailrace.config_loader import project_root
+    from tailrace.project import project_root
 
     if (root := str(project_root())) not in sys.path:
         sys.path.append(root)

@@ -8,7 +8,6 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
-from tailrace.config_loader import project_root
 from tailrace.context import ToolContext
 from tailrace.errors import ConfigError
 from tailrace.mcp.endpoint import Endpoint, PerCall
@@ -16,6 +15,7 @@ from tailrace.mcp.pins import LOCK_FILE, Definition, read_lock, under_way
 from tailrace.option_checks import is_count
 from tailrace.portable.remote import setting_up
 from tailrace.portable.schema_tool import SchemaTool
+from tailrace.project import project_root
 from tailrace.residents import residents_here
 from tailrace.tools import ToolOptions
 from tailrace_schemas import names

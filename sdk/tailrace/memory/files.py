@@ -6,9 +6,9 @@ from pathlib import Path, PurePosixPath
 
 from pathspec import GitIgnoreSpec
 
-from tailrace.config_loader import project_root
 from tailrace.errors import InvalidInput
 from tailrace.memory.readers import Unreadable, is_known, read
+from tailrace.project import project_root
 from tailrace_schemas.memory import Document, DocumentSummary
 
 type _Ignores = tuple[tuple[Path, GitIgnoreSpec], ...]
