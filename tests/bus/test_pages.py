@@ -3,6 +3,7 @@
 from collections import Counter
 
 import pytest
+from msgspec.structs import replace
 
 from tailrace.bus import pages
 from tailrace.bus.connection import INLINE_BYTES
@@ -39,6 +40,12 @@ async def test_a_long_run_takes_few_trips_and_nothing_of_its_neighbour(bus, monk
     assert trips["STREAM"] == 64
     assert 1 < trips["CONSUMER"] < 8
     assert await journal.read("acme", run, written[9].position) == written[10:]
+
+    late = [replace(event, id=f"{run}.600", ordinal=600) for event in events(run, "Late.")]
+    written.append(Entry(await journal.append(late, written[-1].position), late))
+    trips.clear()
+    assert await journal.read("acme", run) == written
+    assert trips["STREAM"] == 1, "its newest record says that it is long"
 
 
 @pytest.mark.parametrize("text", ["x" * (INLINE_BYTES - 500), LARGE], ids=["inline", "payload"])

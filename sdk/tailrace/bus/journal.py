@@ -1,21 +1,24 @@
 """The journal on JetStream: one subject per run, one message per append.
 
+A revision is a record that holds the whole run over again, as an erasure has scrubbed it. The
+chain starts afresh there, so a reader that asks for what is new may get the run from its beginning.
+
 A runner may put any bytes on its own run's subject, so nothing in a record is taken on trust.
 """
 
 import re
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import suppress
 from hashlib import blake2b
 from hmac import compare_digest
 from itertools import count
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from tailrace.bus.connection import FENCE_HEADER, INLINE_BYTES, WRONG_LAST_SEQUENCE, Bus, Refused
-from tailrace.bus.objects import Objects
-from tailrace.bus.pages import read_ahead
+from tailrace.bus.objects import MissingPayload, Objects
+from tailrace.bus.pages import read_ahead, records_before_pages
 from tailrace.bus.pool import PoolBus
 from tailrace.errors import TailraceError, Unavailable
 from tailrace.ports import Entry, Fenced
@@ -25,8 +28,6 @@ from tailrace_schemas.facts import Fact
 
 _DIGEST = re.compile(r"[0-9a-f]{32}")
 _LONGEST_NAME = 256
-_SHORT_CHAIN = 64
-"""So many records are read one by one. Pages take a consumer, which is dearer to make."""
 _YEARS = range(1970, 9000)
 
 
@@ -47,6 +48,13 @@ class Record(msgspec.Struct, omit_defaults=True):
     """The object that holds the events instead, when they are large."""
     signature: str = ""
     """Of the acceptance that it begins with."""
+    revision: str = ""
+    """The gateway's signature on all its events, if they replace those of the records before."""
+
+
+class Revision(NamedTuple):
+    position: int
+    payload: str
 
 
 class _RawRecord(msgspec.Struct):
@@ -54,6 +62,7 @@ class _RawRecord(msgspec.Struct):
     events: list[msgspec.Raw] = []
     payload: str = ""
     signature: str = ""
+    revision: str = ""
 
     @property
     def is_tombstone(self) -> bool:
@@ -81,18 +90,28 @@ class JetStreamJournal:
         return f"{tenant}/{run}/{self._bus.seal(tenant, run)}/"
 
     async def append(self, events: Sequence[Event[Fact]], after: int) -> int:
+        return await self._append(events, after)
+
+    async def revise(self, events: Sequence[Event[Fact]], after: int) -> int:
+        """Replace all the run's events, which end at `after`, with as many others."""
+        return await self._append(events, after, self._seal_of(after, map(_encode, events)))
+
+    def _seal_of(self, previous: int, events: Iterable[bytes | msgspec.Raw]) -> str:
+        return self._bus.sealer.signature(b",".join([b"revision %d" % previous, *events]))
+
+    async def _append(self, events: Sequence[Event[Fact]], after: int, revision: str = "") -> int:
         tenant, run = events[0].tenant, events[0].run
         signature = ""
         if events[0].type == RUN_ACCEPTED:
             signature = self._bus.sealer.signature(_encode(events[0]))
-        body = _encode(Record(after, events, signature=signature))
+        body = _encode(Record(after, events, signature=signature, revision=revision))
         if len(body) > INLINE_BYTES:
             if await self.tombstone(tenant, run):  # The fence would come too late for the payload.
                 raise Fenced(f"{run} has been erased.")
             # Named for its content, so that a repeated append stores the very same record.
             name = self.payload_prefix(tenant, run) + blake2b(body, digest_size=16).hexdigest()
             await self.payloads.put(name, body)
-            body = _encode(Record(after, payload=name))
+            body = _encode(Record(after, payload=name, revision=revision))
         try:
             return await self._bus.store(
                 self.locate(tenant, run)[1], body, {FENCE_HEADER: str(after)}
@@ -102,18 +121,24 @@ class JetStreamJournal:
                 raise
         # The winner may be this writer's own earlier attempt, whose answer was lost.
         chain = [link async for link in self._backwards(tenant, run, after)]
-        if not chain and await self._head_is(tenant, run, after):
+        if not chain and await self.head(tenant, run) >= after:
             raise Unavailable("The journal is still settling an earlier append.")
         if chain and chain[-1][1] == body:
             return chain[-1][0]
         raise Fenced(f"Another writer has taken {run}.")
 
-    async def _head_is(self, tenant: str, run: str, position: int) -> bool:
+    async def head(self, tenant: str, run: str) -> int:
         stream, subject = self.locate(tenant, run)
         head = await self._bus.stored(stream, last_by_subj=subject)
-        return (head.seq if head else 0) >= position
+        return head.seq if head else 0
 
     async def read(self, tenant: str, run: str, after: int = 0) -> list[Entry]:
+        try:
+            return await self._read(tenant, run, after)
+        except (MissingRecord, MissingPayload):  # It may have been revised just as it was read.
+            return await self._read(tenant, run, after)
+
+    async def _read(self, tenant: str, run: str, after: int) -> list[Entry]:
         chain = [link async for link in self._backwards(tenant, run, after)]
         entries = [await self._entry(tenant, run, *link) for link in reversed(chain)]
         return [entry for entry in entries if entry.events]
@@ -146,9 +171,19 @@ class JetStreamJournal:
 
     async def buried(self, tenant: str, run: str) -> list[int]:
         """The positions of the records that are left under the run's tombstone, oldest first."""
+        return await self.before(tenant, run, await self.tombstone(tenant, run) or 0)
+
+    async def revision(self, tenant: str, run: str) -> Revision | None:
+        """The one with which the run's chain starts."""
+        async for position, body in self._backwards(tenant, run, 0):
+            if (record := _decode_record(body)).revision:
+                return Revision(position, record.payload)
+        return None
+
+    async def before(self, tenant: str, run: str, end: int) -> list[int]:
         stream, subject = self.locate(tenant, run)
         positions: list[int] = []
-        start, end = 1, await self.tombstone(tenant, run) or 0
+        start = 1
         # By subject, since a runner's record may name any other as its `previous`.
         while start < end:
             message = await self._bus.stored(stream, seq=start, next_by_subj=subject)
@@ -168,15 +203,16 @@ class JetStreamJournal:
             return
         position, body = head.seq, head.data
         ahead: dict[int, bytes] = {}
+        singly = records_before_pages(body, after)
         for followed in count(1):
             yield position, body
             record = _decode_record(body)
             previous = record.previous
-            if previous <= after or record.is_tombstone:
+            if previous <= after or record.is_tombstone or record.revision:
                 return
             if previous >= position:
                 raise Forged(f"A record of {run} follows a later one.")
-            if followed == _SHORT_CHAIN:
+            if followed == singly:
                 ahead = await read_ahead(self._bus, stream, subject, after + 1, previous)
             position = previous
             body = ahead.pop(position, b"") or await self._record_at(tenant, run, position)
@@ -191,14 +227,29 @@ class JetStreamJournal:
         return message.data
 
     async def _entry(self, tenant: str, run: str, position: int, body: bytes) -> Entry:
-        events, _ = await self.events_in(tenant, run, body)
+        events, _ = await self._events_of(tenant, run, _decode_record(body))
         return Entry(position, [opened(event) for event in events])
 
     async def events_in(
         self, tenant: str, run: str, body: bytes
     ) -> tuple[list[Event[msgspec.Raw]], list[msgspec.Raw]]:
-        """A stored record's events, and each one's own JSON. Raises Forged."""
+        """What a stored record tells a follower: its events, and each one's JSON. Raises Forged.
+
+        A revision tells nothing new while the records that it replaces are there, and those are
+        overwritten only once the gateway's leader and the ledger's have read past it.
+        """
         record = _decode_record(body)
+        events = await self._events_of(tenant, run, record)
+        if record.revision:
+            stream, _ = self.locate(tenant, run)
+            if await self._bus.stored(stream, seq=record.previous):
+                return [], []
+        return events
+
+    async def _events_of(
+        self, tenant: str, run: str, record: _RawRecord
+    ) -> tuple[list[Event[msgspec.Raw]], list[msgspec.Raw]]:
+        previous, revision = record.previous, record.revision
         if record.payload:
             prefix = self.payload_prefix(tenant, run)
             if not (
@@ -215,6 +266,10 @@ class JetStreamJournal:
         for event, raw in zip(events, record.events, strict=True):
             if event.type == RUN_ACCEPTED and not self._is_signed(raw, record.signature):
                 raise Forged(f"An acceptance of {run} is not the gateway's.")
+        if revision and not isinstance(self._bus, PoolBus):
+            genuine = self._seal_of(previous, record.events)
+            if not compare_digest(revision.encode(), genuine.encode()):
+                raise Forged(f"A revision of {run} is not the gateway's.")
         return events, record.events
 
     def _is_signed(self, acceptance: msgspec.Raw, signature: str) -> bool:
