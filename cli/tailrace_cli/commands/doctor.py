@@ -8,13 +8,8 @@ from rich.table import Table
 from rich.text import Text
 
 from tailrace.client.address import Directory, from_environment
-from tailrace.config_loader import (
-    FILE_NAME,
-    configured_settings,
-    find_config,
-    load_settings,
-    project_root,
-)
+from tailrace.config_loader import configured_settings, load_settings
+from tailrace.project import FILE_NAME, find_config, project_root
 from tailrace.secret_store import hide_configured
 from tailrace_cli.commands.checkup import Checkup, Finding, check_programs, check_project
 from tailrace_cli.commands.checkup_servers import check_gateway, check_nats, check_postgres
