@@ -90,14 +90,17 @@ def write_config(
 
 @contextmanager
 def dev_in(
-    folder: Path, nats_server: str | None, variables: Mapping[str, str] = {}
+    folder: Path,
+    nats_server: str | None,
+    variables: Mapping[str, str] = {},
+    without: Sequence[str] = (),
 ) -> Iterator[Stack]:
-    env = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_")}
-    env |= {"PYTHONPATH": str(ROOT), **variables}
+    env = _environment(variables)
     if nats_server:
         env["TAILRACE_NATS_SERVER"] = nats_server
     began = time.perf_counter()
-    dev = Process("tailrace dev", [TAILRACE, "dev"], log=folder / "dev.log", cwd=folder, env=env)
+    command = [TAILRACE, "dev", *(f"--without={service}" for service in without)]
+    dev = Process("tailrace dev", command, log=folder / "dev.log", cwd=folder, env=env)
     try:
         dev.wait_for(DEV_READY)
         ready_after = time.perf_counter() - began
@@ -109,6 +112,23 @@ def dev_in(
         raise
     finally:
         dev.stop()
+
+
+@contextmanager
+def served(folder: Path, service: str, variables: Mapping[str, str] = {}) -> Iterator[int]:
+    """One more replica, beside the `tailrace dev` in that folder. Yields its process's id."""
+    command, log = [TAILRACE, "serve", service], folder / f"{service}.log"
+    replica = Process(service, command, log=log, cwd=folder, env=_environment(variables))
+    try:
+        replica.wait_for(READY)
+        yield replica.pid
+    finally:
+        replica.stop()
+
+
+def _environment(variables: Mapping[str, str]) -> dict[str, str]:
+    untraced = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_")}
+    return untraced | {"PYTHONPATH": str(ROOT), **variables}
 
 
 def newest_debian_nats() -> str | None:
