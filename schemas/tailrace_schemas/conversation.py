@@ -20,11 +20,13 @@ class ToolSpec(Struct, frozen=True):
     effect: Effect = "write"
 
 
-class ToolCall(Struct, frozen=True):
+class ToolCall(Struct, frozen=True, omit_defaults=True):
     id: str
     name: str
     arguments: str
     """JSON text as the model wrote it, which need not be valid."""
+    erased: bool = False
+    """An erasure took something out of its arguments before it had ended, so it is not made."""
 
 
 class Media(Struct, frozen=True, omit_defaults=True):

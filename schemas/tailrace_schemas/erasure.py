@@ -5,7 +5,7 @@ from datetime import datetime
 from msgspec import Struct
 
 ERASED = "(erased)"
-"""Stands where a person's name was."""
+"""Stands where a person's name or words were."""
 
 
 class Removed(Struct, frozen=True):
@@ -13,6 +13,8 @@ class Removed(Struct, frozen=True):
 
     runs: int = 0
     runs_cancelled: int = 0
+    runs_revised: int = 0
+    """Other users' runs, which stay without the person's name and words."""
     journal_records: int = 0
     payloads: int = 0
     waiting_tasks: int = 0

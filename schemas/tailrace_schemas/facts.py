@@ -104,6 +104,16 @@ class Passage(Struct, frozen=True, array_like=True):
     end: int
 
 
+class Quote(Struct, frozen=True, omit_defaults=True):
+    """A user's words that a run read in a memory common to all. An erasure finds them so."""
+
+    author: str
+    """A digest."""
+    line: str
+    parts: tuple[str, ...] = ()
+    """Those that may be repeated by themselves, such as a relation's object."""
+
+
 class MemoryRecalled(Struct, frozen=True, omit_defaults=True):
     """The run read something from memory or a collection, and so is tainted."""
 
@@ -113,6 +123,7 @@ class MemoryRecalled(Struct, frozen=True, omit_defaults=True):
     passages: tuple[Passage, ...] = ()
     message: str = ""
     """As the run starts: what the model is told, just before the task."""
+    quotes: tuple[Quote, ...] = ()
 
 
 class MemoryForgotten(Struct, frozen=True):

@@ -24,6 +24,7 @@ class Phrases(Struct, frozen=True, omit_defaults=True, kw_only=True):
     needs_approval: str = "Denied: this call needs a person's approval, and none is given. {why}"
     denied_by_person: str = "Denied by a person. {reason}"
     nobody_answered: str = "Not run: nobody answered in time."
+    arguments_erased: str = "Not run: some of its arguments have been erased."
     edited: str = "A person changed the arguments to {arguments} and approved. The result: "
     maybe_done_earlier: str = "Denied: another run has made this same call, or may yet."
     child_failed: str = "The agent ended with {code}. Its effects: {effects}"

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 MAX_TEXT_CHARACTERS = 8000
 MAX_VALUE_BYTES = 64 << 10
@@ -107,6 +107,8 @@ class Recollection(Struct, frozen=True):
     provenance: Provenance
     score: float = 0.0
     """Orders the answers to one question, and means nothing between questions."""
+    author: str = ""
+    """In a part that is common to all: a digest of the user whose run wrote it."""
 
 
 class Recall(_Given, frozen=True):
@@ -182,6 +184,8 @@ class Values(Struct, frozen=True):
     values: dict[str, Any]
     untrusted: tuple[str, ...] = ()
     """The names of those whose provenance is not trusted."""
+    authors: dict[str, str] | UnsetType = UNSET
+    """In a part that is common to all: for those that a user's run wrote, a digest of that user."""
 
 
 class WorkingValue(_Given, frozen=True):

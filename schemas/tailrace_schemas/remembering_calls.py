@@ -101,6 +101,17 @@ class Erase(Struct, frozen=True):
     user: str | None = None
 
 
+class Unquote(Struct, frozen=True):
+    """Take an erased person's words out of what another user's run remembered."""
+
+    reach: Scope
+    """The run's user, agent and project."""
+    run: str
+    marks: tuple[int, ...]
+    name: str
+    only_looks: bool
+
+
 class Erased(Struct, frozen=True):
     """How much one call removed."""
 

@@ -20,7 +20,7 @@ import os, signal, sys
 from tailrace_cli.main import main
 from tailrace_gateway.shredder import Shredder
 
-shred = Shredder._shred
+shred = Shredder.shred
 
 async def shred_and_die(self, stream, sequence):
     removed = await shred(self, stream, sequence)
@@ -28,7 +28,7 @@ async def shred_and_die(self, stream, sequence):
         os.kill(os.getpid(), signal.SIGKILL)
     return removed
 
-Shredder._shred = shred_and_die
+Shredder.shred = shred_and_die
 sys.argv = ["tailrace", "serve", "gateway"]
 main()
 """

@@ -1,5 +1,6 @@
 """Forks of rooms, their retention, and erasing a member."""
 
+import asyncio
 from urllib.parse import quote
 
 import pytest
@@ -98,13 +99,20 @@ async def test_an_erasure_reaches_the_copies_in_other_members_runs(
     unread = await bob.rooms.post(room, "@held And then.")
     assert journals(in_files(nats_server))
 
-    receipt = await stack.ok("DELETE", f"/v1/users/{quote(ADA)}")
-
-    assert receipt["removed"]["room_entries"] == 7
+    erasing = asyncio.create_task(stack.ok("DELETE", f"/v1/users/{quote(ADA)}"))
+    await people.entries(room, "erased", count=1)
     gate.open()
-    cancelled, answer = (await people.endings(room, 3))[1:]
-    assert cancelled.error == "cancelled" and answer.answers == (unread.seq,)
-    assert answer.text.startswith("bob: Before. | parrot: bob: Before. | bob: @boss @parrot What")
+    receipt = await erasing
+
+    assert receipt["removed"]["room_entries"] == 2 and receipt["removed"]["runs"] == 0
+    *kept, answer = (await people.endings(room, 4))[1:]
+    assert answer.kind == "reply" and answer.answers[-1] == unread.seq
+    assert answer.text.startswith("bob: Before. | parrot: bob: Before. | (erased): (erased)")
+    assert [each.seq for each in kept] == [each.seq for each in quotes[:2]]
+    for each in (*kept, *quotes[2:]):
+        result = await bob.result(each.run_id)
+        assert "(erased)" in result.output and "What did she say?" in result.output
+        assert each not in kept or each.text == result.output
     assert await in_nats(nats_server) | await in_postgres(postgres_url) == set()
     assert journals(in_files(nats_server)) == set()
     assert (await bob.result(before.run_id)).output == before.text

@@ -28,6 +28,8 @@ class Eviction(msgspec.Struct, frozen=True):
 
     run: str
     ordinal: int
+    gently: bool = False
+    """Nobody has taken it yet. The runner is to finish its step, and then release it."""
 
 
 async def declare_pool(bus: Bus, pool: str, ack_wait: float) -> None:

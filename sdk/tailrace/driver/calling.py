@@ -72,6 +72,9 @@ async def _make(shift: Shift, call: CallState, wanted: _Wanted) -> None:
     attempt = Attempt(shift, call, tool)
     if not await _is_permitted(attempt, wanted):
         return
+    if call.is_spoilt:
+        attempt.report("denied", shift.phrases.arguments_erased)
+        return
     if tool.opinions_of or isinstance(tool, Delegate):
         wanted.children += children_for(attempt)
         return

@@ -7,10 +7,10 @@ from msgspec import structs
 from tailrace.driver.shift import Shift
 from tailrace.errors import NotFound, RunError, TailraceError
 from tailrace.memory import wording
-from tailrace.memory.of_run import RunMemory, marking, together
+from tailrace.memory.of_run import RunMemory, marking, quotes_among, quotes_of, together
 from tailrace.models.estimate import text_tokens
 from tailrace_schemas.errors import ErrorCode
-from tailrace_schemas.facts import MemoryRecalled
+from tailrace_schemas.facts import MemoryRecalled, Quote
 from tailrace_schemas.memory import Hit
 from tailrace_schemas.remembering import Recollection, Term, Values
 
@@ -56,7 +56,7 @@ async def recalled(shift: Shift, memory: RunMemory) -> MemoryRecalled | None:
 
     allowance = _Allowance(declared.tokens, phrases.recalled.format(today=shift.now().date()))
     fields = list(declared.profile.own(profile.values)) if declared.profile else []
-    vouched = True
+    vouched, quotes = True, list[Quote]()
     for heading, read, names in (
         (phrases.profile, profile, fields),
         (phrases.working, working, list(working.values)),
@@ -64,6 +64,7 @@ async def recalled(shift: Shift, memory: RunMemory) -> MemoryRecalled | None:
         lines = {name: wording.of_value(name, read.values[name]) for name in names}
         shown = allowance.take(heading, names, lines.__getitem__, 0.4)
         vouched = vouched and set(shown).isdisjoint(read.untrusted)
+        quotes += quotes_among(read, shown)
     allowance.take(phrases.terms, terms, lambda term: wording.of_term(phrases, term), 0.3)
     hits = allowance.take(
         phrases.passages, hits, lambda hit: wording.of_hit(phrases, hit), 0.6 if memories else 1
@@ -82,7 +83,8 @@ async def recalled(shift: Shift, memory: RunMemory) -> MemoryRecalled | None:
     if verdict.action in ("block", "ask"):
         return MemoryRecalled(True, message=phrases.memory_withheld.format(reason=verdict.reason))
     message = verdict.text if verdict.action == "redact" else message
-    return structs.replace(marking(memories, hits, vouched), message=message)
+    marked = marking(memories, hits, vouched, quotes + quotes_of(memories))
+    return structs.replace(marked, message=message)
 
 
 async def _read(shift: Shift, memory: RunMemory, query: str) -> _Read:

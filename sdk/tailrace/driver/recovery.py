@@ -44,6 +44,8 @@ async def recover(shift: Shift, call: CallState) -> datetime | None:
     never_started = attempt.operation is not None and attempt.operation.record.state == "free"
     if tool.reconciler is None and not never_started:
         raise OutcomeUnknown(f"{tool.name} may or may not have happened, and it has no reconcile.")
+    if call.is_spoilt and not never_started:  # Its reconcile would look for another call.
+        raise OutcomeUnknown(f"{tool.name} may or may not have happened; its arguments are erased.")
     if looked_at < last_deadline + CLOCK_SKEW:
         return last_deadline + CLOCK_SKEW
     context = shift.context(tool.timeout, attempt.idempotency_key)

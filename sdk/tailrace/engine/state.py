@@ -8,6 +8,7 @@ from msgspec import structs
 
 from tailrace_schemas.approvals import Approval
 from tailrace_schemas.conversation import Message, ToolCall, ToolResult, Usage, UserMessage
+from tailrace_schemas.erasure import ERASED
 from tailrace_schemas.errors import ErrorInfo
 from tailrace_schemas.facts import (
     Child,
@@ -71,6 +72,13 @@ class CallState:
     undoes: Write | None = None
     """It is not the model's call, but the undo of this one."""
     result: ToolResult | None = None
+
+    @property
+    def is_spoilt(self) -> bool:
+        """An erasure has changed what the tool would be given."""
+        if self.undoes is None:
+            return self.call.erased
+        return ERASED in self.call.arguments or ERASED in self.undoes.content
 
     @property
     def bears_on_undo(self) -> bool:

@@ -8,10 +8,11 @@ from itertools import count, zip_longest
 from typing import TYPE_CHECKING, Any
 
 import msgspec
-from msgspec import structs
+from msgspec import UNSET, structs
 
 from tailrace.engine.state import RunState
 from tailrace.errors import AccessDenied, InvalidInput, ModelError, NotFound, Unavailable
+from tailrace.memory import wording
 from tailrace.memory.memory_ports import Memories
 from tailrace.recorder import Recorder
 from tailrace.scrubber import scrub
@@ -19,7 +20,7 @@ from tailrace.tasks import until_available
 from tailrace_schemas import names
 from tailrace_schemas import remembering_calls as calls
 from tailrace_schemas.errors import ErrorCode
-from tailrace_schemas.facts import MemoryForgotten, MemoryRecalled, Passage
+from tailrace_schemas.facts import MemoryForgotten, MemoryRecalled, Passage, Quote
 from tailrace_schemas.memory import Hit, Search
 from tailrace_schemas.memory_calls import CollectionKey, Find, Scope
 from tailrace_schemas.phrases import Phrases
@@ -45,9 +46,9 @@ type _Change = calls.Remember | calls.SetProfile | calls.SetWorking | calls.Forg
 def scope_of(declared: "Memory", state: RunState) -> Scope | None:
     """Where the run writes. None if it has no user, or no project, to keep the memory of.
 
-    Each user has a part of their own in an agent's or a project's memory. Once their words were in
-    another's run, its model could repeat them anywhere, and no erasure could follow. For the same
-    reason a run in a room has none.
+    Each user has a part of their own in an agent's or a project's memory. Once their words are in
+    another's run, its model can reword them, and no erasure can follow that. For the same reason a
+    run in a room has none.
     """
     if state.accepted.room is not None:
         return None
@@ -63,12 +64,32 @@ def scope_of(declared: "Memory", state: RunState) -> Scope | None:
 
 
 def marking(
-    memories: Iterable[Recollection] = (), hits: Iterable[Hit] = (), vouched: bool = True
+    memories: Iterable[Recollection] = (),
+    hits: Iterable[Hit] = (),
+    vouched: bool = True,
+    quotes: Iterable[Quote] = (),
 ) -> MemoryRecalled:
     found = list(memories)
     passages = tuple(Passage(hit.document_id, hit.start, hit.end) for hit in hits)
     trusted = vouched and not passages and all(each.provenance.trusted for each in found)
-    return MemoryRecalled(trusted, tuple(each.id for each in found), passages)
+    return MemoryRecalled(trusted, tuple(each.id for each in found), passages, "", tuple(quotes))
+
+
+def quotes_of(memories: Iterable[Recollection]) -> list[Quote]:
+    return [
+        Quote(each.author, wording.stated(each), (each.text, each.object or ""))
+        for each in memories
+        if each.author
+    ]
+
+
+def quotes_among(read: Values, shown: Iterable[str]) -> list[Quote]:
+    authors, values = read.authors or {}, read.values
+    return [
+        Quote(authors[n], wording.of_value(n, values[n]), tuple(wording.words_in(values[n])))
+        for n in shown
+        if n in authors
+    ]
 
 
 class RunMemory:
@@ -108,7 +129,7 @@ class RunMemory:
         questions = [calls.Question(scope, recall, self._state.user) for scope in self._readable()]
         answers = await together(*(self._ask(self._port.recall, each) for each in questions))
         if found := _in_turn(answer.memories for answer in answers)[:k]:
-            self._mark(marking(found))
+            self._mark(marking(found, quotes=quotes_of(found)))
         return found
 
     async def search(self, query: str, k: int = 5) -> list[Hit]:
@@ -189,9 +210,13 @@ class RunMemory:
         parts = await together(*(self._ask(method, scope) for scope in self._readable()))
         holders = {name: part for part in reversed(parts) for name in part.values}
         untrusted = tuple(name for name, part in holders.items() if name in part.untrusted)
+        common = parts[-1].authors or {}
+        authors = {name: common[name] for name in common if holders[name] is parts[-1]}
+        values = {name: part.values[name] for name, part in holders.items()}
+        read = Values(values, untrusted, authors or UNSET)
         if holders:
-            self._mark(marking(vouched=not untrusted))
-        return Values({name: part.values[name] for name, part in holders.items()}, untrusted)
+            self._mark(marking(vouched=not untrusted, quotes=quotes_among(read, values)))
+        return read
 
     def _mark(self, fact: MemoryRecalled) -> None:
         if self._marks:

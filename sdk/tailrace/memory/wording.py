@@ -15,15 +15,19 @@ _MAY_GO_ON = "0123456789 -+()./\n"
 
 def of_memory(phrases: Phrases, memory: Recollection, most: int | None = None) -> str:
     phrase = phrases.fact if memory.valid_until is None else phrases.bounded_fact
-    text = memory.text if most is None else clipped(memory.text, most)
-    if memory.subject is not None:
-        text += f" ({memory.subject} | {memory.predicate} | {memory.object})"
     return (phrases.happened if memory.kind == "episode" else phrase).format(
         id=memory.id,
         since=memory.valid_from.date(),
         until=memory.valid_until and memory.valid_until.date(),
-        text=quoted(text),
+        text=quoted(stated(memory, most)),
     )
+
+
+def stated(memory: Recollection, most: int | None = None) -> str:
+    text = memory.text if most is None else clipped(memory.text, most)
+    if memory.subject is not None:
+        text += f" ({memory.subject} | {memory.predicate} | {memory.object})"
+    return text
 
 
 def of_hit(phrases: Phrases, hit: Hit) -> str:

@@ -37,7 +37,8 @@ async def amend(
                 break
             except Fenced:
                 newer = await journal.read(tenant, run, entries[-1].position)
-                entries = entries + newer if newer else await read_run(journal, tenant, run)
+                follows = newer and newer[0].events[0].ordinal > 1  # A revision begins afresh.
+                entries = entries + newer if follows else await read_run(journal, tenant, run)
     if len(written) > 1:
         hint = msgspec.json.encode(Eviction(run, recorder.state.ordinal))
         await bus.publish(subjects.evict(recorder.state.accepted.pool), hint)

@@ -90,8 +90,6 @@ class Approvals:
             or await self._is_seated(caller, asked, room)
         ):
             raise AccessDenied(f"This credential lacks the scope {asked.scope}.")
-        if room is not None and (who := caller.person or person):
-            await self._seats.note_voice(caller.tenant, room, who)
         by = caller.name if caller.person or not person else f"{person} ({caller.principal})"
         state = Recorder.over(self._journal, entries).state
         decision = await self._screened(state, asked, decision)

@@ -3,7 +3,7 @@ one by beginning it again."""
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Container, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import count
@@ -29,7 +29,8 @@ from tailrace_gateway.a2a_push import erase_push
 from tailrace_gateway.audit_erasure import erase_from_audit
 from tailrace_gateway.erasures import ASKED, Bar, Erasure
 from tailrace_gateway.gateway import Gateway
-from tailrace_gateway.rooms.erasing import EXPOSED_RUNS, RoomErasure
+from tailrace_gateway.revising import Revising
+from tailrace_gateway.rooms.erasing import RoomErasure
 from tailrace_gateway.schedule_store import ScheduleStore
 from tailrace_gateway.webhooks.triggers import Triggers
 from tailrace_schemas.remembering_calls import Erase
@@ -46,12 +47,10 @@ SELECT id, tenant, nullif(user_id, '') FROM (
     FROM erasures WHERE finished_at IS NULL
 ) AS open WHERE place <= 4
 """
-_THEIRS = f"""
-FROM runs WHERE tenant = $1 AND ($2::text IS NULL OR user_id = $2 OR id IN ({EXPOSED_RUNS}))
-"""
+_THEIRS = "FROM runs WHERE tenant = $1 AND ($2::text IS NULL OR user_id = $2)"
 # Parents first: each ends its own tree.
 _LIVE = f"SELECT id {_THEIRS} AND finished_at IS NULL ORDER BY parent IS NOT NULL"
-_ENDED = f"SELECT id, room {_THEIRS} AND finished_at IS NOT NULL LIMIT {_RUNS_IN_A_PASS}"
+_ENDED = f"SELECT id {_THEIRS} AND finished_at IS NOT NULL LIMIT {_RUNS_IN_A_PASS}"
 _GIVE_UP = "UPDATE runs SET finished_at = now() WHERE id = ANY ($1) AND finished_at IS NULL"
 _COUNT = """
 UPDATE erasures SET trouble = NULL,
@@ -157,6 +156,8 @@ class _Pass:
         await self._index_catches_up()
         if await self._pool.fetchval(f"SELECT true {_THEIRS} LIMIT 1", *self._whose):
             return False
+        if erasure.user is not None:
+            await Revising(self._gateway, erasure, self._followers_catch_up, self._count).finish()
         if not await self._rooms.finish():
             return False
         await self._renew_statistics()
@@ -195,14 +196,10 @@ class _Pass:
         """The rows go last: they are how a later pass would find the rest."""
         erasure, shredder = self._erasure, self._shredder
         ended = await self._pool.fetch(_ENDED, *self._whose)
-        runs, in_rooms = {run for run, _ in ended}, {run for run, room in ended if room}
+        runs = {run for (run,) in ended}
         await self._count(wakes=await shredder.wakes(runs))
         await self._count(operation_results=await shredder.operation_results(erasure, runs))
-        await self._remove_journals(runs, in_rooms)
-        if in_rooms:  # Some are other users', so they cannot be found by name later.
-            await self._count(results=await shredder.results(erasure, in_rooms))
-            deliveries = self._gateway.deliveries
-            await self._count(deliveries=await deliveries.erase_runs(erasure.tenant, [*in_rooms]))
+        await self._remove_journals(runs)
         await self._count(payloads=await shredder.payloads(erasure, runs))
         await self._index_catches_up()  # Or a save that is on its way could put a row back.
         await self._pool.execute("DELETE FROM runs WHERE id = ANY ($1)", list(runs))
@@ -216,10 +213,10 @@ class _Pass:
             await Caller(self._bus, FORGET_CALLS)(calls)
         return bool(calls)
 
-    async def _remove_journals(self, runs: Iterable[str], in_rooms: Container[str] = ()) -> None:
-        await self._catches_up(partial(Caller(self._bus, SETTLED), 0))
+    async def _remove_journals(self, runs: Iterable[str]) -> None:
+        await self._ledger_catches_up()
         for run in runs:
-            removed = await self._shredder.journal(self._erasure, run, anyones=run in in_rooms)
+            removed = await self._shredder.journal(self._erasure, run)
             await self._count(journal_records=removed)
 
     async def _erase_memory(self) -> None:
@@ -238,6 +235,13 @@ class _Pass:
             await db.execute("INSERT INTO runs (id, tenant) VALUES ($1, '')", self._erasure.id)
             await db.execute("ANALYZE (SKIP_LOCKED) runs, keys, audit, audit_outcomes")
             await db.execute("DELETE FROM runs WHERE id = $1", self._erasure.id)
+
+    async def _followers_catch_up(self) -> None:
+        await self._index_catches_up()
+        await self._ledger_catches_up()
+
+    async def _ledger_catches_up(self) -> None:
+        await self._catches_up(partial(Caller(self._bus, SETTLED), 0))
 
     async def _index_catches_up(self) -> None:
         await self._catches_up(partial(load_cursors, self._pool))

@@ -11,6 +11,7 @@ from tailrace.bus.seals import Bounds
 from tailrace.engine.approvals import next_due
 from tailrace.engine.endings import status_after
 from tailrace.postgres import Connection, Pool
+from tailrace_gateway.voices import voices_in
 from tailrace_schemas import events, facts, names
 from tailrace_schemas.approvals import Approval
 from tailrace_schemas.events import Event
@@ -53,6 +54,7 @@ _INDEXED_TYPES = frozenset(
         events.TOOL_RESOLVED,
         events.SESSION_JOINED,
         events.CHILD_FINISHED,
+        events.MEMORY_RECALLED,
         *events.RESULT_TYPES.values(),
     }
 )
@@ -69,6 +71,8 @@ def indexed_fact(event: Event[Raw]) -> facts.Fact | None:
             case Approval():
                 times = filter(None, [fact.remind_at, fact.escalate_at, fact.expires_at])
                 return fact if all(map(_is_storable, times)) else None
+            case facts.MemoryRecalled():
+                return fact if fact.quotes else None
             case facts.RunResult(parent=parent):
                 to_nanos(fact.cost_usd)
                 return fact if parent is None or names.RUN.fullmatch(parent) else None
@@ -115,9 +119,17 @@ class Change(msgspec.Struct, omit_defaults=True):
     root: str | None = None
     bounds: str | None = None
     room: str | None = None
+    origin: str | None = None
+    voices: list[str] | None = None
+    """These are added to the column."""
 
     def apply(self, event: Event[Raw], fact: facts.Fact, position: int, now: datetime) -> None:
+        if voices := voices_in(fact, event.tenant, event.user):
+            self.voices = list({*voices, *(self.voices or ())})
         self.status = status_after(fact)
+        if isinstance(fact, facts.MemoryRecalled):  # A step of a claim, like any other.
+            self.stage = "admitted"
+            return
         # The one text here that no door has checked. Postgres would refuse it, and all after it.
         self.agent_version = event.agentversion.replace("\0", "")
         # Otherwise it is a child or a continuation, which begins with a copy of a conversation.
@@ -128,7 +140,7 @@ class Change(msgspec.Struct, omit_defaults=True):
                 self.pool, self.agent, self.user_id = fact.pool, event.agent, event.user
                 self.task_id, self.accepted_at = fact.task_id, event.time
                 self.deadline, self.parent, self.root = fact.deadline, fact.parent, fact.root
-                self.bounds = _bounds_of(event, fact)
+                self.bounds, self.origin = _bounds_of(event, fact), fact.origin
                 self.room = fact.room.id if fact.room else None
                 if fact.joins_session:
                     self.session, self.stage = fact.session, "turn"
@@ -165,7 +177,10 @@ _MERGED = ", ".join(
     " CASE WHEN excluded.accepted_at IS NULL OR excluded.accepted_at = runs.accepted_at"
     f" THEN runs.{column} END)"
     for column in Change.__struct_fields__[2:]
+    if column != "voices"
 )
+_VOICES = """CASE WHEN excluded.voices IS NULL THEN runs.voices
+    ELSE ARRAY(SELECT DISTINCT unnest(runs.voices || excluded.voices)) END"""
 _ROW = "id, tenant, pool, stage, status, step_seconds, user_id, session, parent, root"
 _SAVE = f"""
 WITH moved AS (
@@ -173,7 +188,7 @@ WITH moved AS (
     ON CONFLICT (partition) DO UPDATE SET position = excluded.position
 ), saved AS (
     INSERT INTO runs SELECT * FROM json_populate_recordset(NULL::runs, $1)
-    ON CONFLICT (id) DO UPDATE SET {_MERGED}
+    ON CONFLICT (id) DO UPDATE SET {_MERGED}, voices = {_VOICES}
     RETURNING {_ROW}
 )
 SELECT * FROM saved

@@ -89,7 +89,8 @@ class Narrator:
             if not (entries := await self._journal.read(tenant, run, position)):
                 return  # It has been erased.
             position = entries[-1].position
-            past += [event for entry in entries for event in entry.events]
+            news = [event for entry in entries for event in entry.events]
+            past[news[0].ordinal - 1 :] = news  # A revision begins afresh.
         heard = past[: self._behind[run][2]]
         story = Story(heard[0], self._models, lambda *_: None)
         for event in heard:

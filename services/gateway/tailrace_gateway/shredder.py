@@ -1,6 +1,7 @@
 """Removing messages from JetStream one by one, which overwrites their bytes as a purge does not."""
 
-from collections.abc import AsyncIterator, Callable, Container
+import re
+from collections.abc import AsyncIterator, Callable, Container, Mapping
 from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
@@ -9,7 +10,7 @@ import msgspec
 
 from tailrace.bus import Bus
 from tailrace.bus.connection import Refused
-from tailrace.bus.journal import Forged, JetStreamJournal
+from tailrace.bus.journal import Forged, JetStreamJournal, Revision
 from tailrace.bus.keyvalue import JetStreamKeyValue
 from tailrace.bus.objects import MissingPayload
 from tailrace.bus.work import Wake
@@ -24,6 +25,7 @@ from tailrace_schemas.cloudevent import salvage
 
 _DAMAGED = b"erased"
 """Replaces a business key that cannot be read, and so might be anyone's. It stays unusable."""
+_FOLLOWS = re.compile(rb'\{"previous":(\d{1,19})')
 
 
 class _Payer(msgspec.Struct):
@@ -73,7 +75,7 @@ class Shredder:
 
     async def waiting_tasks(self, erasure: Erasure) -> int:
         tenant, removed = erasure.tenant, 0
-        async for message in self._scan(subjects.intake_stream(tenant), subjects.intake(tenant)):
+        async for message in self.scan(subjects.intake_stream(tenant), subjects.intake(tenant)):
             if erasure.covers(salvage(message.headers, message.data).user):
                 removed += await self._waiting_task(tenant, message)
         return removed
@@ -93,7 +95,7 @@ class Shredder:
         ):
             with suppress(Fenced):  # It has a journal, and the index will say whose.
                 await self._bury(tenant, run, after=0)
-        return await self._shred(subjects.intake_stream(tenant), message.seq)
+        return await self.shred(subjects.intake_stream(tenant), message.seq)
 
     async def journal(self, erasure: Erasure, run: str, *, anyones: bool = False) -> int:
         """Of a run that has ended. Its tombstone stays, and keeps out every later append."""
@@ -105,7 +107,7 @@ class Shredder:
                 return 0
             await self._bury(tenant, run, head.seq)
         for position in await self._journal.buried(tenant, run):
-            removed += await self._shred(stream, position)
+            removed += await self.shred(stream, position)
         return removed
 
     async def _is_anothers(self, erasure: Erasure, run: str) -> bool:
@@ -140,17 +142,39 @@ class Shredder:
             await self._pool.execute("DELETE FROM tombstones WHERE run = $1", run)
 
     async def payloads(self, erasure: Erasure, runs: Container[str]) -> int:
-        bucket, removed = subjects.PAYLOADS_BUCKET, 0
+        removed = 0
         for name in await self._journal.payloads.names():
             tenant, run, *_ = f"{name}/".split("/")  # A pool can store any name.
             if tenant == erasure.tenant and (erasure.user is None or run in runs):
-                stream, chunks = f"OBJ_{bucket}", subjects.chunk(bucket, name, "*")
-                found = [(m.subject, m.seq) async for m in self._scan(stream, chunks)]
-                # Chunk 0 goes last, since the listing finds a payload by it.
-                for _, sequence in sorted(found, reverse=True):
-                    await self._shred(stream, sequence)
+                await self._payload(name)
                 removed += 1
         return removed
+
+    async def superseded(self, tenant: str, revisions: Mapping[str, Revision]) -> int:
+        """The records, and the payloads, that these runs' revisions have replaced."""
+        bucket, removed = subjects.PAYLOADS_BUCKET, 0
+        for run, revision in revisions.items():
+            stream, _ = self._journal.locate(tenant, run)
+            for position in await self._journal.before(tenant, run, revision.position):
+                removed += await self.shred(stream, position)
+        for name in await self._journal.payloads.names() if revisions else ():
+            _, run, *_ = f"{name}/".split("/")
+            if run in revisions and name != revisions[run].payload:
+                first = subjects.chunk(bucket, name, 0)
+                chunk = await self._bus.stored(f"OBJ_{bucket}", last_by_subj=first)
+                # A live run's next record may have been stored as a payload, and not yet be named.
+                follows = _FOLLOWS.match(chunk.data) if chunk else None
+                if not follows or int(follows[1]) < revisions[run].position:
+                    await self._payload(name)
+        return removed
+
+    async def _payload(self, name: str) -> None:
+        bucket = subjects.PAYLOADS_BUCKET
+        stream, chunks = f"OBJ_{bucket}", subjects.chunk(bucket, name, "*")
+        found = [(m.subject, m.seq) async for m in self.scan(stream, chunks)]
+        # Chunk 0 goes last, since the listing finds a payload by it.
+        for _, sequence in sorted(found, reverse=True):
+            await self.shred(stream, sequence)
 
     async def wakes(self, runs: Container[str]) -> int:
         def is_theirs(message: Stored) -> bool:
@@ -178,12 +202,12 @@ class Shredder:
         bucket, removed = subjects.KEYS_BUCKET, 0
         stream, prefix = f"KV_{bucket}", f"$KV.{bucket}."
         store = JetStreamKeyValue(self._bus, bucket)
-        async for message in self._scan(stream, f"{prefix}{erasure.tenant}.>"):
+        async for message in self.scan(stream, f"{prefix}{erasure.tenant}.>"):
             key = message.subject.removeprefix(prefix)
             value, revision = message.data, message.seq
             while (clean := _replacement(value, erasure, runs)) is not None:
                 replaced = await store.swap(key, clean.value, revision)
-                await self._shred(stream, revision)  # Either way, it is no longer the latest.
+                await self.shred(stream, revision)  # Either way, it is no longer the latest.
                 if replaced:
                     removed += clean.held_a_result
                     break
@@ -194,20 +218,20 @@ class Shredder:
 
     async def _shred_where(self, stream: str, subject: str, test: Callable[[Stored], bool]) -> int:
         removed = 0
-        async for message in self._scan(stream, subject):
+        async for message in self.scan(stream, subject):
             with suppress(msgspec.DecodeError):  # Not one that Tailrace wrote.
                 if test(message):
-                    removed += await self._shred(stream, message.seq)
+                    removed += await self.shred(stream, message.seq)
         return removed
 
-    async def _scan(self, stream: str, subject: str) -> AsyncIterator[Stored]:
+    async def scan(self, stream: str, subject: str) -> AsyncIterator[Stored]:
         """By gets, as a work queue allows no second consumer. It ends where the stream ends now."""
         start, end = 1, (await self._bus.stream_state(stream))["last_seq"]
         while start <= end and (message := await next_stored(self._bus, stream, subject, start)):
             yield message
             start = message.seq + 1
 
-    async def _shred(self, stream: str, sequence: int) -> int:
+    async def shred(self, stream: str, sequence: int) -> int:
         try:
             await self._bus.api(f"STREAM.MSG.DELETE.{stream}", {"seq": sequence})
         except Refused:

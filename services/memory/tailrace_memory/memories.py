@@ -1,12 +1,13 @@
 """The four kinds of memory as one plain class. Any number of them may share one database."""
 
 import asyncio
+import secrets
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from datetime import timedelta
 
 import msgspec
-from msgspec import structs
+from msgspec import UNSET, structs
 
 from tailrace.errors import InvalidInput, NotFound, RequestError
 from tailrace.memory.memory_ports import GraphStore, Held, WorkingStore
@@ -21,6 +22,7 @@ from tailrace_memory.graph import PostgresGraph
 from tailrace_memory.mirror import Mirror
 from tailrace_memory.recalling import Recaller
 from tailrace_memory.searching import Searcher
+from tailrace_memory.unquoting import Quoting, scopes_within
 from tailrace_memory.writes import once, person_of, redacted, shelf_of, storable
 from tailrace_schemas import remembering_calls as calls
 from tailrace_schemas.errors import ErrorCode
@@ -148,7 +150,7 @@ class MemoryKeeper:
 
     async def profile(self, scope: Scope) -> Values:
         with reachable():
-            return _values(await profiles.read(self._pool, shelf_of(scope)))
+            return _values(await profiles.read(self._pool, shelf_of(scope)), scope)
 
     async def set_profile(self, asked: calls.SetProfile) -> Values:
         write, shelf = asked.write, shelf_of(asked.write.scope)
@@ -164,7 +166,7 @@ class MemoryKeeper:
 
     async def working(self, scope: Scope) -> Values:
         with reachable():
-            return _values(await self.working_store(self._pool).read(shelf_of(scope)))
+            return _values(await self.working_store(self._pool).read(shelf_of(scope)), scope)
 
     async def set_working(self, asked: calls.SetWorking) -> Values:
         write, shelf, key = asked.write, shelf_of(asked.write.scope), asked.key
@@ -188,7 +190,7 @@ class MemoryKeeper:
         await once(self._pool, write, bool, set_working, only_removes=held.value is None)
         with reachable():
             now_held = await self.working_store(self._pool).read(shelf)
-        return _values({name: each for name, each in now_held.items() if name == key})
+        return _values({name: each for name, each in now_held.items() if name == key}, write.scope)
 
     async def define(self, asked: calls.Define) -> Forgotten:
         write, given = asked.write, asked.terms
@@ -237,6 +239,34 @@ class MemoryKeeper:
             await pool.execute(_ANALYZE, timeout=ERASE.timeout)
         return calls.Erased(memories, fields, keys, terms, removed.documents, now)
 
+    async def unquote(self, asked: calls.Unquote) -> list[Scope]:
+        """The scopes that held something of the person's."""
+        with reachable():
+            return [each for each in scopes_within(asked.reach) if await self._unquote(each, asked)]
+
+    async def _unquote(self, scope: Scope, asked: calls.Unquote) -> bool:
+        collection, now = await self._collection(scope), SYSTEM_CLOCK.now()
+        working = self.working_store(self._pool)
+        found = await Quoting.find(self._pool, working, scope, collection, asked)
+        write = calls.Write(scope, secrets.token_hex(16), now, asked.reach.user)
+
+        async def unquote(db: Connection) -> bool:
+            await found.change_values(db, self.working_store(db), scope, write.user)
+            if collection is not None:
+                adding = timeline.Adding(
+                    db, self.graph_store(db), collection, self._model, write, now
+                )
+                await found.change_memories(adding)
+            return True
+
+        if not asked.only_looks:
+            if found:
+                await once(self._pool, write, bool, unquote)
+            await self._bring_up_to_date(scope)
+            if found and (changed := await self._collection(scope)):
+                self._backfill.start(changed)
+        return bool(found)
+
     async def tidy(self) -> None:
         """Drop what has expired, and the cached queries of anyone whom another replica erased."""
         now = SYSTEM_CLOCK.now()
@@ -276,10 +306,11 @@ class MemoryKeeper:
         return bare, found + more
 
 
-def _values(held: Mapping[str, Held]) -> Values:
+def _values(held: Mapping[str, Held], scope: Scope) -> Values:
     names = sorted(held)
     untrusted = tuple(name for name in names if not held[name].trusted)
-    return Values({name: held[name].value for name in names}, untrusted)
+    authors = {name: held[name].person for name in names if held[name].person and not scope.user}
+    return Values({name: held[name].value for name in names}, untrusted, authors or UNSET)
 
 
 def _too_large(message: str) -> RequestError:

@@ -29,7 +29,7 @@ async def running(settings: Settings, bus: Bus) -> AsyncIterator[Memory]:
     async with open_memory(settings, bus) as memory, AsyncExitStack() as serving:
         for answerer, methods in (
             (memory, _RETRIEVAL),
-            (memory.memories, memory_remote.METHODS),
+            (memory.memories, (*memory_remote.METHODS, memory_remote.UNQUOTE)),
             (memory.meter, _METERING),
         ):
             for method in methods:

@@ -35,7 +35,8 @@ _COLLECTION = "_memories"
 
 SELECT = """
     SELECT m.id, kind, body, subject, predicate, object, valid_from, valid_until, superseded_by,
-        run, m.source, trusted, stated_at
+        run, m.source, trusted, stated_at,
+        CASE WHEN (SELECT user_id = '' FROM collections WHERE id = $1) THEN person END AS author
     FROM memories m JOIN documents d USING (collection, id) WHERE collection = $1
 """
 _ADD_EPISODE = """
@@ -106,7 +107,7 @@ def key_of(scope: Scope) -> CollectionKey:
 
 
 def recollection(row: asyncpg.Record, score: float = 0.0) -> Recollection:
-    return Recollection(*row[:9], Provenance(*row[9:12]), score)  # type: ignore[call-arg]
+    return Recollection(*row[:9], Provenance(*row[9:12]), score, row["author"] or "")  # type: ignore[call-arg]
 
 
 @dataclass(slots=True)

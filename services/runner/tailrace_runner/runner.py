@@ -51,6 +51,8 @@ _SHORT_PULL_SECONDS = 0.5
 _PULLS_BEFORE_REST = 8
 _DELIVERIES_IF_ABSENT = 5
 """A run with no journal was removed, unless a deposed leader answered. So look again later."""
+_ASIDE = timedelta(seconds=1)
+"""How long a run that the gateway has asked for is left to it."""
 _decode_wake = msgspec.json.Decoder(Wake).decode
 
 
@@ -96,6 +98,7 @@ class Runner:
         )
         self._leases: dict[int, _Lease] = {}
         self._paused = PausedRuns(self._journal, self._config.slots)
+        self._asked_for: set[str] = set()
         self._runs = Spawned()
         self._slot_freed = asyncio.Event()
         self._draining = False
@@ -142,6 +145,8 @@ class Runner:
             # The pause keeps the run from bouncing while the gateway has yet to see the switch.
             until = SYSTEM_CLOCK.now() + timedelta(seconds=1)
             return RunReleased("stopped", until, f"The stop switch is on. {switch.reason}".strip())
+        if state.run in self._asked_for:
+            return RunReleased("handover", SYSTEM_CLOCK.now() + _ASIDE)
         if self._draining:
             return RunReleased("handover", SYSTEM_CLOCK.now())
         return None
@@ -181,7 +186,7 @@ class Runner:
         lease.task.add_done_callback(lambda _: self._free(sequence))
 
     def _free(self, sequence: int) -> None:
-        del self._leases[sequence]
+        self._asked_for.discard(self._leases.pop(sequence).wake.run)
         self._slot_freed.set()
 
     async def _serve(self, lease: _Lease) -> None:
@@ -195,9 +200,7 @@ class Runner:
                 entry = Entry(wake.position, [opened(decode_event(raw)) for raw in carried])
                 carried, recorder = (), Recorder.over(self._journal, [entry])
             else:
-                recorder = await self._paused.resume(wake.tenant, wake.run) or await self._read(
-                    wake
-                )
+                recorder = await self._read(wake)
             return recorder
 
         try:
@@ -215,6 +218,8 @@ class Runner:
             await self._bus.publish(lease.reply, b"+ACK")
 
     async def _read(self, wake: Wake) -> Recorder | None:
+        if resumed := await self._paused.resume(wake.tenant, wake.run):
+            return resumed
         entries = await until_available(lambda: self._journal.read(wake.tenant, wake.run))
         return Recorder.over(self._journal, entries) if entries else None
 
@@ -222,4 +227,7 @@ class Runner:
         eviction = msgspec.json.decode(message.data, type=Eviction)
         for lease in self._leases.values():
             if lease.wake.run == eviction.run and lease.wake.ordinal < eviction.ordinal:
-                lease.evict()
+                if eviction.gently:
+                    self._asked_for.add(eviction.run)
+                else:
+                    lease.evict()

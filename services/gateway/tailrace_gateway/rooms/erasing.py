@@ -1,28 +1,25 @@
 """Erasing a person from rooms.
 
-A model may quote or paraphrase whatever it has read. So from a person's first word in a room on,
-all that agents said there goes too, with every run of that room that had not ended by then.
+Their own entries go, and so do agents' answers to them. In the answers to others, what repeats
+their words reads as erased. No turn begins meanwhile; others' turns go on, and are posted after.
 """
 
 import asyncio
 from itertools import count
 
-from tailrace.postgres import Pool
+import asyncpg
+
+from tailrace.postgres import Connection, Pool
+from tailrace.quotes import Quotes, marks_in, marks_of
 from tailrace.tasks import backoff
 from tailrace_gateway.erasures import Erasure
+from tailrace_gateway.exposure import add_marks
 from tailrace_gateway.rooms.record import CHANNEL
 
 _IS_THEM = "($2::text IS NULL OR user_id = $2)"
 _VOICES = f"room_voices WHERE room IN (SELECT id FROM rooms WHERE tenant = $1) AND {_IS_THEM}"
 
-EXPOSED_RUNS = f"""
-SELECT runs.id FROM (SELECT * FROM {_VOICES} AND erasing) AS voice JOIN runs USING (room)
-WHERE NOT EXISTS (
-    SELECT FROM room_entries WHERE room = voice.room AND run = coalesce(runs.root, runs.id)
-    AND kind IN ('reply', 'failed') AND seq < voice.since
-)
-"""
-"""The runs that may hold the words of the user $2, of the tenant $1."""
+_PAGE = 200
 
 # A person whose seat was taken away, and who never spoke, is still named in the record.
 _THEIR_ROOMS = f"""
@@ -36,14 +33,12 @@ SELECT id FROM rooms WHERE tenant = $1 AND (
 _LOCK = "SELECT pg_notify($2, tenant || ' ' || id) FROM rooms WHERE id = $1 FOR NO KEY UPDATE"
 _BLANK = f"""
 WITH voice AS (
-    UPDATE room_voices SET erasing = true WHERE room = $1 AND {_IS_THEM} RETURNING since
+    UPDATE room_voices SET erasing = true WHERE room = $1 AND {_IS_THEM}
 ), blanked AS (
     UPDATE room_entries SET kind = 'erased', user_id = NULL, agent = NULL, text = '', "to" = '{{}}',
         mentions = '{{}}', run = NULL, answers = '{{}}', error = NULL, approval = NULL, seat = NULL,
         rights = NULL, key = NULL
-    WHERE room = $1 AND kind <> 'erased' AND (
-        {_IS_THEM} OR (kind IN ('reply', 'handoff') AND seq >= (SELECT min(since) FROM voice))
-    )
+    WHERE room = $1 AND kind <> 'erased' AND {_IS_THEM}
     RETURNING seq
 ), unasked AS (
     DELETE FROM room_requests WHERE room = $1 AND run IS NULL AND seq IN (SELECT seq FROM blanked)
@@ -61,8 +56,20 @@ UPDATE room_entries SET mentions = array_remove(mentions, $2)
 WHERE room = $1 AND $2 = ANY (mentions)
 """
 _HAS_TURNS = f"""
-SELECT true FROM room_requests WHERE run IS NOT NULL AND room IN (SELECT room FROM {_VOICES})
+SELECT true FROM room_requests WHERE run IS NOT NULL AND {_IS_THEM}
+AND room IN (SELECT room FROM {_VOICES})
 """
+_SAID = "SELECT seq, text FROM room_entries WHERE room = $1 AND kind = 'message' AND user_id = $2"
+_SAID_BY_OTHERS = f"""
+SELECT seq, text FROM room_entries WHERE room = $1 AND user_id <> $2 AND seq > $3 AND seq < $4
+ORDER BY seq LIMIT {_PAGE}
+"""
+_ANSWERS = f"""
+SELECT seq, text FROM room_entries WHERE room = $1 AND kind IN ('reply', 'handoff') AND seq >= $2
+ORDER BY seq LIMIT {_PAGE}
+"""
+_REWORD = "UPDATE room_entries SET text = $3 WHERE room = $1 AND seq = $2 AND kind <> 'erased'"
+_HALTED = f"SELECT room, since FROM {_VOICES} AND erasing"
 _REOPEN = f"""
 WITH silent AS (DELETE FROM {_VOICES} AND erasing RETURNING room)
 SELECT pg_notify($3, $1 || ' ' || room) FROM silent
@@ -74,6 +81,7 @@ class RoomErasure:
 
     def __init__(self, pool: Pool, erasure: Erasure) -> None:
         self._pool = pool
+        self._erasure = erasure
         self._whose = erasure.tenant, erasure.user
 
     async def blank(self) -> int:
@@ -82,9 +90,28 @@ class RoomErasure:
         for (room,) in await self._pool.fetch(_THEIR_ROOMS, *self._whose, timeout=600):
             async with self._pool.acquire() as db, db.transaction():
                 await db.execute(_LOCK, room, CHANNEL)
+                if user is not None:
+                    await add_marks(db, self._erasure, await _first_said(db, room, user))  # type: ignore[arg-type]
                 removed += await db.fetchval(_BLANK, room, user)
                 await db.execute(_UNMENTION, room, user)
         return removed
+
+    async def unquote(self, quotes: Quotes) -> bool:
+        """Whether an agent's answer to someone else had any of the person's words."""
+        found = False
+        for room, start in await self._pool.fetch(_HALTED, *self._whose):
+            while page := await self._pool.fetch(_ANSWERS, room, start):
+                clean = await asyncio.to_thread(quotes.value, [text for _, text in page])
+                for (seq, text), reworded in zip(page, clean, strict=True):
+                    if reworded != text:
+                        await self._pool.execute(_REWORD, room, seq, reworded)
+                        found = True
+                start = page[-1]["seq"] + 1
+        return found
+
+    async def erased_entries(self, room: str) -> set[int]:
+        query = "SELECT seq FROM room_entries WHERE room = $1 AND kind = 'erased'"
+        return {seq for (seq,) in await self._pool.fetch(query, room)}
 
     async def await_turns(self) -> None:
         """A turn's journal must stay until its room has learnt which messages it read."""
@@ -102,3 +129,19 @@ class RoomErasure:
         if user is None:
             await self._pool.execute("DELETE FROM rooms WHERE tenant = $1", tenant)
         return not await self._pool.fetch(_THEIR_ROOMS, *self._whose, timeout=600)
+
+
+async def _first_said(db: Connection, room: str, user: str) -> set[int]:
+    """The marks of the person's messages, except of words that they only repeated."""
+    first: dict[int, int] = {}
+    for seq, text in await db.fetch(f"{_SAID} ORDER BY seq DESC", room, user, timeout=600):
+        first |= dict.fromkeys(await asyncio.to_thread(marks_of, text), seq)
+
+    def repeated(entries: list[asyncpg.Record]) -> set[int]:
+        return {m for seq, text in entries for m in marks_in([text], first) if first[m] > seq}
+
+    marks, after, end = set(first), 0, max(first.values(), default=0)
+    while page := await db.fetch(_SAID_BY_OTHERS, room, user, after, end):
+        marks -= await asyncio.to_thread(repeated, page)
+        after = page[-1]["seq"]
+    return marks

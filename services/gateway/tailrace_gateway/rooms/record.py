@@ -116,6 +116,10 @@ class Locked:
         query = "SELECT true FROM room_voices WHERE room = $1 AND erasing"
         return bool(await self.db.fetchval(query, self.room.id))
 
+    async def being_erased(self) -> set[str]:
+        query = "SELECT user_id FROM room_voices WHERE room = $1 AND erasing"
+        return {user for (user,) in await self.db.fetch(query, self.room.id)}
+
     async def entry_under(self, key: str) -> Entry | None:
         query = f"SELECT {ENTRY_COLUMNS} FROM room_entries WHERE room = $1 AND key = $2"
         row = await self.db.fetchrow(query, self.room.id, key)

@@ -82,9 +82,3 @@ class RoomSeats:
         except Lapsed:
             return False
         return scopes.covers(acting.scopes, DECIDE)
-
-    async def note_voice(self, tenant: str, room: str, user: str) -> None:
-        """A decision leaves the person's name, and perhaps words, in another's journal."""
-        async with self._record.locked(tenant, room) as locked:
-            if await locked.seat_of(user):
-                await locked.note_voice(user)

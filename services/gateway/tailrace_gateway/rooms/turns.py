@@ -78,8 +78,7 @@ class Turns:
         self._tenant = tenant
         self._id = room
         self._source = f"/rooms/{room}"
-        self._undoes = True
-        """An erasure must not wait for a runner."""
+        self._being_erased: set[str] = set()
 
     async def advance(self) -> None:
         """Raises Unavailable if it is to be tried again."""
@@ -89,13 +88,12 @@ class Turns:
                 await self._open_next(locked)
                 turns = [Turn(*row) for row in await locked.db.fetch(_TURNS, self._id)]
                 lapsed = {turn.run for turn in turns if await _has_lapsed(locked, turn)}
-                self._undoes = not await locked.is_erasing()
+                self._being_erased = await locked.being_erased()
             has_ended, outage = False, None
             for turn in turns:
                 try:
                     if outcome := await self._follow(locked.room, turn, turn.run in lapsed):
-                        await self._close(turn, outcome)
-                        has_ended = True
+                        has_ended |= await self._close(turn, outcome)
                 except Unavailable as error:  # One agent's full queue must not hold up the others.
                     outage = error
             if outage and not has_ended:
@@ -125,7 +123,8 @@ class Turns:
             if has_lapsed:
                 with suppress(NotFound):
                     cancel = self._gateway.control.cancel
-                    await cancel(self._tenant, turn.run, "its room", undo=self._undoes)
+                    undo = turn.user_id not in self._being_erased  # That waits for no runner.
+                    await cancel(self._tenant, turn.run, "its room", undo=undo)
             else:
                 await self._announce_approvals(turn)
         except Exception as error:
@@ -179,14 +178,18 @@ class Turns:
                         about = {"user_id": turn.user_id, "agent": turn.agent, "run": turn.run}
                         await locked.add("waiting", **about, approval=asked.id, key=asked.id)
 
-    async def _close(self, turn: Turn, outcome: Outcome) -> None:
+    async def _close(self, turn: Turn, outcome: Outcome) -> bool:
+        """False if it must wait for an erasure, which may yet take something out of it."""
         handoff = outcome.handoff and await self._screened(turn, outcome.handoff)
         async with self._locked() as locked:
+            erased = await locked.being_erased()
+            if (erased or self._being_erased) and turn.user_id not in erased:
+                return not erased  # If that has just ended, the run is read again.
             read_to = min(outcome.read_to, locked.room.last_seq)  # A runner wrote it.
             answered = await locked.db.fetch(_ANSWERED, turn.run, read_to)
             if not answered or locked.room.deleted:  # Another leader has closed it.
-                return
-            if await locked.is_erasing():  # Its words may be those that are being erased.
+                return True
+            if erased:
                 outcome, handoff = Outcome(error=ErrorCode.CANCELLED, writes=outcome.writes), None
             rights = None if outcome.is_tainted else turn.granted.rights
             about = {"user_id": turn.user_id, "agent": turn.agent, "run": turn.run}
@@ -204,6 +207,7 @@ class Turns:
                 text, to = storable(handoff.note), handoff.agent
                 note = await locked.add("handoff", **about, text=text, to=[to], rights=rights)
                 await locked.ask(to, note, turn.granted, steers=False, handoffs=turn.handoffs + 1)
+        return True
 
     async def _screened(self, turn: Turn, handoff: Handoff) -> Handoff | None:
         """People read the note, so it passes the guards of an answer."""
@@ -218,7 +222,7 @@ class Turns:
 async def _has_lapsed(locked: Locked, turn: Turn) -> bool:
     is_seated = await locked.seat_of(turn.user_id) in SPEAKING
     is_wanted = is_seated and not turn.stopped and turn.agent in locked.room.agents
-    return not is_wanted or await locked.is_erasing()
+    return not is_wanted or turn.user_id in await locked.being_erased()
 
 
 def _may_hand_to(room: RoomRow, turn: Turn) -> tuple[str, ...]:
