@@ -1,6 +1,8 @@
 """Each way in, as a product would use it: a function that runs one task and returns its output."""
 
 import asyncio
+import html
+import re
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
@@ -16,6 +18,9 @@ from tailrace import Agent, Client
 from tailrace.config import Settings
 
 type Run = Callable[[], Awaitable[object]]
+
+_CSRF = re.compile(r'name="csrf" value="([^"]+)"')
+_OUTPUT = re.compile(r'id="output"><h2>Output</h2>(?:\s*<[^>]+>)*([^<]*)')
 
 
 @asynccontextmanager
@@ -129,6 +134,50 @@ async def over_cli(
         return msgspec.json.decode(printed)["output"]
 
     yield run
+
+
+@asynccontextmanager
+async def over_console(
+    stack: Stack, agent: str, tenant: str = "acme", text: str = QUESTION
+) -> AsyncIterator[Run]:
+    """A browser's requests: the playground's form, the run's page, its news, and the page again."""
+    jar, headers = aiohttp.CookieJar(unsafe=True), {"Origin": stack.gateway}
+    async with aiohttp.ClientSession(
+        stack.gateway, cookie_jar=jar, headers=headers, raise_for_status=True
+    ) as http:
+
+        async def page(path: str, form: dict[str, str] | None = None) -> tuple[str, str]:
+            async with http.request("POST" if form else "GET", path, data=form) as response:
+                return response.url.path, await response.text()
+
+        async def run() -> object:
+            # The same form would name the same run.
+            form = {"csrf": csrf, "f0": text, "once": uuid.uuid4().hex}
+            path, shown = await page(f"/agents/{agent}", form)
+            if not _OUTPUT.search(shown):
+                await page(f"{path}/live")
+                _, shown = await page(path)
+            return html.unescape(_OUTPUT.findall(shown)[0].strip())
+
+        await page("/sign-in", {"token": stack.tenants[tenant]["token"]})
+        csrf = _CSRF.findall((await page(f"/agents/{agent}"))[1])[0]
+        yield run
+
+
+@asynccontextmanager
+async def stepped(
+    stack: Stack, agent: str, tenant: str = "acme", text: str = QUESTION
+) -> AsyncIterator[Run]:
+    """What Temporal's workflow asks of the gateway, without Temporal's own time."""
+    async with Client(stack.gateway, stack.tenants[tenant]["token"]) as client:
+
+        async def run() -> object:
+            run_id = await client.submit(agent, text, stepped=True)
+            while not (at := await client.position(run_id, wait=30)).has_ended:
+                await client.advance(at)
+            return (await client.result(run_id)).output
+
+        yield run
 
 
 def in_process(agent: Agent, settings: Settings, text: str = QUESTION) -> Run:

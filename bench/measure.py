@@ -1,6 +1,7 @@
 """Timing runs, the way that the peers' script times theirs."""
 
 import asyncio
+import os
 import statistics
 import time
 from collections.abc import Sequence
@@ -20,7 +21,8 @@ class Figures:
 
 def cpu_seconds(servers: Sequence[int]) -> float:
     """Of this process, which sends the tasks, and of the servers with all their children."""
-    return time.process_time() + sum(sum(each.cpu_times()[:4]) for each in families(servers))
+    own = time.process_time() + sum(os.times()[2:4])  # With the commands that it has run.
+    return own + sum(sum(each.cpu_times()[:4]) for each in families(servers))
 
 
 def families(pids: Sequence[int]) -> list[psutil.Process]:

@@ -10,11 +10,14 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import psutil
+
 from bench.measure import families
 from bench.stack import TAILRACE, dev_in, write_config
 from bench.targets.trial import Row, Trial
 
-_SETTLING_SECONDS = 5
+_SETTLING_SECONDS = 15
+"""Until then Postgres's own writers are awake, and the runner is not yet at rest."""
 
 
 def start(trial: Trial) -> Iterator[Row]:
@@ -50,21 +53,20 @@ def _ms_of(command: list) -> float:
 
 
 def idle(trial: Trial) -> Iterator[Row]:
-    seconds = trial.sized(30, least=10)
+    seconds = trial.sized(60, least=10)  # Postgres and nats-server have chores once a minute.
     with trial.stack("steps-4") as stack:
         time.sleep(_SETTLING_SECONDS)
-        before = _nanoseconds_run(stack.pid)
+        before = _seconds_run(stack.pid)
         time.sleep(seconds)
-        after = _nanoseconds_run(stack.pid)
-    share = sum(ran - before.get(thread, 0) for thread, ran in after.items()) / 1e9 / seconds
+        share = (_seconds_run(stack.pid) - before) / seconds
     yield Row("Idle, with NATS and Postgres", f"{share:.2%} of a core", "under 1%", share < 0.01)
 
 
-def _nanoseconds_run(pid: int) -> dict[Path, int]:
-    """By thread, from Linux's scheduler: the usual counts are in hundredths of a second."""
-    ran = {}
+def _seconds_run(pid: int) -> float:
+    """With threads and children that have ended. The usual counts are in hundredths of a second."""
+    ran = 0.0
     for process in families([pid]):
-        with suppress(OSError):  # It has just ended.
-            for thread in Path(f"/proc/{process.pid}/task").iterdir():
-                ran[thread] = int((thread / "schedstat").read_text().split()[0])
+        with suppress(OSError, psutil.NoSuchProcess):  # It has just ended.
+            clock = ~process.pid << 3 | 2  # Linux's clock_getcpuclockid, which Python lacks.
+            ran += time.clock_gettime(clock) + sum(process.cpu_times()[2:4])
     return ran

@@ -1,5 +1,6 @@
-"""The reference workload through each door, one run at a time, on a small and a large input."""
+"""The reference workload through each door, one run at a time, on small and large inputs."""
 
+import os
 import random
 from collections.abc import Iterator
 from contextlib import nullcontext
@@ -13,17 +14,14 @@ from bench.stack import Stack
 from bench.targets.trial import Row, Trial
 from bench.workload import INSTRUCTIONS, QUESTION, reference
 
-_LARGE_BYTES = 400_000
+# The runs to time, by the input's bytes. Two large sizes show whether the cost is linear.
+_RUNS = {len(QUESTION): 30, 40_000: 15, 400_000: 9}
+_STEPS = 20, 200
 
 
 def every_door(trial: Trial) -> Iterator[Row]:
-    words = random.Random(0).choices((INSTRUCTIONS + QUESTION).split(), k=_LARGE_BYTES)
-    large = " ".join(words)[:_LARGE_BYTES]
-
-    async def timed(stack: Stack, door, text: str, runs: int) -> Figures:
-        async with door(text=text) as run:
-            return await measure(run, "done after 4", runs=runs, concurrency=1, servers=[stack.pid])
-
+    # An installed package has its bytecode, which here the command's warm-up writes.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     with trial.stack("steps-4") as stack:
         settings = stack.settings()
         ways = {
@@ -34,10 +32,38 @@ def every_door(trial: Trial) -> Iterator[Row]:
             "MCP": partial(doors.over_mcp, stack, "reference"),
             "A2A": partial(doors.over_a2a, stack, "reference"),
             "NATS, on the model proxy": partial(doors.over_nats, stack, "proxying"),
+            "the console": partial(doors.over_console, stack, "reference"),
             "the CLI": partial(doors.over_cli, stack, "reference"),
         }
         for name, door in ways.items():
-            runs = trial.sized(4 if name == "the CLI" else 20)
-            small, big = (uvloop.run(timed(stack, door, text, runs)) for text in (QUESTION, large))
-            figure = f"{small.p50_ms:.0f} ms; {big.p50_ms:.0f} ms for {_LARGE_BYTES // 1000} KB"
-            yield Row(f"One run through {name}", figure)
+            timed = []
+            for size, runs in _RUNS.items():
+                runs = trial.sized(5 if name == "the CLI" else runs)
+                timed.append(_timed(stack, door(text=_text_of(size)), steps=4, runs=runs))
+            yield Row(f"One run through {name}: a line; 40 KB; 400 KB", _said(timed))
+    for steps in _STEPS:
+        with trial.stack(f"steps-{steps}") as stack:
+            timed = [
+                _timed(stack, door(stack, "reference"), steps=steps, runs=1)
+                for door in (doors.over_http, doors.stepped)
+            ]
+        yield Row(f"A run of {steps} steps over HTTP: free; stepped", _said(timed))
+
+
+def _text_of(size: int) -> str:
+    words = random.Random(0).choices((INSTRUCTIONS + QUESTION).split(), k=size)
+    return f"{QUESTION} {' '.join(words)}"[:size]
+
+
+def _timed(stack: Stack, door, *, steps: int, runs: int) -> Figures:
+    async def through() -> Figures:
+        async with door as run:
+            expected = f"done after {steps}"
+            return await measure(run, expected, runs=runs, concurrency=1, servers=[stack.pid])
+
+    return uvloop.run(through())
+
+
+def _said(timed: list[Figures]) -> str:
+    medians = "; ".join(f"{each.p50_ms:.0f}" for each in timed)
+    return f"{medians} ms ({'; '.join(f'{each.cpu_ms_per_run:.0f}' for each in timed)} of CPU)"
