@@ -1,18 +1,22 @@
-"""What a tenant costs while it sends nothing, and when a gateway starts again."""
+"""What tenants cost while they send nothing, when a gateway starts, and when all go at once."""
 
 import json
 from collections import Counter
+from functools import partial
 
 import pytest
 
 from tailrace import Agent
+from tailrace.bus.control import stop_switches
 from tailrace.bus.pull import PULL_SECONDS
 from tailrace.bus.streams import SECOND
 from tailrace.models.scripted import ScriptedModel
-from tailrace_gateway import nats_door
+from tailrace_gateway import admission, nats_door
 from tailrace_gateway.nats_door import pull_seconds
+from tailrace_gateway.outbound import Outbound
 from tailrace_gateway.tenants import declare_tenant
 from tailrace_schemas import subjects
+from tailrace_schemas.api import Switch
 from tests.support.stack import task_event
 from tests.support.waiting import eventually
 
@@ -56,3 +60,34 @@ async def test_declaring_a_tenant_again_writes_nothing(bus, monkeypatch):
     monkeypatch.setattr(bus, "api", counting)
     await declare_tenant(bus, "acme")
     assert asked.keys() == {"INFO"}
+
+
+async def test_backlogs_are_woken_in_small_rounds_that_tenants_share(stack, bus, monkeypatch):
+    monkeypatch.setattr(admission, "WAKES_A_ROUND", 4)
+    wake, in_flight, rounds = Outbound.wake, set(), []
+
+    async def counting(self, pool, sent):
+        if not in_flight:
+            rounds.append(Counter())
+        in_flight.add(sent.run)
+        rounds[-1][sent.tenant] += 1
+        try:
+            return await wake(self, pool, sent)
+        finally:
+            in_flight.remove(sent.run)
+
+    async def are_indexed(tenant):
+        return len((await stack.ok("GET", "/v1/runs", who=tenant))["runs"]) == 7
+
+    monkeypatch.setattr(Outbound, "wake", counting)
+    await stack.up(Agent("echo", model=ScriptedModel(["Hello."])), without=["runner"])
+    await stop_switches(bus).change(lambda _: [Switch()])
+    await stack.stop("gateway")
+    await stack.start("gateway")  # Which has then seen the switch.
+    for tenant in ("acme", "globex"):
+        for _ in range(7):
+            await stack.submit("echo", who=tenant)
+        await eventually(partial(are_indexed, tenant))
+    await stop_switches(bus).change(lambda _: [])
+    await eventually(lambda: sum(each.total() for each in rounds) == 14)
+    assert rounds == [{"acme": n, "globex": n} for n in (2, 2, 2, 1)]

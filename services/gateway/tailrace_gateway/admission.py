@@ -7,6 +7,10 @@ from dataclasses import dataclass
 from tailrace.config import TenantConfig
 from tailrace_gateway.index import Lane, Row
 
+WAKES_A_ROUND = 256
+"""A queue syncs its wakes one by one. Were too many sent together, the last would time out in
+line and be sent again, and the line would only grow."""
+
 
 @dataclass(slots=True)
 class Seat:
@@ -29,6 +33,11 @@ class Seats:
     def room(self, lane: Lane) -> int:
         tenant = self._tenants.get(lane[0])
         return 0 if tenant is None else max(0, tenant.max_running - self._taken[lane])
+
+    def next_round(self) -> dict[Lane, int]:
+        """How many to admit now from each backlog. Every lane with room has a part."""
+        room = {lane: n for lane in self.backlog if (n := self.room(lane))}
+        return {lane: min(n, max(1, WAKES_A_ROUND // len(room))) for lane, n in room.items()}
 
     def take(self, run: str, lane: Lane, now: float) -> Seat:
         if run not in self._seats:

@@ -6,7 +6,7 @@ loses one. Runners ignore a repeated wake, and the results stream drops a repeat
 
 import asyncio
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Coroutine
 from contextlib import nullcontext
 from functools import partial
@@ -78,7 +78,7 @@ class Coordinator:
     async def lead(self) -> None:
         self._restored_at = await restored_at(self._bus)
         self._seats.agree_with(await index.admitted(self._db), time.monotonic())
-        await self._admit_backlog()  # Before any newcomer can find the queue empty.
+        has_more = await self._admit_backlog()  # Before any newcomer can find the queue empty.
         feed = JournalFeed(self._bus, await load_cursors(self._db))
         next_tick = 0.0
         try:
@@ -91,7 +91,8 @@ class Coordinator:
                 background(self._lost_wakes.keep_looking(), keep_ballast(self._bus)),
             ):
                 while True:
-                    await self._absorb(await feed.take(max(0.0, next_tick - time.monotonic())))
+                    patience = 0.0 if has_more else max(0.0, next_tick - time.monotonic())
+                    await self._absorb(await feed.take(patience))
                     is_tick = time.monotonic() >= next_tick
                     if self._changes or is_tick:
                         await self._save(feed.cursors)
@@ -99,7 +100,7 @@ class Coordinator:
                     if is_tick:
                         await self._tick()
                         next_tick = time.monotonic() + until_beat(_TICK_SECONDS)
-                    await self._admit_backlog()
+                    has_more = await self._admit_backlog()
         finally:
             await self._chores.finish()
 
@@ -248,21 +249,24 @@ class Coordinator:
 
         return (tenant, f"reconcile {parent}"), reconcile
 
-    async def _admit_backlog(self) -> None:
+    async def _admit_backlog(self) -> bool:
+        """One round. Return whether another should follow at once."""
         if self._switches_seen != self._switches.revision:
             self._switches_seen = self._switches.revision
             self._seats.backlog |= await index.reopen_queues(self._db)
-        room = {lane: n for lane in self._seats.backlog if (n := self._seats.room(lane))}
-        if not room:
-            return
+        if not (room := self._seats.next_round()):
+            return False
         ready = await index.oldest_ready(self._db, room)
         while stopped := list(filter(self._is_stopped, ready)):
             await index.set_aside(self._db, stopped)
             ready = await index.oldest_ready(self._db, room)
         sending = [self._admit(change) for change in ready]
-        self._seats.backlog -= {lane for lane in room if self._seats.room(lane)}
+        found = Counter((change.tenant, change.pool) for change in ready)
+        self._seats.backlog -= {lane for lane in room if found[lane] < room[lane]}
         await asyncio.gather(*sending)
         self._seats.agree_with(await index.save(self._db, ready, {}), time.monotonic())
+        went_well = all(change.stage == "admitted" for change in ready)
+        return went_well and bool(self._seats.next_round())
 
     async def _tick(self) -> None:
         self._seats.agree_with(await self._lost_wakes.readmit(self._db), time.monotonic())
