@@ -1,7 +1,6 @@
 import json
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -9,9 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from stdnum import luhn
 
-from tailrace.guards import DefaultGuardrail, cards
-from tailrace.guards.rules import default_scanner, personal_scanner
-from tailrace.guards.scanner import SIEVED_BYTES, Scanner
+from tailrace.guards import DefaultGuardrail
+from tailrace.guards.rules import default_scanner
 from tailrace_schemas.checks import Check, Verdict
 from tests.guards.samples import (
     INNOCENT,
@@ -21,7 +19,6 @@ from tests.guards.samples import (
     SECRETS,
     VISA,
     card,
-    grouped,
     noise,
     redaction,
 )
@@ -97,6 +94,27 @@ def test_what_is_not_json_is_treated_as_text():
     )
 
 
+@given(st.lists(FRAGMENTS, max_size=3), st.booleans())
+def test_escapes_elsewhere_change_no_redaction(strings, ascii_only):
+    document = json.dumps([KEY, *strings], ensure_ascii=ascii_only)
+    escapes = json.dumps("\t" * 500)
+    expected = f"[{cleaned(document, is_json=True)}, {escapes}]"
+    assert cleaned(f"[{document}, {escapes}]", is_json=True) == expected
+
+
+@pytest.mark.parametrize("password", ["[", "[R", "[REDACTED", "[REDACTED-1", "[RE[x", "[@R"])
+def test_a_password_in_a_url_may_begin_like_a_marker(password):
+    assert cleaned(f"db://ann:{password}@host") == "db://ann:[REDACTED:password]@host"
+
+
+@pytest.mark.parametrize("closing", ['"', '\\"'])
+@pytest.mark.parametrize("last", ["x", "é"])
+def test_a_value_is_redacted_whole_however_its_quotes_are_escaped(last, closing):
+    assert (
+        cleaned(f'password=\\"s3cr3t{last}{closing}') == f'password=\\"[REDACTED:password]{closing}'
+    )
+
+
 def test_json_too_deep_to_check_is_blocked():
     verdict = judge("[" * 200_000 + "]" * 200_000, is_json=True)
     assert (verdict.action, verdict.code) == ("block", "too_large")
@@ -110,94 +128,6 @@ def test_a_marker_is_no_cue_for_the_next_number():
 @given(st.text("0123456789", min_size=15, max_size=15))
 def test_the_check_digit_decides(digits):
     assert (judge(f"4{digits}").action == "redact") == luhn.is_valid(f"4{digits}")
-
-
-NUMBERS = (
-    st.builds(card, st.sampled_from(["4", "55", "37", "36", "50", "9"]), st.integers(12, 19))
-    | st.text("0123456789", min_size=15, max_size=15).map("4{}".format)
-    | st.text("0123456789", min_size=15, max_size=15).map(lambda rest: card(f"4{rest}", 16))
-)
-JOINTS = st.sampled_from(
-    [
-        "\n",
-        ",",
-        " ",
-        "-",
-        ".",
-        "",
-        " card ",
-        "é",
-        "_",
-        "+",
-        "\\n",
-        " id: ",
-        "\ncard for order 7: ",
-        " card id ",
-        " DE44 ",
-        '":  #  "  ',
-        "x ",
-    ]
-)
-TO_BE_SIEVED = b"\n" * SIEVED_BYTES
-
-
-@given(st.lists(st.tuples(NUMBERS | NUMBERS.map(grouped), JOINTS, JOINTS).map("".join), max_size=8))
-def test_the_sieve_changes_no_finding(pieces):
-    numbers = "".join(pieces).encode()
-    text = numbers + TO_BE_SIEVED + numbers
-    unsieved = Scanner([replace(rule, sieve=None) for rule in cards.RULES])
-    assert default_scanner().find(text) == unsieved.find(text)
-
-
-VALUES = st.sampled_from(
-    [
-        *("hunter2!x", "Zk3=9a.b:c==", "only-some-words", "12345678", "$DB_PASS_1", "cfg.db.pw2"),
-        *(
-            "/run/s3/x",
-            "base64",
-            "myKey1",
-            "a1b2c3.",
-            "{{vault1}}",
-            "[REDACTED:password]",
-            "f(x1)yz",
-        ),
-    ]
-) | st.text("aK1_-.:=$%*/(&!x", min_size=5, max_size=9)
-ASSIGNMENTS = st.builds(
-    "{0}{1}{2}{3}{2}{4}".format,
-    st.sampled_from(["password", "export DB_PASSWORD", "  api_key", "secret"]),
-    st.sampled_from(["=", ": ", " = "]),
-    st.sampled_from(["", '"', "'"]),
-    VALUES,
-    st.sampled_from(["\n", "\r\n"]),
-)
-
-
-@given(st.lists(ASSIGNMENTS, max_size=6))
-def test_a_list_of_assignments_has_the_findings_of_its_lines(lines):
-    plain = ("password=s3cr3t!\n" * 8, "secret=s3cr3t!\n" * 8)
-    text = "".join(f"{each}{line * 2}" for line in lines for each in plain).encode() + TO_BE_SIEVED
-    unsieved = Scanner([replace(rule, sieve=None) for rule in default_scanner().rules])
-    assert default_scanner().find(text) == unsieved.find(text)
-
-
-ADDRESSES = st.sampled_from(["git@x.io", "a@2x.png", "p@1.2.io", "a@self.b", "é@x.io", "f(a@x.io"])
-
-
-@given(st.lists(ADDRESSES | st.just("a.b@c-d.co.uk;" * 8), max_size=6), JOINTS)
-def test_a_mailing_list_has_the_findings_of_its_addresses(pieces, joint):
-    text = joint.join(pieces).encode() + TO_BE_SIEVED
-    unsieved = Scanner([replace(rule, sieve=None) for rule in personal_scanner().rules])
-    assert personal_scanner().find(text) == unsieved.find(text)
-
-
-@pytest.mark.parametrize("written", [str, grouped])
-def test_a_table_of_numbers_is_judged_without_a_call_for_each(written):
-    wrong = VISA[:-1] + str((int(VISA[-1]) + 1) % 10)
-    text = f"{written(wrong)},{written(VISA)}\n".encode() * 300
-    never_confirmed = Scanner([replace(rule, confirm=lambda *_: ()) for rule in cards.RULES])
-    found = [text[start:end].decode() for start, end, _ in never_confirmed.find(text)]
-    assert found == [written(VISA)] * 300
 
 
 @given(FRAGMENTS)

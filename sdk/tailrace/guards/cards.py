@@ -46,10 +46,8 @@ _THREE_GROUPS = (
     rb"(?:^|[^\w. +-]|(?:^|\D)[. ]|\\[nrt])(\d{4}(?:[ -]\d{4}){2}%b)(?:$|[^\w -]|[ -](?:\D|$))"
     % _TAIL
 )
-_CUE_WORD = (
-    rb"(?:(?i:(?:\b|_|\\[nrt])(?:(?:credit|debit|master)?cards?|cc|ccn|pan|visa|amex|maestro|jcb"
-    rb"|diners|unionpay))|[a-z]Card)"
-)
+_CUES = rb"(?:credit|debit|master)?cards?|cc|ccn|pan|visa|amex|maestro|jcb|diners|unionpay"
+_CUE_WORD = rb"(?:(?i:(?:\b|_|\\[nrt])(?:%b))|[a-z]Card)" % _CUES
 # Not before "]", or each marker would vouch for the next number.
 _CUE = _CUE_WORD + rb"(?:[^[:alnum:]\]]|$|(?i:num|no\b))"
 # Not the tail of a word, a decimal, a phone number or a longer id. Left to RE2, as text can be
@@ -63,12 +61,13 @@ _SHORT_RUN = 6 * _GROUP
 """Room for a card beside a year or a code. A longer run is a table, or some other number."""
 
 _in_fours = Struct("4s" * 5).unpack
-_is_common = matches(rb"^(?:%b)$" % _COMMON)
-_is_rare = matches(rb"^(?:%b)$" % _RARE)
+is_common = matches(rb"^(?:%b)$" % _COMMON)
+is_rare = matches(rb"^(?:%b)$" % _RARE)
 _has_cue = matches(_CUE)
+may_have_cue = matches(rb"(?i:%b)" % _CUES)
 _goes_on = matches(rb"^(?:\.\d|-[[:xdigit:]]{4})")
 _ends_in_other_label = matches(other_label(rb"phone"))
-_has_other_label = matches(other_label(rb"phone", then=rb"\d{16}"))
+has_other_label = matches(other_label(rb"phone", then=rb"\d{14}"))
 _ends_in_card_label = matches(
     _CUE_WORD + rb"[ _-]?(?i:id|ref\w*)\W*$",
     _CUE_WORD + rb"(?: [A-Za-z']+){1,6}[ :=#]*$",  # In the same clause: "card for my order:".
@@ -99,19 +98,19 @@ def _passes_luhn(digits: bytes) -> bool:
 
 def names_a_card(json: bytes) -> bool:
     """Whether the key that ends this JSON says that its value is a card's number."""
-    return _ends_in_card_key(json) is not None
+    return bool(_ends_in_card_key(json))
 
 
 def _is_cued(text: bytes, start: int, end: int) -> bool:
-    return _has_cue(text[max(0, start - NEAR) : end + NEAR]) is not None
+    return bool(_has_cue(text[max(0, start - NEAR) : end + NEAR]))
 
 
 def _unbroken(text: bytes, start: int, end: int) -> Sequence[Span]:
     is_whole = _passes_luhn(text[start:end]) and not _goes_on(text[end : end + 5])
-    return ((start, end),) if is_whole and _leads_to_a_card(before(text, start)) else ()
+    return ((start, end),) if is_whole and leads_to_a_card(before(text, start)) else ()
 
 
-def _leads_to_a_card(preceding: bytes) -> bool:
+def leads_to_a_card(preceding: bytes) -> bool:
     return not _ends_in_other_label(preceding) or bool(_ends_in_card_label(preceding))
 
 
@@ -159,21 +158,14 @@ def _is_card(text: bytes, start: int, end: int) -> bool:
         return False
     # Nineteen digits in groups of four are no id or barcode, so they need no cue.
     return bool(
-        _is_common(digits)
-        or (_is_rare(digits) and (len(digits) == 19 or _is_cued(text, start, end)))
+        is_common(digits) or (is_rare(digits) and (len(digits) == 19 or _is_cued(text, start, end)))
     )
 
 
 def _sieve(text: bytes, grouped: bool = False) -> tuple[bytes, list[Finding]]:
-    from tailrace.guards.sieve import sift  # Most processes never need NumPy.
+    from tailrace.guards.card_sieve import sift  # Most processes never need NumPy.
 
-    has_labels = not grouped and bool(_has_other_label(text))
-    return sift(text, grouped, _is_common, _leads_to_a_card, has_labels)
-
-
-def _unsettled(text: bytes) -> tuple[bytes, list[Finding]]:
-    """For a later rule, which could only find the same cards again."""
-    return _sieve(text)[0], []
+    return sift(text, grouped)
 
 
 RULES = (
@@ -200,6 +192,6 @@ RULES = (
         _unbroken_if_cued,
         ahead=NEAR,
         needs=_CUE,
-        sieve=_unsettled,
+        sieve=_sieve,
     ),
 )

@@ -1,10 +1,8 @@
 """E-mail addresses, IBANs, US social security numbers and IP addresses."""
 
-import ipaddress
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import suppress
 
 from stdnum import numdb
 from stdnum.iso7064 import mod_97_10
@@ -12,7 +10,7 @@ from stdnum.us import ssn
 
 from tailrace.guards.labels import other_label
 from tailrace.guards.redaction import Finding
-from tailrace.guards.scanner import WORD_START, Rule, Span, before, matches, regex
+from tailrace.guards.scanner import WORD_START, Rule, Span, before, matches, places
 
 _ALONE = rb"(?:^|[^\w.+-]|\D[.-]|\\[nrt])"
 
@@ -31,8 +29,7 @@ _is_no_mailbox = matches(
     rb"(?:$|%b)" % _GAP,
 )
 _PLAIN_EMAIL = rb"\w[\w.+-]*@(?:[[:alnum:]][[:alnum:]-]*\.)+[A-Za-z]{2,}"
-_lists_in = regex(rb"(?:^|%b)(?:%b%b+){8,}" % (_GAP, _PLAIN_EMAIL, _GAP)).finditer
-_listed = re.compile(rb"[\w.+@-]++").finditer
+_LIST = rb"(?:^|%b)(?:%b%b+){8,}" % (_GAP, _PLAIN_EMAIL, _GAP)
 
 
 def _email(text: bytes, start: int, end: int) -> Iterator[Span]:
@@ -44,14 +41,13 @@ def _email(text: bytes, start: int, end: int) -> Iterator[Span]:
 
 def _mailing_lists(text: bytes) -> tuple[bytes, list[Finding]]:
     """A sieve for runs of plain addresses, each run judged as a whole."""
+    from tailrace.guards.columns import words_in  # Most processes never need NumPy.
+
+    lists = [run for run in places(_LIST, text) if not _is_no_mailbox(text[run[0] : run[1]])]
     rest = bytearray(text)
-    findings: list[Finding] = []
-    for run in _lists_in(text):
-        start, end = run.span()
-        if not _is_no_mailbox(text[start:end]):
-            findings += [(it.start(), it.end(), "email") for it in _listed(text, start, end)]
-            rest[start:end] = b" " * (end - start)
-    return bytes(rest), findings
+    for start, end in lists:
+        rest[start:end] = b" " * (end - start)
+    return bytes(rest), words_in(text, lists, rb"[\w.+@-]", "email")
 
 
 def _iban_shapes() -> bytes:
@@ -124,10 +120,9 @@ _IPV6 = (
 
 
 def _ipv6(text: bytes, start: int, end: int) -> Iterator[Span]:
-    if text[end : end + 1].isalnum():
-        return
-    with suppress(ValueError):
-        ipaddress.IPv6Address(text[start:end].decode())
+    address = text[start:end]
+    groups = len(address.replace(b":", b" ").split()) + (b"::" in address)
+    if groups <= 8 and not text[end : end + 1].isalnum():
         yield start, end
 
 

@@ -25,11 +25,13 @@ _NORTH_AMERICAN = (
     rb"(?:(?:00)?1[ .-]?)?"
     rb"(?:\(\d{3}\) ?\d{3}[ .-]?\d{4}|\d{3}-\d{3}-\d{4}|\d{3}\.\d{3}\.\d{4}|[2-9]\d\d \d{3}-\d{4})"
 )
-_WITH_TRUNK_ZERO = (
-    rb"0[1-9]\d{0,3}(?:(?: \d{2,8}){2,6}|(?:-\d{2,4}){2,6}|(?:\.\d\d){4})|0[1-9]\d{1,3}[ /]\d{6,8}"
-)
+_ZERO_AND_SPACES = rb"0[1-9]\d{0,3}(?: \d{2,8}){2,6}"
+_ZERO_OTHERWISE = rb"0[1-9]\d{0,3}(?:(?:-\d{2,4}){2,6}|(?:\.\d\d){4})|0[1-9]\d{1,3}[ /]\d{6,8}"
 _WITH_AREA = rb"%b\d{3,5}(?:[ -]\d{2,4}){1,2}" % _AREA
 _WITH_TRUNK_EIGHT = rb"8(?: ?\(\d{3,5}\) ?|[ -]\d{3}[ -])\d{1,3}-\d\d-\d\d"
+_OTHER_SHAPES = b"|".join((_ZERO_OTHERWISE, _WITH_TRUNK_EIGHT, _WITH_AREA))
+# The rows of a table of numbers are mostly too long for a phone's.
+_SHORT_ROW = rb"0(?: ?\d){8,11}(?:$|[^\d ]| \d?(?:$|\D))"
 _ANY = rb"(?:%(area)b\d\d%(next)b{3,14}|\d\d%(next)b{5,14})" % {
     b"area": _AREA,
     b"next": rb"(?:(?:%b|/)?\d)" % _GAP,
@@ -149,9 +151,10 @@ RULES = (
     Rule("phone", rb"%b(%b)" % (_ALONE, _NORTH_AMERICAN), _unlabelled, ahead=_AHEAD),
     Rule(
         "phone",
-        rb"%b(%b|%b|%b)" % (_NOT_IN_A_ROW, _WITH_TRUNK_ZERO, _WITH_TRUNK_EIGHT, _WITH_AREA),
+        rb"%b(%b|%b)" % (_NOT_IN_A_ROW, _ZERO_AND_SPACES, _OTHER_SHAPES),
         _uncued,
         ahead=_AHEAD,
+        needs=rb"%b(?:%b|%b)" % (_NOT_IN_A_ROW, _SHORT_ROW, _OTHER_SHAPES),
     ),
     Rule("phone", rb"%b(%b)" % (_CUED, _ANY), _cued, ahead=_AHEAD),
     Rule("phone", rb"%b(%b)" % (_CUED_IN_OTHER_SCRIPTS, _ANY), _cued, ahead=_AHEAD),

@@ -4,8 +4,8 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
-from itertools import accumulate
-from operator import itemgetter
+from itertools import accumulate, chain, pairwise, repeat
+from operator import and_, itemgetter, lt
 
 import msgspec
 
@@ -21,6 +21,8 @@ _STRING = json.JSONDecoder(strict=False)
 _WELL_ESCAPED = re.compile(rb"(?:[^\\]++|%b)++" % ESCAPE.pattern)
 _NUMBER = re.compile(rb"-?\d[\d.eE+-]*")
 _KEY_BYTES = 96
+_ESCAPES_TO_A_FINDING = 4
+"""With more, it costs less to read only the escapes of the strings that hold a finding."""
 
 
 type Finding = tuple[int, int, str]
@@ -74,6 +76,12 @@ def merged(findings: list[Finding]) -> list[Finding]:
     return result
 
 
+def joined(lists: Iterable[list[Finding]]) -> list[Finding]:
+    """As `merged`, for lists that are each merged already."""
+    filled = [*filter(None, lists)]
+    return filled[0] if len(filled) == 1 else merged([*chain.from_iterable(filled)])
+
+
 def view_of(text: bytes, in_json: bool) -> bytes:
     """What guards look at, and what the offsets of their findings refer to."""
     return _unescaped(text) if in_json else text
@@ -103,9 +111,13 @@ def rewrite(
     JSON stays JSON, and keeps every byte that is no part of a finding.
     """
     if not in_json:
-        return _splice(text, findings, mark), {kind for _, _, kind in findings}
+        return _spliced(text, findings, mark)
+    view, escapes = _unescaped(text), text.count(b"\\")
+    if escapes <= _ESCAPES_TO_A_FINDING * len(findings) and _all_in_strings(view, findings):
+        return _spliced(text, _as_written(text, findings) if escapes else findings, mark, True)
+
     by_piece: dict[int, list[Finding]] = {}
-    for piece, finding in _in_pieces(_unescaped(text), findings):
+    for piece, finding in _in_pieces(view, findings):
         by_piece.setdefault(piece, []).append(finding)
 
     masked = text.replace(b"\\\\", b"__").replace(b'\\"', b"__")
@@ -130,6 +142,23 @@ def rewrite(
         done = end
     parts.append(text[done:])
     return b"".join(parts), {kind for _, _, kind in spans}
+
+
+def _all_in_strings(view: bytes, findings: list[Finding]) -> bool:
+    """Whether each lies within one string: an odd number of edges before it, and none in it."""
+    starts, ends = list(map(itemgetter(0), findings)), list(map(itemgetter(1), findings))
+    edges = list(accumulate(map(view.count, repeat(EDGE), [0, *ends], starts)))
+    return (
+        bool(findings)
+        and edges[-1] == view.count(EDGE, 0, ends[-1])
+        and all(map(and_, edges, repeat(1)))
+        and all(map(lt, starts, ends))
+    )
+
+
+def _as_written(text: bytes, findings: list[Finding]) -> list[Finding]:
+    offsets = raw_offsets(text, chain.from_iterable(map(itemgetter(0, 1), findings)))
+    return list(zip(offsets, offsets, map(itemgetter(2), findings), strict=False))
 
 
 def _numbers(
@@ -177,15 +206,25 @@ def _in_pieces(view: bytes, findings: Iterable[Finding]) -> Iterator[tuple[int, 
             start += len(part) + 1
 
 
-def _splice(text: bytes, findings: Iterable[Finding], mark: Mark) -> bytes:
-    parts: list[bytes] = []
-    done, is_plain = 0, mark is marker  # Then what was found need not even be cut out.
-    for start, end, kind in findings:
-        parts.append(text[done:start])
-        parts.append(_marker(kind) if is_plain else mark(text[start:end], kind))
-        done = end
-    parts.append(text[done:])
-    return b"".join(parts)
+def _spliced(
+    text: bytes, findings: list[Finding], mark: Mark, in_strings: bool = False
+) -> tuple[bytes, set[str]]:
+    if not findings:
+        return text, set()
+    between = [text[one[1] : other[0]] for one, other in pairwise(findings)]
+    kept = [text[: findings[0][0]], *between, text[findings[-1][1] :]]
+    kinds = set(map(itemgetter(2), findings))
+    read, written = (_unescape, escape) if in_strings else (bytes, bytes)
+    if mark is not marker:
+        marks = [written(mark(read(text[start:end]), kind)) for start, end, kind in findings]
+    elif len(kinds) == 1:
+        return written(_marker(*kinds)).join(kept), kinds
+    else:
+        markers = {kind: written(_marker(kind)) for kind in kinds}
+        marks = [markers[kind] for _, _, kind in findings]
+    parts = kept + marks
+    parts[::2], parts[1::2] = kept, marks
+    return b"".join(parts), kinds
 
 
 def _unescape(string: bytes) -> bytes:

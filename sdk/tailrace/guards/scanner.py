@@ -9,9 +9,11 @@ from typing import Any
 
 import re2  # type: ignore[import-untyped]
 
-from tailrace.guards.redaction import Finding, merged
+from tailrace.guards.redaction import Finding, joined, merged
 
 type Span = tuple[int, int]
+type Sieve = Callable[[bytes], tuple[bytes, list[Finding]]]
+"""Settles candidates in bulk: gives a text where only the rest match, and merged findings."""
 
 WORD_START = rb"(?:\b|\\[nrt])"
 """Plain text often holds escaped text, where a line starts after the letter of `\\n`."""
@@ -21,6 +23,9 @@ NEAR = 64
 
 SIEVED_BYTES = 8 << 10
 """In less text, a sieve can cost more than it saves."""
+
+_CROWD, _CROWDED_BYTES = 32, 512
+"""So can it for fewer candidates than this, or with more bytes than this to each."""
 
 _ANYWHERE = re2._Anchor.UNANCHORED
 _OPTIONS = re2.Options()
@@ -33,19 +38,19 @@ def regex(pattern: bytes) -> Any:
     return re2.compile(pattern, _OPTIONS)
 
 
-def matches(*patterns: bytes) -> Callable[[bytes], list[int] | None]:
+def matches(*patterns: bytes) -> Callable[[bytes], list[int]]:
     """Which of the patterns occur in a text. Saying only that is several times faster."""
     any_of = re2.Set.SearchSet(_OPTIONS)
     for pattern in patterns:
         any_of.Add(pattern)
     any_of.Compile()
-    return any_of.Match  # type: ignore[no-any-return]
+    return any_of._set.Match  # type: ignore[no-any-return]
 
 
 def places(pattern: bytes, text: bytes) -> Iterator[Span]:
     """Of the matches of a pattern that cannot match nothing. RE2 caches what it compiles."""
-    match, end = regex(pattern)._regexp.Match, 0
-    while (place := match(_ANYWHERE, text, end, len(text))[0])[1] >= 0:
+    match, end, size = regex(pattern)._regexp.Match, 0, len(text)
+    while (place := match(_ANYWHERE, text, end, size)[0])[1] >= 0:
         yield place
         end = place[1]
 
@@ -65,8 +70,8 @@ class Rule:
     """How many bytes past the candidate `confirm` reads, if more than one."""
     needs: bytes | None = None
     """A pattern without which, somewhere in the text, no candidate could be confirmed."""
-    sieve: Callable[[bytes], tuple[bytes, list[Finding]]] | None = None
-    """Settles candidates in bulk: gives a copy in which they do not match, and their findings."""
+    sieve: Sieve | None = None
+    """For a text that is crowded with candidates. Rules may share one."""
 
 
 class Scanner:
@@ -87,27 +92,49 @@ class Scanner:
     def find(self, text: bytes) -> list[Finding]:
         """Findings in order. Those that overlap become one."""
         matched = self._matching(text)
-        if matched is None:
+        if not matched:
             return []
-        findings: list[Finding] = []
+        found: list[list[Finding]] = []
+        sieved: dict[Sieve, bytes] = {}
         for index in sorted(matched):
             if index >= len(self._rules):
                 break
             rule, match, needed = self._rules[index]
             if needed not in matched:
                 continue
-            kind, confirm, size, reached = rule.kind, rule.confirm, len(text), 0
-            searched = text
-            if rule.sieve and size >= SIEVED_BYTES:
-                searched, settled = rule.sieve(text)
-                findings += settled
-            while True:
-                (_, reached), (first, last) = match(_ANYWHERE, searched, reached, size)
-                if reached < 0:
-                    break
-                if confirm is None:
-                    findings.append((first, last, kind))
-                else:
-                    for start, end in confirm(text, first, last):
-                        findings.append((start, end, kind))
-        return merged(findings)
+            sieve = rule.sieve if len(text) >= SIEVED_BYTES else None
+            if sieve is None:
+                findings = _search(rule, match, text)
+            elif sieve in sieved:
+                findings = _search(rule, match, sieved[sieve])
+            else:
+                try:
+                    findings = _search(rule, match, text, unless_crowded=True)
+                except _Crowded:
+                    sieved[sieve], settled = sieve(text)
+                    found.append(settled)
+                    findings = _search(rule, match, sieved[sieve])
+            found.append(findings)
+        return joined(found)
+
+
+class _Crowded(Exception):
+    """The candidates lie so close together that a sieve is faster."""
+
+
+def _search(rule: Rule, match: Any, text: bytes, unless_crowded: bool = False) -> list[Finding]:
+    findings: list[Finding] = []
+    kind, confirm, size, reached = rule.kind, rule.confirm, len(text), 0
+    while True:
+        begun = reached
+        for _ in range(_CROWD):
+            (_, reached), (first, last) = match(_ANYWHERE, text, reached, size)
+            if reached < 0:
+                return merged(findings)
+            if confirm is None:
+                findings.append((first, last, kind))
+            else:
+                for start, end in confirm(text, first, last):
+                    findings.append((start, end, kind))
+        if unless_crowded and reached - begun < _CROWD * _CROWDED_BYTES:
+            raise _Crowded
