@@ -201,7 +201,10 @@ def _as_json(value: object, what: str) -> Any:
 
 async def _host(agent: Agent[Any, Any], options: RunOptions, settings: Settings) -> Hosted:
     if agent.memory is not None and "memory" not in options:
-        raise ConfigError(f"The agent {agent.name} declares memory, so run() needs memory=.")
+        raise ConfigError(
+            f"The agent {agent.name} declares memory, so run() needs memory=. "
+            "To try it with no server, pass memory=tailrace.testing.FakeMemory()."
+        )
     residents = residents_here()
     chosen = options.get("model", agent.model)
     if not is_model(chosen):

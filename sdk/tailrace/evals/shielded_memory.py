@@ -8,7 +8,7 @@ from tailrace_schemas.remembering import Forgotten, Recollections, Remembered, T
 
 
 class ShieldedMemory:
-    """The part of `Memories` that a run uses. With no real one behind it, it is empty."""
+    """A `Memories`. With no real one behind it, it is empty."""
 
     def __init__(self, real: Memories | None) -> None:
         self._real = real

@@ -18,7 +18,6 @@ from tailrace.evals.report import Score, Trial
 from tailrace.evals.shielded_memory import ShieldedMemory
 from tailrace.evals.stand_ins import MEMORY, SCENE, Scene, Stage
 from tailrace.inprocess import MemoryJournal, MemoryKeyValue
-from tailrace.memory.memory_ports import Memories
 from tailrace_schemas import facts
 from tailrace_schemas.events import Event
 
@@ -50,7 +49,7 @@ class Bench:
         self._purse = purse
         self._options = options.copy()
         if MEMORY not in stage.live:
-            self._options["memory"] = cast("Memories", ShieldedMemory(options.get("memory")))
+            self._options["memory"] = ShieldedMemory(options.get("memory"))
         self.unscored: Counter[str] = Counter()
         self.first_faults: dict[str, str] = {}
         """By metric: why it first gave no score."""

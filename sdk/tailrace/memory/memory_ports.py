@@ -18,14 +18,8 @@ from tailrace_schemas.remembering import (
     Values,
 )
 from tailrace_schemas.remembering_calls import (
-    Browse,
-    Define,
-    Erase,
-    Erased,
-    Explore,
     FindTerms,
     Forget,
-    ListTerms,
     Question,
     Remember,
     SetProfile,
@@ -34,7 +28,7 @@ from tailrace_schemas.remembering_calls import (
 
 
 class Memories(Protocol):
-    """Semantic, episodic, profile and working memory, and a tenant's vocabulary.
+    """What a run asks of memory: facts, episodes, profile, working values, terms and passages.
 
     A write is redacted first, and raises GuardBlocked if a policy refuses it. It raises Conflict
     if it was caused before an erasure or a clearing that would have removed it.
@@ -43,11 +37,6 @@ class Memories(Protocol):
     async def remember(self, asked: Remember) -> Remembered: ...
 
     async def recall(self, asked: Question) -> Recollections: ...
-
-    async def browse(self, asked: Browse) -> Recollections:
-        """Every fact and episode, superseded or not."""
-
-    async def walk(self, asked: Explore) -> Graph: ...
 
     async def forget(self, asked: Forget) -> Forgotten: ...
 
@@ -60,19 +49,11 @@ class Memories(Protocol):
     async def set_working(self, asked: SetWorking) -> Values:
         """The key as it is now."""
 
-    async def define(self, asked: Define) -> Forgotten:
-        """Set and remove terms. The count is of those removed."""
-
     async def look_up(self, asked: FindTerms) -> Terms:
         """The terms that the text mentions, by name or by a synonym."""
 
-    async def vocabulary(self, asked: ListTerms) -> Terms: ...
-
     async def search(self, asked: Find) -> Hits:
         """As `Retrieval.search`."""
-
-    async def erase(self, asked: Erase) -> Erased:
-        """Remove all that is a user's, in every scope, or all a tenant's. Repeat it if it fails."""
 
 
 class Shelf(Struct, frozen=True):
