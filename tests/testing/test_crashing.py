@@ -78,6 +78,13 @@ async def test_an_idempotent_tool_whose_receiver_honours_the_key_is_safe_in_a_sh
     assert len(bank) > 20
 
 
+async def test_a_business_key_is_not_taken_for_an_earlier_trials_in_a_shared_world():
+    bank = []
+    agent = payer(honours_key=True, reconcile=looks, key=lambda account: account)
+    (await crash_test(agent, "Pay.", fresh_deps=lambda: bank, effects=payments)).assert_safe()
+    assert len(bank) > 20
+
+
 def test_children_are_crashed_too():
     settings = Settings(models={"peer": {"api": "scripted", "model": f"{__name__}:PEER"}})
     asking = {"tools": [second_opinions("peer")], "first": [call("ask_other_models", question="?")]}

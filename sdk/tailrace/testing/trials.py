@@ -1,5 +1,6 @@
 """One run in memory whose runner dies at a chosen moment, and the runners that take it over."""
 
+import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from copy import copy
@@ -19,6 +20,7 @@ from tailrace.errors import ConfigError
 from tailrace.inprocess import MemoryJournal, MemoryKeyValue
 from tailrace.ports import Fenced
 from tailrace.recorder import Recorder
+from tailrace.signatures import UserFunction
 from tailrace.substitution import StandIn, with_each_tool
 from tailrace.tools import Tool
 from tailrace_schemas import facts
@@ -100,6 +102,7 @@ class Trial:
     ) -> None:
         self.fuse = Fuse(crash_at)
         self.executions: list[Execution] = []
+        self._id = uuid.uuid4().hex
         self._journal = _Journal(self.fuse)
         self._host = replace(host, keys=_Keys(self.fuse), can_park=True, can_ask=bool(approver))
         self._agents = {
@@ -164,8 +167,18 @@ class Trial:
 
         watched = copy(tool)
         watched.body = StandIn(tool.body, body, is_async=True)
+        watched.key = tool.key and self._own_key(tool.key)
         watched.undoer = tool.undoer and self._watched(tool.undoer)
         return watched
+
+    def _own_key(self, key: UserFunction) -> UserFunction:
+        """So that no receiver takes this trial's operation for an earlier trial's."""
+
+        def own(context: ToolContext[Any], arguments: Mapping[str, Any]) -> object:
+            named = key.call_now(context, arguments)
+            return named if named in (None, "") else f"{self._id}:{named}"
+
+        return StandIn(key, own, is_async=False)
 
 
 def _shown(arguments: Mapping[str, Any]) -> str:
