@@ -10,8 +10,8 @@ import pytest
 
 from tests.support.deployment import REPOSITORY
 from tests.support.fake_anthropic import FakeAnthropic
-from tests.support.fake_openai import FakeOpenAI
 from tests.support.fake_provider import HttpError, call
+from tests.support.fake_responses import FakeResponses
 
 TURNS = [
     call("find_order", order_id="A-1001"),
@@ -56,7 +56,9 @@ async def test_without_a_key_it_is_scripted_and_says_so(tmp_path):
     assert re.search(r"Cost\n +\$0\.0\d+ · 3 model calls", output)
 
 
-@pytest.mark.parametrize(("fake", "vendor"), [(FakeAnthropic, "ANTHROPIC"), (FakeOpenAI, "OPENAI")])
+@pytest.mark.parametrize(
+    ("fake", "vendor"), [(FakeAnthropic, "ANTHROPIC"), (FakeResponses, "OPENAI")]
+)
 async def test_with_a_key_it_uses_that_provider(tmp_path, fake, vendor):
     async with fake(TURNS, api_key="sk-test") as server:
         variables = {f"{vendor}_API_KEY": "sk-test", f"{vendor}_BASE_URL": server.base_url}
@@ -69,7 +71,7 @@ async def test_with_a_key_it_uses_that_provider(tmp_path, fake, vendor):
 
 
 async def test_a_failure_is_shown_and_still_stops_everything(tmp_path):
-    async with FakeOpenAI([HttpError(401, "Incorrect API key.")]) as server:
+    async with FakeResponses([HttpError(401, "Incorrect API key.")]) as server:
         exit_code, output = await demo(
             tmp_path, OPENAI_API_KEY="x", OPENAI_BASE_URL=server.base_url
         )

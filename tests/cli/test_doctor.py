@@ -64,6 +64,21 @@ def test_a_broken_file_is_a_finding(deployment, config, said):
     assert (done.returncode, done.stderr) == (1, "") and said in done.stdout
 
 
+@pytest.mark.parametrize(
+    ("config", "check", "said"),
+    [("[tenants.acme]", "agents", 'app = "agents"'), ('app = "agents"', "tenants", "[tenants.")],
+)
+def test_it_warns_of_what_dev_would_refuse(deployment, config, check, said):
+    checks, _ = examine(deployment.write(config, agents=AGENTS))
+    assert checks[check].startswith("warning") and said in checks[check]
+
+
+def test_a_scripts_missing_import_is_not_blamed_on_its_name(deployment):
+    config = '[models.smart]\napi = "scripted"\nmodel = "agents:pretend"'
+    checks, _ = examine(deployment.write(config, agents="import not_installed"))
+    assert "'not_installed'. The name is right" in checks["model smart"]
+
+
 async def test_it_finds_what_is_down_in_a_deployment(stack, deployment):  # noqa: F811
     await stack.up(echo(), without=["runner", "ledger"])
     await stack.start("memory")

@@ -23,7 +23,8 @@ def test_the_commands_that_it_prints_work(deployment):
 
 
 @pytest.mark.parametrize(
-    ("variable", "api"), [("ANTHROPIC_API_KEY", "anthropic"), ("OPENAI_API_KEY", "openai-chat")]
+    ("variable", "api"),
+    [("ANTHROPIC_API_KEY", "anthropic"), ("OPENAI_API_KEY", "openai-responses")],
 )
 async def test_a_key_chooses_a_model_whose_price_is_known(deployment, monkeypatch, variable, api):
     printed = deployment.cli("init", "new/shop", env=NO_KEYS | {variable: "sk-hunter2"}).stdout

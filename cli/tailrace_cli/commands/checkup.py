@@ -56,6 +56,10 @@ def check_programs(checkup: Checkup) -> None:
 async def check_project(checkup: Checkup, settings: Settings, root: Path) -> None:
     """All that a runner checks as it starts, but for lifespans, which may reach anything."""
     sys.path.insert(0, str(root))
+    if not settings.all_pools:
+        checkup.note("agents", "warning", 'No module is named. To host agents, set app = "agents".')
+    elif not settings.tenants:
+        checkup.note("tenants", "warning", "`tailrace dev` needs one, such as [tenants.acme].")
     async with aclosing(Residents()) as residents:
         with redirect_stdout(sys.stderr):  # The project's code may print as it is imported.
             for alias, config in settings.models.items():

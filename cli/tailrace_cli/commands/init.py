@@ -82,7 +82,7 @@ def _welcome(directory: Path, written: list[str], provider: Provider | None) -> 
             "Then, in a second terminal in the same folder:",
             f"  {_TRY}",
             "",
-            "The tests need no server and no key:",
-            "  pytest",
+            "The tests need no server and no key, only pytest installed beside Tailrace:",
+            "  python -m pytest",
         ]
     )

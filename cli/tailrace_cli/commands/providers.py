@@ -13,7 +13,7 @@ class Provider:
 
 PROVIDERS = (
     Provider("ANTHROPIC_API_KEY", "anthropic", "claude-haiku-5-5"),
-    Provider("OPENAI_API_KEY", "openai-chat", "gpt-5.6-luna"),
+    Provider("OPENAI_API_KEY", "openai-responses", "gpt-5.6-luna"),
 )
 
 

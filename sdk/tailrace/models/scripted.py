@@ -99,6 +99,9 @@ def build(alias: str, config: "ModelConfig") -> ScriptedModel:
     try:
         script = pkgutil.resolve_name(config.model)
     except (ImportError, AttributeError, ValueError) as error:
+        missing = error.name if isinstance(error, ImportError) else None
+        if missing and not re.match(rf"{re.escape(missing)}\b", config.model):
+            fix = f"The name is right, but {config.model} imports that."
         raise ConfigError(f"models.{alias}.model: {error}. {fix}") from error
     if not _is_script(script):
         raise ConfigError(f"models.{alias}.model: {config.model!r} is not a script. {fix}")
