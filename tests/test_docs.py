@@ -118,6 +118,53 @@ async def deployed(tmp_path_factory):
             }
 
 
+def prose_of(page):
+    return re.sub(r"^```.*?^```$", "", page.read_text(encoding="utf-8"), flags=re.M | re.S)
+
+
+def anchors_in(page):
+    headings = re.findall(r"^#+ (.*)$", prose_of(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
+def test_every_link_leads_somewhere():
+    broken = []
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")]:
+        for path, anchor in re.findall(r"\]\((?!\w+:)([^)#\s]*)#?([^)\s]*)\)", prose_of(page)):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors_in(target)):
+                broken.append(f"{page.name}: {path}#{anchor}")
+    assert broken == []
+
+
+def test_the_readme_lists_every_page():
+    index = prose_of(ROOT / "README.md").partition("## Documentation")[2]
+    assert [p.name for p in ROOT.glob("docs/*.md") if f"(docs/{p.name})" not in index] == []
+
+
+def test_the_quick_start_works(deployment):
+    page = (ROOT / "docs/quickstart.md").read_text(encoding="utf-8")
+    for name, text in re.findall(r"^```\w+\n# (\w+\.\w+)\n(.*?)^```$", page, re.M | re.S):
+        (deployment.folder / name).write_text(text, encoding="utf-8")
+    secret = dict(re.findall(r"^export (\w+)=(.*)$", page, re.MULTILINE))
+
+    def python(*arguments):
+        ran = subprocess.run(
+            [sys.executable, *arguments],
+            cwd=deployment.folder,
+            env=os.environ | secret,
+            capture_output=True,
+            text=True,
+            timeout=80,
+        )
+        assert ran.returncode == 0, ran.stdout + ran.stderr
+        return ran.stdout
+
+    assert "2 passed" in python("-m", "pytest")
+    deployment.dev(env=secret)
+    assert python("product.py") == "Done. done\n"
+
+
 def test_every_example_compiles():
     assert DEPLOYED
     for name in EXAMPLES:
