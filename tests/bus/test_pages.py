@@ -1,5 +1,6 @@
 """Long journals are read in pages, and runs are spread over the journal's partitions."""
 
+import asyncio
 from collections import Counter
 
 import pytest
@@ -86,3 +87,22 @@ async def test_each_run_is_whole_in_one_partition_and_all_are_followed(bus):
             for appended in await feed.take(5):
                 followed[appended.events[0].run].append(appended.position)
     assert followed == {run: [entry.position for entry in written[run]] for run in runs}
+
+
+async def test_each_partition_has_its_own_bound_on_appends_in_flight(bus, monkeypatch):
+    monkeypatch.setattr("tailrace.bus.journal._APPENDS_IN_FLIGHT", 3)
+    journal, store, in_flight, most = JetStreamJournal(bus), bus.store, Counter(), Counter()
+
+    async def counting(subject, *rest):
+        partition = subject.split(".")[1]
+        in_flight[partition] += 1
+        most[partition] = max(most[partition], in_flight[partition])
+        try:
+            return await store(subject, *rest)
+        finally:
+            in_flight[partition] -= 1
+
+    monkeypatch.setattr(bus, "store", counting)
+    runs = [names.run_id("acme", "/tests", str(n)) for n in range(64)]
+    await asyncio.gather(*(write(journal, run, "ab") for run in runs))
+    assert list(most.values()) == [3] * bus.settings.storage.partitions

@@ -6,7 +6,9 @@ chain starts afresh there, so a reader that asks for what is new may get the run
 A runner may put any bytes on its own run's subject, so nothing in a record is taken on trust.
 """
 
+import asyncio
 import re
+from collections import defaultdict
 from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import suppress
 from hashlib import blake2b
@@ -29,6 +31,9 @@ from tailrace_schemas.facts import Fact
 _DIGEST = re.compile(r"[0-9a-f]{32}")
 _LONGEST_NAME = 256
 _YEARS = range(1970, 9000)
+_APPENDS_IN_FLIGHT = 128
+"""To each partition, which syncs them one by one. More would only wait in the server, where they
+time out and are sent again, and starve its readers."""
 
 
 class Forged(TailraceError):
@@ -78,6 +83,7 @@ class JetStreamJournal:
     def __init__(self, bus: Bus) -> None:
         self._bus = bus
         self._partitions = bus.settings.storage.partitions
+        self._turns = defaultdict[str, asyncio.Semaphore](_new_turns)
         self.payloads = Objects(bus, subjects.PAYLOADS_BUCKET)
 
     def locate(self, tenant: str, run: str) -> tuple[str, str]:
@@ -112,10 +118,10 @@ class JetStreamJournal:
             name = self.payload_prefix(tenant, run) + blake2b(body, digest_size=16).hexdigest()
             await self.payloads.put(name, body)
             body = _encode(Record(after, payload=name, revision=revision))
+        stream, subject = self.locate(tenant, run)
         try:
-            return await self._bus.store(
-                self.locate(tenant, run)[1], body, {FENCE_HEADER: str(after)}
-            )
+            async with self._turns[stream]:
+                return await self._bus.store(subject, body, {FENCE_HEADER: str(after)})
         except Refused as error:
             if error.err_code != WRONG_LAST_SEQUENCE:
                 raise
@@ -276,6 +282,10 @@ class JetStreamJournal:
         if isinstance(self._bus, PoolBus):
             return True  # It has no key, and could deceive only itself.
         return compare_digest(signature.encode(), self._bus.sealer.signature(acceptance).encode())
+
+
+def _new_turns() -> asyncio.Semaphore:
+    return asyncio.Semaphore(_APPENDS_IN_FLIGHT)
 
 
 def _decode_record(body: bytes) -> _RawRecord:
