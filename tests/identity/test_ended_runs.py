@@ -1,41 +1,60 @@
-"""A seal never lapses, but what is appended with it after a run's end sets nothing going."""
+"""A seal never lapses, but what is appended with it after a run's end comes to nothing."""
 
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from itertools import count
 
+import asyncpg
 import msgspec
 import pytest
 from msgspec.structs import replace
 
+from tailrace.bus import connect_pool
 from tailrace.bus.calls import Caller
 from tailrace.bus.cursors import has_read
 from tailrace.bus.feed import journal_ends
 from tailrace.bus.journal import JetStreamJournal, Record
-from tailrace.bus.remote import SETTLED
+from tailrace.bus.pool import permit_in_hand
+from tailrace.bus.pull import Puller
+from tailrace.bus.remote import RESERVE, SETTLED
+from tailrace.bus.work import Wake
+from tailrace.config import runner_of
 from tailrace.engine.children import child_id, delegation
+from tailrace.engine.endings import result_of
 from tailrace.engine.fold import replay, stamp
 from tailrace.engine.learning import extraction_id
 from tailrace.postgres import load_cursors
-from tailrace.recorder import SYSTEM_CLOCK
+from tailrace.recorder import SYSTEM_CLOCK, Recorder
 from tailrace_gateway.reaper import Reaper
 from tailrace_schemas import subjects
-from tailrace_schemas.facts import Child, RunReleased
+from tailrace_schemas.conversation import Reply
+from tailrace_schemas.facts import Child, ModelReplied, RunReleased
+from tailrace_schemas.spending import Charge, Hold
 from tests.gateway.kit import echo, listed, stored
 from tests.memory.conftest import provider, settings_overrides  # noqa: F401
 from tests.support.deliveries import gateway_pool
 from tests.support.waiting import eventually
 
 LONG_AGO = datetime(2020, 1, 1, tzinfo=UTC)
+AT_ONCE = {"retention_days": 1e-9}
+
+
+@pytest.fixture
+async def pool(stack, bus):
+    """The bus as a runner has it."""
+    async with connect_pool(await stack.settings_of(runner_of("default")), "default") as pool:
+        yield pool
 
 
 class Kept:
     """What a runner can keep of a run, and store on its subject with no fence."""
 
     @classmethod
-    async def of(cls, bus, run):
+    async def of(cls, bus, pool, run):
         kept, journal = cls(), JetStreamJournal(bus)
         entries = await journal.read("acme", run)
         stream, kept.subject = journal.locate("acme", run)
-        kept.bus, kept.run = bus, run
+        kept.pool, kept.run, kept.began = pool, run, entries[0].position
         kept.acceptance = (await bus.stored(stream, seq=entries[0].position)).data
         kept.accepted, *kept.between, kept.ended = (e for each in entries for e in each.events)
         kept.state = replay([kept.accepted, *kept.between])
@@ -50,9 +69,8 @@ class Kept:
         record = msgspec.json.decode(self.acceptance, type=Record)
         record.events = [self.accepted, *self.between, *events]
         if not again:
-            first = (await JetStreamJournal(self.bus).read("acme", self.run))[0]
-            record = Record(first.position, record.events[1:])
-        await self.bus.store(self.subject, msgspec.json.encode(record))
+            record = Record(self.began, record.events[1:])
+        await self.pool.store(self.subject, msgspec.json.encode(record))
 
     async def try_everything(self, again):
         child = Child(child_id(self.state, None, 0), "echo", "Hi.")
@@ -76,11 +94,11 @@ async def index_catches_up(stack, bus):
         await eventually(has)
 
 
-async def ended_run(stack, bus):
+async def ended_run(stack, bus, pool):
     run = await stack.submit("echo", user="ann")
     await stack.result(run)
     await index_catches_up(stack, bus)
-    return await Kept.of(bus, run)
+    return await Kept.of(bus, pool, run)
 
 
 async def wakes_ever(bus):
@@ -97,20 +115,20 @@ async def sets_nothing_going(stack, bus, kept, *, again):
 
 
 @pytest.mark.parametrize("again", [False, True], ids=["appended", "accepted again"])
-async def test_an_ended_run_stays_ended_under_any_leader(stack, bus, again, monkeypatch):
+async def test_an_ended_run_stays_ended_under_any_leader(stack, bus, pool, again, monkeypatch):
     await stack.up(echo())
-    kept = await ended_run(stack, bus)
+    kept = await ended_run(stack, bus, pool)
     await sets_nothing_going(stack, bus, kept, again=again)
     await stack.stop("gateway")
     await stack.start("gateway")
     await sets_nothing_going(stack, bus, kept, again=again)
     monkeypatch.setattr("tailrace_gateway.lifetimes._REMEMBERED", 0)
-    await sets_nothing_going(stack, bus, await ended_run(stack, bus), again=again)
+    await sets_nothing_going(stack, bus, await ended_run(stack, bus, pool), again=again)
 
 
-async def test_another_runs_result_cannot_have_an_ended_run_begin_a_child(stack, bus):
+async def test_another_runs_result_cannot_have_an_ended_run_begin_a_child(stack, bus, pool):
     await stack.up(echo())
-    kept = await ended_run(stack, bus)
+    kept = await ended_run(stack, bus, pool)
     await sets_nothing_going(stack, bus, kept, again=False)
     await stack.stop("runner")
     live, journal = await stack.submit("echo", user="ann"), JetStreamJournal(bus)
@@ -119,37 +137,179 @@ async def test_another_runs_result_cannot_have_an_ended_run_begin_a_child(stack,
     result = replace(kept.ended.data, run_id=live, task_id=state.accepted.task_id, parent=kept.run)
     await journal.append([stamp(state, result, "runner", SYSTEM_CLOCK.now())], entry.position)
     await stack.start("runner")
-    await ended_run(stack, bus)
+    await ended_run(stack, bus, pool)
     assert await journal.last("acme", child_id(kept.state, None, 0)) is None
 
 
-async def test_an_erased_run_is_not_brought_back(stack, bus):
+async def test_an_erased_run_is_not_brought_back(stack, bus, pool):
     await stack.up(echo())
     await stack.start("memory")
-    kept = await ended_run(stack, bus)
+    kept = await ended_run(stack, bus, pool)
     await stack.ok("DELETE", "/v1/users/ann")
     await sets_nothing_going(stack, bus, kept, again=True)
     await stack.stop("gateway")
     await stack.start("gateway")
     await sets_nothing_going(stack, bus, kept, again=True)
+    await kept.store(charge_of(kept.run))
+    await strays_are_gone(stack, bus)
+    journal = JetStreamJournal(bus)
+    assert await journal.tombstone("acme", kept.run)
+    stream, _ = journal.locate("acme", kept.run)
+    for position in await journal.buried("acme", kept.run):
+        assert b"events" not in (await bus.stored(stream, seq=position)).data
+    assert await spent(stack) < 1
 
 
-async def test_a_run_is_reaped_only_once_its_acceptance_is_too_old_to_repeat(
-    stack, bus, monkeypatch
+async def test_a_runner_cannot_hurry_its_runs_removal(stack, bus, pool):
+    await stack.up(echo())
+    await ended_run(stack, bus, pool)
+    async with gateway_pool(stack) as db:
+        await db.execute("UPDATE runs SET finished_at = $1", LONG_AGO)  # Its runner's word.
+        await eventually(lambda: is_settled(bus))
+        assert await Reaper(bus, db)._reap_batch() == 0
+
+
+@pytest.mark.parametrize("is_noted", [True, False], ids=["at once", "days later"])
+async def test_a_reaped_run_is_not_brought_back_under_any_retention(
+    stack, bus, pool, monkeypatch, is_noted
 ):
     await stack.up(echo())
-    kept = await ended_run(stack, bus)
-    async with gateway_pool(stack) as pool:
-        await pool.execute("UPDATE runs SET finished_at = $1", LONG_AGO)  # Its runner's word.
-        await eventually(lambda: is_settled(bus))
-        assert await Reaper(bus, pool)._reap_batch() == 0
-
-    brief = timedelta(seconds=1)
-    monkeypatch.setattr("tailrace_gateway.lifetimes._SHORTEST_TRACE", brief)
-    await stack.stop("gateway")
-    await stack.start("gateway", storage={"retention_days": brief / timedelta(days=1)})
+    kept = await ended_run(stack, bus, pool)
+    before = await spent(stack)
+    for service in "ledger", "gateway":
+        await stack.stop(service)
+        await stack.start(service, storage=AT_ONCE)
     await listed(stack, 0)
     await sets_nothing_going(stack, bus, kept, again=True)
+    await strays_are_gone(stack, bus)
+    await stack.stop("gateway")
+    if not is_noted:
+        for module in "tailrace_gateway.lifetimes", "tailrace.bus.extent":
+            monkeypatch.setattr(f"{module}.STORED_WITHIN", timedelta(milliseconds=100))
+        async with gateway_pool(stack) as db:
+            await db.execute("DELETE FROM removed_runs")
+    await stack.start("gateway")
+    await sets_nothing_going(stack, bus, kept, again=True)
+    for again in True, False:
+        await kept.store(charge_of(kept.run), again=again)
+        await strays_are_gone(stack, bus)
+        assert (await stack.http("GET", f"/v1/runs/{kept.run}")).status == 404
+    assert await spent(stack) == before
+
+    monkeypatch.setattr("tailrace_gateway.lifetimes.STORED_WITHIN", timedelta(days=1))
+    same_task = {"id": kept.accepted.data.task_id, "user": "ann"}
+    assert await stack.submit("echo", "Again.", **same_task) == kept.run
+    assert (await stack.result(kept.run))["output"] == "Again."
+
+
+async def test_what_follows_a_result_is_not_charged_published_or_kept(stack, bus, pool):
+    await stack.up(echo())
+    kept = await ended_run(stack, bus, pool)
+
+    async def shown():
+        return await stack.result(kept.run), await stack.events(kept.run), await spent(stack)
+
+    before = await shown()
+    progress = await bus.nc.subscribe(subjects.progress("acme", kept.run))
+    await bus.flush()
+    for _ in "this leader", "the next":
+        await kept.store(charge_of(kept.run))
+        await kept.store(charge_of(kept.run), again=True)
+        await kept.store(replace(kept.ended.data, output="Forged."))
+        for body in b"\xff", msgspec.json.encode(Record(0)):  # Damage, and a tombstone.
+            await pool.store(kept.subject, body)
+        await strays_are_gone(stack, bus)
+        assert await shown() == before
+        await stack.stop("gateway")
+        await stack.start("gateway")
+    assert progress.pending_msgs == 0
+    assert (await stack.ok("POST", "/v1/ledger/verify", who="operator"))["ok"]
+
+    await strays_are_gone(stack, bus)
+    await stack.stop("gateway")
+    await stack.start("gateway", storage=AT_ONCE)
+    await listed(stack, 0)
+    await strays_are_gone(stack, bus)
+    assert await JetStreamJournal(bus).last("acme", kept.run) is None
+
+
+async def test_a_charge_counts_if_its_hold_is_open_or_its_run_is(stack, bus, pool, postgres_url):
+    await stack.up(echo(), without=["runner"])
+    run = await stack.submit("echo", user="ann")
+    async with Puller(pool, subjects.work_stream("default"), "default").listening() as puller:
+        while not (messages := await puller.fetch(1)):
+            pass
+    permit_in_hand.set(msgspec.json.decode(messages[0].data, type=Wake).permit)
+    journal = JetStreamJournal(pool)
+    recorder = Recorder.over(journal, await journal.read("acme", run))
+    for name in "lost", "late":
+        hold = Hold(f"{run}.{name}", "acme", "ann", "echo", run, 9, 0, 99, "w", 2**40)
+        assert (await Caller(pool, RESERVE)(hold)).decision == "granted"
+    await stack.stop("ledger")
+    db = await asyncpg.connect(postgres_url)
+    await db.execute("DELETE FROM ledger.holds WHERE id = $1", f"{run}.lost")  # As a restore may.
+    await db.close()
+
+    result = result_of(recorder.state, "Done.")
+    ordinals = count(recorder.state.ordinal + 1)
+
+    async def store(*facts):
+        stamped = [stamp(recorder.state, fact, "w", SYSTEM_CLOCK.now()) for fact in facts]
+        events = [replace(e, ordinal=n, id=f"{run}.{n}") for e, n in zip(stamped, ordinals)]  # noqa: B905
+        record = msgspec.json.encode(Record(recorder.position, events))
+        recorder.position = await pool.store(journal.locate("acme", run)[1], record)
+
+    await store(charge_of(run, "lost", "1"))
+    await store(result, charge_of(run, "beside", "20"))
+    await store(charge_of(run, "late", "300"), charge_of(run, "never held", "4000"))
+    await store(charge_of(run, "late", "50000"))
+    await index_catches_up(stack, bus)
+    await stack.start("ledger")
+    await strays_are_gone(stack, bus)
+    usage = await stack.ok("GET", "/v1/usage")
+    assert (usage["spent_usd"], usage["held_usd"]) == ("301.00", "0.00")
+    assert (await stack.result(run))["output"] == "Done."
+
+
+async def test_an_erasures_revision_stays_and_an_older_one_does_not_come_back(stack, bus, pool):
+    await stack.up(echo())
+    kept, journal = await ended_run(stack, bus, pool), JetStreamJournal(bus)
+    stream, revisions = journal.locate("acme", kept.run)[0], []
+    for output in "Scrubbed.", "Scrubbed again.":
+        ended = replace(kept.ended, data=replace(kept.ended.data, output=output))
+        head = await journal.head("acme", kept.run)
+        position = await journal.revise([kept.accepted, *kept.between, ended], head)
+        revisions.append((await bus.stored(stream, seq=position)).data)
+    await pool.store(kept.subject, revisions[0])
+    await strays_are_gone(stack, bus)
+    assert (await stack.result(kept.run))["output"] == "Scrubbed again."
+
+
+async def test_no_journal_is_removed_for_want_of_an_index(stack, bus):
+    await stack.up(echo(), without=["runner"])
+    run = await stack.submit("echo")
+    await listed(stack, 1)
+    await stack.stop("gateway")
+    async with gateway_pool(stack) as db:
+        await db.execute("DELETE FROM runs")
+    await stack.start("gateway")
+    result = await stack.ok("POST", f"/v1/runs/{run}/cancel")
+    await strays_are_gone(stack, bus)
+    assert await stack.result(run) == result
+
+
+def charge_of(run, hold="made-up", usd="5"):
+    return ModelReplied(Reply("end", "Forged."), 1, Charge(f"{run}.{hold}", usd, "model", "m"))
+
+
+async def spent(stack):
+    return Decimal((await stack.ok("GET", "/v1/usage"))["spent_usd"])
+
+
+async def strays_are_gone(stack, bus):
+    await index_catches_up(stack, bus)
+    async with gateway_pool(stack) as db:
+        await eventually(lambda: db.fetchval("SELECT NOT EXISTS (SELECT FROM strays)"))
 
 
 async def is_settled(bus):

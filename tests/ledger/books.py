@@ -3,8 +3,8 @@
 from datetime import UTC, datetime, timedelta
 from itertools import count
 
+from tailrace.bus.extent import new_service_journal
 from tailrace.bus.journal import JetStreamJournal
-from tailrace_schemas import names
 from tailrace_schemas.conversation import Reply, Usage
 from tailrace_schemas.events import Event, type_of
 from tailrace_schemas.facts import ModelReplied, ModelRequested, RunClaimed
@@ -33,7 +33,7 @@ class Run:
         self.bus = bus
         self.journal = JetStreamJournal(bus)
         self.clock = clock
-        self.id = names.run_id(str(next(_serial)))
+        self.id = new_service_journal(bus)  # It has no acceptance.
         self.tenant, self.user, self.agent, self.version = tenant, user, agent, version
         self.writer = "first"
         self.position = self.ordinal = 0

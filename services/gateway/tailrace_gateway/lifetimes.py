@@ -1,8 +1,4 @@
-"""A run lasts from its one acceptance to its one result, whatever else its runner appends.
-
-A seal never lapses, and NATS lets its holder append with no fence. So a runner can write after a
-run's end, and can store the gateway's signed acceptance again, even once the run has been removed.
-"""
+"""A run lasts from its one acceptance to its one result, whatever else its runner appends."""
 
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -12,6 +8,8 @@ from typing import NamedTuple
 from msgspec import Raw
 
 from tailrace.bus import Bus
+from tailrace.bus.extent import STORED_WITHIN, is_revision, is_service_journal
+from tailrace.bus.feed import Appended
 from tailrace.bus.journal import JetStreamJournal
 from tailrace.config import Settings
 from tailrace.postgres import Connection, Pool, reachable
@@ -19,17 +17,23 @@ from tailrace.recorder import SYSTEM_CLOCK
 from tailrace.tasks import until_available
 from tailrace_gateway.index import indexed_fact
 from tailrace_gateway.stored import next_stored
+from tailrace_gateway.strays import note_suspects
 from tailrace_schemas.events import Event
 from tailrace_schemas.facts import Fact, RunAccepted, RunResult
 
 _REMEMBERED = 20_000
-_SHORTEST_TRACE = timedelta(days=1)
 
 # An erasure notes a tombstone before it tries to lay it, so an open run's row must come last.
 _TRACES = """
-SELECT run, false AS is_open, '', '', '' FROM tombstones WHERE run = ANY ($1)
-UNION ALL SELECT id, last_position IS NULL, agent, user_id, task_id FROM runs WHERE id = ANY ($1)
-ORDER BY is_open
+SELECT run, 0::bigint AS ended_at, '', '', '' FROM tombstones WHERE run = ANY ($1)
+UNION ALL SELECT id, last_position, '', '', '' FROM removed_runs WHERE id = ANY ($1)
+UNION ALL SELECT id, last_position, agent, user_id, task_id FROM runs WHERE id = ANY ($1)
+ORDER BY ended_at NULLS LAST
+"""
+_IS_REPEAT = """
+SELECT true FROM (
+    SELECT id, accepted_at, last_position FROM runs UNION ALL SELECT * FROM removed_runs
+) run WHERE id = $1 AND accepted_at = $2 AND last_position < $3
 """
 _WHOSE = "SELECT agent, user_id, task_id FROM runs WHERE id = $1"
 _IS_OPEN = """
@@ -47,11 +51,13 @@ class _Run(NamedTuple):
     accepted_by: datetime
     whose: _Whose | None
     """None once it has ended."""
+    ended_at: int | None = None
+    """The position of its result."""
 
 
 def traced_for(settings: Settings) -> timedelta:
-    """How long a tombstone lasts, and so the longest that an acceptance may take to be stored."""
-    return max(settings.storage.retention, _SHORTEST_TRACE)
+    """How long a tombstone lasts. It outlasts the time in which an acceptance can be repeated."""
+    return max(settings.storage.retention, STORED_WITHIN)
 
 
 class Lifetimes:
@@ -60,15 +66,19 @@ class Lifetimes:
     def __init__(self, bus: Bus, db: Connection) -> None:
         self._bus = bus
         self._db = db
-        self._traced_for = traced_for(bus.settings)
         self._known: OrderedDict[str, _Run] = OrderedDict()
         self._all_known_after = SYSTEM_CLOCK.now()
 
     async def bear_out(self, told: Sequence[Told]) -> list[bool]:
         """Which events count. The index must have all that counted before."""
-        await self._look_up(told)
         known, verdicts = self._known, []
-        too_old = SYSTEM_CLOCK.now() - self._traced_for
+        while len(known) > _REMEMBERED:
+            _, forgotten = known.popitem(last=False)
+            self._all_known_after = max(self._all_known_after, forgotten.accepted_by)
+        since = self._all_known_after
+        new = {e.run for e, fact, _ in told if isinstance(fact, RunAccepted) and e.time > since}
+        await self._look_up({event.run for event, _, _ in told if event.run not in known} - new)
+        too_old = SYSTEM_CLOCK.now() - STORED_WITHIN
         for event, fact, position in told:
             run = known.get(event.run)
             if isinstance(fact, RunAccepted):
@@ -80,30 +90,47 @@ class Lifetimes:
             elif not isinstance(fact, RunResult):
                 counts = True
             elif counts := _is_result_of(run.whose, event, fact):
-                known[event.run] = _Run(run.accepted_by, None)
+                known[event.run] = _Run(run.accepted_by, None, position)
             verdicts.append(counts)
-        while len(known) > _REMEMBERED:
-            _, forgotten = known.popitem(last=False)
-            self._all_known_after = max(self._all_known_after, forgotten.accepted_by)
         return verdicts
 
-    async def _look_up(self, told: Sequence[Told]) -> None:
-        since = self._all_known_after
-        unknown = {event.run for event, _, _ in told if event.run not in self._known}
-        unknown -= {
-            e.run for e, fact, _ in told if isinstance(fact, RunAccepted) and e.time > since
-        }
-        if unknown:
-            for run, is_open, *whose in await self._db.fetch(_TRACES, list(unknown)):
-                self._known[run] = _Run(since, tuple(whose) if is_open else None)
+    async def without_strays(self, batch: list[Appended]) -> list[Appended]:
+        """The records that are within their runs, once `bear_out` has had the batch's events."""
+        if all(map(self._is_within, batch)):
+            return batch
+        runs = {appended.events[0].run for appended in batch if appended.events}
+        of_services = {run for run in runs if is_service_journal(self._bus, run)}
+        await self._look_up({run for run in runs - of_services if run not in self._known})
+        within: list[Appended] = []
+        suspects: list[Appended] = []
+        for appended in batch:
+            is_a_services = appended.events and appended.events[0].run in of_services
+            (within if is_a_services or self._is_within(appended) else suspects).append(appended)
+        if suspects:
+            await note_suspects(self._db, suspects)
+        return within
+
+    def _is_within(self, appended: Appended) -> bool:
+        run = self._known.get(appended.events[0].run) if appended.events else None
+        return run is not None and (run.ended_at is None or appended.position <= run.ended_at)
+
+    async def _look_up(self, runs: set[str]) -> None:
+        if runs:
+            for run, ended_at, *whose in await self._db.fetch(_TRACES, list(runs)):
+                while_open = tuple(whose) if ended_at is None else None
+                self._known[run] = _Run(self._all_known_after, while_open, ended_at)
 
     async def _begins_a_journal(self, acceptance: Event[Raw], position: int) -> bool:
-        """A repeat follows a record or a tombstone until those are removed, and is late then."""
+        """A repeat follows a record or a tombstone until those are removed. Then it is late, or
+        the index still has a note of its run."""
+        if await self._db.fetchval(_IS_REPEAT, acceptance.run, acceptance.time, position):
+            return False
         stream, subject = JetStreamJournal(self._bus).locate(acceptance.tenant, acceptance.run)
         first = await until_available(lambda: next_stored(self._bus, stream, subject, 1))
         if first is None:  # A new leader of the stream can lag, and no task may be lost to that.
             return True
-        return first.seq == position and first.time - acceptance.time < self._traced_for
+        in_time = traced_for(self._bus.settings) if is_revision(first.data) else STORED_WITHIN
+        return first.seq == position and first.time - acceptance.time < in_time
 
 
 def _is_result_of(whose: _Whose, event: Event[Raw], result: RunResult) -> bool:

@@ -22,6 +22,7 @@ from tailrace_gateway.rooms.conductor import Conductor
 from tailrace_gateway.rooms.hearing import answering_runs
 from tailrace_gateway.scheduler import Scheduler
 from tailrace_gateway.standings import answering_standings
+from tailrace_gateway.strays import Strays
 from tailrace_gateway.stream_lookups import answering_lookups
 from tailrace_gateway.tenants import declare_tenant
 from tailrace_gateway.web import application, serving
@@ -52,7 +53,9 @@ async def running(settings: Settings, bus: Bus) -> AsyncIterator[None]:
                 Forwarder(gateway).forwarding(),
                 Starter(gateway).starting(db),
                 background(
-                    Reaper(bus, gateway.pool).keep_reaping(), Eraser(gateway).keep_erasing()
+                    Reaper(bus, gateway.pool).keep_reaping(),
+                    Strays(bus, gateway.pool).keep_removing(),
+                    Eraser(gateway).keep_erasing(),
                 ),
             ):
                 await Coordinator(gateway, db).lead()

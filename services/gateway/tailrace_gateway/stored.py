@@ -35,10 +35,11 @@ async def next_stored(bus: Bus, stream: str, subject: str, start: int) -> Stored
     return msgspec.convert(found["message"], Stored)
 
 
-async def discard(bus: Bus, stream: str, sequence: int) -> None:
-    """Delete a message, if it is still there, without overwriting its bytes."""
+async def discard(bus: Bus, stream: str, sequence: int, *, overwrite: bool = False) -> None:
+    """Delete a message, if it is still there. Overwriting its bytes takes some milliseconds."""
     try:
-        await bus.api(f"STREAM.MSG.DELETE.{stream}", {"seq": sequence, "no_erase": True}, timeout=3)
+        request = {"seq": sequence, "no_erase": not overwrite}
+        await bus.api(f"STREAM.MSG.DELETE.{stream}", request, timeout=3)
     except Refused:
         if await bus.stored(stream, seq=sequence):
             raise

@@ -13,6 +13,7 @@ from tailrace.errors import Unavailable
 from tailrace.postgres import LEASE_SECONDS, Connection, Pool, load_cursors, reachable
 from tailrace.tasks import backoff, until_beat
 from tailrace_ledger.charges import entries_in
+from tailrace_ledger.lateness import without_late
 from tailrace_ledger.metrics import count_settled
 from tailrace_ledger.shares import name_parents
 from tailrace_schemas import subjects
@@ -97,7 +98,7 @@ class Settler:
         self._awaited.clear()
 
         await name_parents(self._db, batch)
-        entries = list(entries_in(batch))
+        entries = await without_late(self._bus, self._db, list(entries_in(batch)))
         await self._db.execute(
             _SETTLE,
             list({entry[1] for entry in entries}),

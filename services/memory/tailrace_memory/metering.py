@@ -7,7 +7,6 @@ it, and `tidy` does both.
 """
 
 import asyncio
-import secrets
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,6 +15,7 @@ from itertools import count
 
 from tailrace.bus import Bus
 from tailrace.bus.calls import Caller
+from tailrace.bus.extent import new_service_journal
 from tailrace.bus.journal import JetStreamJournal
 from tailrace.bus.remote import SETTLED, RemoteBudget
 from tailrace.engine.endings import at_worst
@@ -26,7 +26,7 @@ from tailrace.postgres import Pool, reachable
 from tailrace.recorder import Recorder
 from tailrace.tasks import backoff
 from tailrace.telemetry.place import traceparent_here
-from tailrace_schemas import facts, names, subjects
+from tailrace_schemas import facts, subjects
 from tailrace_schemas.conversation import Reply, Usage
 from tailrace_schemas.errors import ErrorCode, ErrorInfo
 from tailrace_schemas.memory_calls import Scope
@@ -74,7 +74,7 @@ class Meter:
         self, payer: Scope, model: str, bound: int, send: Callable[[], Awaitable[Billed[Answer]]]
     ) -> Answer:
         """Make one request that costs at most `bound`, or raise BudgetExceeded instead."""
-        run = names.run_id("embedding", secrets.token_hex())
+        run = new_service_journal(self._bus)
         agent, trace = payer.agent or AGENT, traceparent_for(run, traceparent_here())
         recorder = Recorder(self._journal, RunState(payer.tenant, payer.user, run, agent, trace))
         held = Held(run, to_usd(bound), "embedding", model)
