@@ -9,7 +9,7 @@ import threading
 from datetime import UTC, datetime
 from typing import Any, Literal, TextIO
 
-from tailrace.guards import redact_for_telemetry
+from tailrace.guards import redact_for_telemetry, scan
 from tailrace.scrubber import scrub
 from tailrace.telemetry.place import here
 
@@ -21,12 +21,22 @@ _CONTROL_CODES = [*range(0x09), *range(0x0B, 0x20), *range(0x7F, 0xA0), 0x2028, 
 # Text that is logged can neither drive a terminal nor pass for a line of its own.
 _INERT = {code: ascii(chr(code))[1:-1] for code in _CONTROL_CODES} | {0x0A: "\n  "}
 
+_LONGEST_FINDING = 4096
+
 _make_record = logging.Logger.makeRecord
 
 
 def redacted(text: str) -> str:
     # Known values first: a pattern may match only part of one, and so hide the rest from this.
     return redact_for_telemetry(scrub(text))
+
+
+def clipped(text: str, most: int) -> str:
+    """At most `most` characters, and no part of a key or an identifier: nothing could find that."""
+    if len(text) <= most:
+        return text
+    found = scan(text[: most + _LONGEST_FINDING])
+    return text[: min((each.start for each in found if each.start < most < each.end), default=most)]
 
 
 def set_up_logging(level: str, style: LogFormat = "text") -> None:

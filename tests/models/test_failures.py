@@ -5,6 +5,7 @@ from email.utils import formatdate
 
 import pytest
 
+from tailrace.logs import redacted
 from tailrace.models.transport import MAX_RESPONSE_BYTES
 from tailrace_schemas.errors import ErrorCode
 from tests.models.asking import ask, failure_of
@@ -117,6 +118,14 @@ async def test_a_servers_words_are_short_and_printable(api, connect):
     failure = await failure_of(await connect(api([HttpError(400, "\x1b[2J\n" * 9999)])))
     assert failure.message.isprintable()
     assert len(failure.message) < 600
+
+
+@pytest.mark.parametrize("quoted", ["ada.lovelace@example.com", "4242 4242 4242 4242"])
+async def test_a_servers_words_are_not_cut_where_redaction_would_miss_the_rest(connect, quoted):
+    for length in range(440, 500, 3):
+        said = f"{'x' * length} {quoted} and more"
+        failure = await failure_of(await connect(FakeAnthropic([HttpError(400, said)])))
+        assert quoted[:4] not in redacted(failure.message)
 
 
 async def test_a_redirect_is_not_followed(api, connect):

@@ -54,8 +54,8 @@ class _Receiving(BaseHTTPRequestHandler):
         assert (self.path, self.headers["Content-Type"]) == ("/v1/traces", "application/x-protobuf")
         if self.headers["Content-Encoding"] == "gzip":
             body = gzip.decompress(body)
+        self.server.requests.append((self.headers, body))  # First, as tests wait for the spans.
         self.server.spans += spans_in(body)
-        self.server.requests.append((self.headers, body))
         self.send_response(200)
         self.end_headers()
 
@@ -88,11 +88,14 @@ class Collector(ThreadingHTTPServer):
         assert len(found) == 1, (span.name, found)  # It ends later, so it may be on its way.
         return found[0]
 
-    def root_of(self, trace_id):
-        """The one span from which all the trace's others descend."""
+    def root_of(self, trace_id, name="invoke_agent"):
+        """The one span from which all the trace's others descend.
+
+        Processes export in any order, so only its name tells it from the first span to arrive.
+        """
         spans = self.trace(trace_id)
         ids = {span.id for span in spans}
         assert len(ids) == len(spans), "a span was sent twice"
         roots = [span for span in spans if span.parent not in ids]
-        assert len(roots) == 1, roots
+        assert len(roots) == 1 and roots[0].name.startswith(name), roots
         return roots[0]

@@ -54,7 +54,7 @@ def test_a_run_joins_its_callers_trace_and_is_sent_at_exit(tmp_path):
     with Collector() as collector:
         run(TRACED, tmp_path, **collector.env | standard)
     [trace] = {span.trace for span in collector.spans}
-    assert collector.root_of(trace).name == "request"
+    assert collector.root_of(trace, "request").parent == ""
     pairs = {(collector.parent_of(s).name, s.name) for s in collector.spans if s.parent}
     assert pairs >= {
         ("request", "invoke_agent clerk"),

@@ -7,6 +7,7 @@ import aiohttp
 from msgspec import Struct
 from yarl import URL
 
+from tailrace.logs import clipped
 from tailrace.models.credentials import Credentials, NoCredentials
 from tailrace.models.endpoint import Endpoint, proxy_for
 from tailrace.ports import CallFailed
@@ -90,8 +91,8 @@ class Transport:
 
     def describe(self, what: str, detail: str) -> str:
         """A one-line message that is safe to store and show, though a server wrote the detail."""
-        detail = self.without_credentials(detail)
-        printable = "".join(each if each.isprintable() else " " for each in detail[:_MAX_DETAIL])
+        detail = clipped(self.without_credentials(detail), _MAX_DETAIL)
+        printable = "".join(each if each.isprintable() else " " for each in detail)
         return f"Model {self._alias!r} {what}: {' '.join(printable.split()) or 'no detail'}"
 
     def without_credentials(self, text: str) -> str:

@@ -10,6 +10,7 @@ from tailrace.telemetry.place import call_span, event_span, run_span, undo_span
 from tailrace.telemetry.wire import attribute, common
 from tailrace_schemas import facts
 from tailrace_schemas.approvals import Approval
+from tailrace_schemas.errors import ErrorCode, ErrorInfo
 from tailrace_schemas.events import RUN_ACCEPTED, Event
 from tailrace_schemas.names import digest
 from tailrace_schemas.proxied import ProxyAnswered, ProxyRequested
@@ -21,6 +22,8 @@ type Emit = Callable[[str, bytes], None]
 
 _MOST_EVENTS = 128
 _LOST = wire.failure("runner_lost", "The runner went away, and another took the run over.")
+_QUOTES_THE_SENDER = ErrorCode.INVALID_EVENT, ErrorCode.INVALID_TASK, ErrorCode.INVALID_INPUT
+"""In scraps, which may be cut in the middle of what a pattern would find."""
 
 
 @dataclass(slots=True)
@@ -274,8 +277,12 @@ class Story:
             self._prompt,
             measures.tokens(fact.usage),
             measures.cost(float(fact.cost_usd)),
-            wire.failure(fact.error.code, fact.error.message) if fact.error else b"",
+            _failure(fact.error) if fact.error else b"",
         )
+
+
+def _failure(error: ErrorInfo) -> bytes:
+    return wire.failure(error.code, "" if error.code in _QUOTES_THE_SENDER else error.message)
 
 
 _TELLERS: dict[type, Callable[[Story, Event[Any], Any, int], None]] = {
