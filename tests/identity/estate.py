@@ -23,6 +23,10 @@ from tests.support.stack import STRUCTURED, Answer, task_event
 USER = "ann-of-acme"
 CONTENT = "the-private-words"
 MCP = {"Content-Type": "application/json", "Accept": "application/json"}
+IN_BODY = "<the id>"
+"""In a body, this stands for the request's last value."""
+ASKING = "the run that asked"
+A2A = {"A2A-Version": "1.0"}
 PARAMETER = re.compile(r"{(\w+)[^}]*}")
 
 
@@ -105,6 +109,7 @@ async def furnish(stack, acme, operator):
     return {
         "/v1/runs/{id}": [ended, waiting],
         "/v1/approvals/{id}": [asked["id"]],
+        ASKING: [asked["run_id"]],
         "/v1/sessions/{session}": ["acme-chat"],
         "/v1/consumers/{name}": ["acme-shop"],
         "/v1/rooms/{id}": [room["id"]],
@@ -137,7 +142,14 @@ class Request:
         return f"{path}?{urlencode(self.query)}" if self.query else path
 
     def __repr__(self):
-        return f"{self.route.method} {self.target} {self.body or ''}"
+        return f"{self.route.method} {self.target} {self.data or ''}"
+
+    @property
+    def data(self):
+        if self.body is None:
+            return None
+        last = msgspec.json.encode(self.values[-1])[1:-1] if self.values else b""
+        return msgspec.json.encode(self.body).replace(IN_BODY.encode(), last)
 
     def with_id(self, place, value):
         return replace(self, values=(*self.values[:place], value, *self.values[place + 1 :]))
@@ -146,8 +158,8 @@ class Request:
         async with stack.session.request(
             self.route.method,
             URL(stack.url + self.target, encoded=True),
-            data=None if self.body is None else msgspec.json.encode(self.body),
-            headers=headers | (MCP if self.route.path == "/mcp" else STRUCTURED),
+            data=self.data,
+            headers=headers | A2A | (MCP if self.route.path == "/mcp" else STRUCTURED),
             allow_redirects=False,
         ) as response:
             return Answer(response.status, response.headers, await response.read())
@@ -165,17 +177,7 @@ def requests_for(route, ids):
         query = {"follow": "false"}
     if path == "/v1/tasks":
         body = task_event("echo", user=USER)
-    if path == "/mcp":
-        return [Request(route, (), {"wait": 0}, each) for each in _mcp_calls(ids["/v1/runs/{id}"])]
     return [Request(route, values, query, body) for values in choices]
-
-
-def _mcp_calls(runs):
-    """Here the ids are in the body."""
-    for run in runs:
-        for name in ("_get_run", "_cancel_run"):
-            asked = {"name": name, "arguments": {"run_id": run}}
-            yield {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": asked}
 
 
 def _sample(shape):

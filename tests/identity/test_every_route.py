@@ -9,6 +9,7 @@ from tailrace.config import Settings
 from tailrace_gateway.routing import Route
 from tailrace_gateway.web import ROUTES, application, console
 from tailrace_schemas import subjects
+from tests.identity import console_walk
 from tests.identity.doors import door_requests
 from tests.identity.estate import AGENT, CONTENT, USER, furnish, requests_for
 from tests.identity.kit import bearer
@@ -36,7 +37,7 @@ class Walk:
         self.requests = [
             each
             for route in routes
-            for each in door_requests(route, ids) or requests_for(route, ids)
+            for each in door_requests(route, ids, stack.url) or requests_for(route, ids)
         ]
         self.private = [CONTENT, USER, *(each for some in ids.values() for each in some)]
         self.overseer = bearer(operator.token) | {"Tailrace-Tenant": "acme"}
@@ -74,7 +75,7 @@ class Walk:
         return seen
 
 
-@pytest.mark.settings(gateway={"default_agent": AGENT.name})
+@pytest.mark.settings(gateway={"default_agent": AGENT.name}, egress={"allow": ["127.0.0.1"]})
 async def test_no_wrong_credential_reads_or_changes_anything(
     stack, bus, acme, globex, operator, monkeypatch
 ):
@@ -89,6 +90,7 @@ async def test_no_wrong_credential_reads_or_changes_anything(
     all_but = {
         scope: await acme.key(scopes=[*(NAMED_SCOPES - {scope})]) for scope in [*NAMED_SCOPES, "*"]
     }
+    onlooker = await acme.key(scopes=["agents:read"])
     other_tenants = [globex, await globex.mint(USER, roles=["admin"])]
     other_users = [
         await acme.key(user="bob", roles=["admin"]),
@@ -126,17 +128,24 @@ async def test_no_wrong_credential_reads_or_changes_anything(
         is_exact = route.method != "PUT" and route.path not in IGNORES_PUNCTUATION
         for odd in walk.with_odd_ids(request) if is_exact else ():
             await walk.learns_nothing(odd, bearer(acme.token))
+    for stranger in globex, onlooker:
+        await console_walk.shows_nothing(stack, stranger.token, ids, walk.private)
+    for holder in acme, globex, operator:  # No credential of the API opens the model proxy.
+        for method, path in ("GET", "/proxy/v1/models"), ("POST", "/proxy/v1/messages"):
+            assert (await holder.http(method, path)).status == 401
     assert await walk.state() == before
 
     # Acting as themselves, other users change acme's totals, but nothing of its first user's.
     for request in (each for each in walk.requests if each.route.users):
         for neighbour in other_users:
             await _as_themselves(walk, request, bearer(neighbour.token))
+    await console_walk.shows_nothing(stack, other_users[0].token, ids, walk.private)
     after = await walk.state()
     for asked in before:
         if any(word in str(asked) for word in walk.private):
             assert after[asked] == before[asked], asked
 
+    await console_walk.shows_its_owner(stack, acme.token, ids)
     await _the_samples_work(walk, acme, operator)
     assert await walk.state() != after
 
@@ -146,7 +155,7 @@ async def _as_themselves(walk, request, headers):
     answer = await walk.learns_nothing(request, headers)
     for odd in walk.with_odd_ids(request):
         await walk.learns_nothing(odd, headers)
-    is_shared = "{agent}" in request.route.path  # Every user may know which agents there are.
+    is_shared = request.values[-1:] == (AGENT.name,)  # Every user may know which agents there are.
     if request.values and request.route.method != "PUT" and not is_shared:
         real = request.values[-1]
         absent = real[:-1] + ("0" if real[-1] != "0" else "1")
@@ -162,6 +171,8 @@ async def _the_samples_work(walk, acme, operator):
         owner = operator if request.route.operator_only else acme
         headers = walk.overseer if request.route.path == "/v1/data" else bearer(owner.token)
         answer = await request.send(walk.stack, headers)
+        if request.route.path == "/a2a":  # Its refusals are 200s.
+            assert b"There is no run" not in answer.body and b"-3260" not in answer.body, answer
         if answer.status < 300 or answer.status == 409:
             reached.add(request.route)
     assert [(route.method, route.path) for route in ROUTES if route not in reached] == []

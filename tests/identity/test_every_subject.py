@@ -1,15 +1,19 @@
 """Every subject that the services use, tried with every credential that has no right to it."""
 
 import asyncio
+import gc
+import inspect
 import json
 import re
 from contextlib import suppress
+from importlib import import_module
 
 import asyncpg
 import nats
 import pytest
 
 from tailrace import Agent, tool
+from tailrace.bus.calls import Method
 from tailrace.config import runner_of
 from tailrace.models.scripted import ScriptedModel, call
 from tailrace_cli.services import WITH_SCHEMAS
@@ -27,7 +31,7 @@ MAY_SEND = {
     "globex": r"(in|lookup)\.globex\.|\$JS\..*\.RESULTS_globex\.",
     "runner-billing": r"journal\.|chunk\.|pool\.billing\.|\$JS\..*\.WORK_billing\.billing",
     "guardrail": rf"{SERVICE}|changed\.policies",
-    "ledger": rf"{SERVICE}|call\.ledger\.hurry|outbox\.\w+\.alerts|\$JS\.API\."
+    "ledger": rf"{SERVICE}|call\.ledger\.hurry|outbox\.[^.]+\.alerts|\$JS\.API\."
     r"(STREAM\.(INFO|MSG\.GET)|CONSUMER\.(CREATE|MSG\.NEXT))\.(JOURNAL|OBJ_PAYLOADS)",
     "memory": rf"{SERVICE}|call\.(ledger\.(reserve|settled)|guardrail\.check)|journal\.|"
     r"\$JS\.API\.STREAM\.(PURGE|MSG\.GET)\.JOURNAL",
@@ -101,6 +105,22 @@ async def subjects_in_use(stack, bus, spy):
     return heard, {re.sub(r"^(_INBOX|_R_)\..*", r"\1.any", subject) for subject in used}
 
 
+def subjects_declared():
+    """Also those that no ordinary run uses, such as the model proxy's, rooms' and memory's."""
+    for service in WITH_SCHEMAS:
+        import_module(f"tailrace_{service}.server")
+    calls = {each.subject for each in gc.get_objects() if type(each) is Method}
+    known = {"tenant": "acme", "pool": "default", "partition": 0}
+    made = {
+        str(make(*(known.get(name, "0") for name in inspect.signature(make).parameters)))
+        for _, make in inspect.getmembers(subjects, inspect.isfunction)
+        if make is not subjects.partition_of
+    }
+    assert {"call.memory.recall", "proxy.default.0"} <= calls | made
+    from_pools = {subjects.from_pool("default", each) for each in calls}
+    return calls | from_pools | {each for each in made if "." in each}
+
+
 def with_wildcards(used):
     odd = (re.sub("acme|default", token, s) for s in used for token in ("*", "acme.globex"))
     return {*used, *odd, *(s.split(".")[0] + ".>" for s in used)}
@@ -115,6 +135,14 @@ async def test_no_wrong_credential_hears_or_changes_anything(stack, bus, nats_se
         overheard[name] = await overhear(await connect(url), *wide)
     heard, used = await subjects_in_use(stack, bus, spy := await connect(nats_server.url))
     assert overheard == {name: [] for name in strangers}
+    used |= (declared := subjects_declared())
+    for subject in declared:
+        await spy.publish(subject)
+    for last in subjects.live("globex", "last"), subjects.evict("billing"):
+        await spy.publish(last)
+    await eventually(lambda: overheard["globex"] and overheard["runner-billing"])
+    heard_by_anyone = {subject for each in overheard.values() for subject in each}
+    assert heard_by_anyone == {"tailrace.last", "evict.billing"}
 
     before = await contents(bus)
     for name, stranger in strangers.items():
