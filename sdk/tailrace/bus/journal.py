@@ -25,12 +25,13 @@ from tailrace.bus.pool import PoolBus
 from tailrace.errors import TailraceError, Unavailable
 from tailrace.ports import Entry, Fenced
 from tailrace_schemas import subjects
-from tailrace_schemas.events import RUN_ACCEPTED, Event, opened
+from tailrace_schemas.events import RESULT_TYPES, RUN_ACCEPTED, Event, opened
 from tailrace_schemas.facts import Fact
 
 _DIGEST = re.compile(r"[0-9a-f]{32}")
 _LONGEST_NAME = 256
 _YEARS = range(1970, 9000)
+_RESULTS = frozenset(RESULT_TYPES.values())
 _APPENDS_IN_FLIGHT = 128
 """To each partition, which syncs them one by one. More would only wait in the server, where they
 time out and are sent again, and starve its readers."""
@@ -276,6 +277,9 @@ class JetStreamJournal:
             genuine = self._seal_of(previous, record.events)
             if not compare_digest(revision.encode(), genuine.encode()):
                 raise Forged(f"A revision of {run} is not the gateway's.")
+        for end, event in enumerate(events[:-1], 1):
+            if event.type in _RESULTS:  # Nothing follows a result.
+                return events[:end], record.events[:end]
         return events, record.events
 
     def _is_signed(self, acceptance: msgspec.Raw, signature: str) -> bool:

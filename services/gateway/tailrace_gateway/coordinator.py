@@ -109,11 +109,9 @@ class Coordinator:
         told: list[Told] = []
         sources: list[tuple[Appended, Raw]] = []
         for appended in batch:
-            self._rulings += verdicts.in_the_run(appended)
             for event, encoded in zip(appended.events, appended.encoded, strict=True):
                 self._seats.heard_from(event.run, now)
                 if fact := index.indexed_fact(event):
-                    self._rulings += verdicts.at_the_door(event, fact)
                     told.append((event, fact, appended.position))
                     sources.append((appended, encoded))
         # The event that was indexed: a runner may have put anything after it in the same record.
@@ -126,8 +124,12 @@ class Coordinator:
             self._change_of(event).apply(event, fact, position, wall)
             latest[event.run] = appended, event, encoded
             self._observer.count(event, fact)
+            self._rulings += verdicts.at_the_door(event, fact)
             if isinstance(fact, Approval) and is_of(fact, event.run):
                 announced.append((event, encoded))
+        batch = await self._lifetimes.without_strays(batch)
+        for appended in batch:
+            self._rulings += verdicts.in_the_run(appended)
 
         for run in latest:
             if self._changes[run].stage != "admitted":
