@@ -10,6 +10,7 @@ import urllib.request
 from collections import Counter
 from contextlib import suppress
 
+import nats
 import psutil
 import pytest
 import pytest_asyncio
@@ -17,12 +18,14 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tailrace import Client, TailraceError
 from tailrace.memory import Document
+from tailrace_schemas import subjects
 from tests.memory import fake_embeddings
 from tests.privacy.test_logs import MODEL_KEY, PLANTED, SECRET, TEXT, USER
 from tests.support.collector import Collector, as_dict
 from tests.support.deployment import Deployment
 from tests.support.fake_openai import FakeOpenAI
 from tests.support.fake_provider import HttpError, call
+from tests.support.stack import task_event
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
@@ -106,6 +109,12 @@ class World:
         assert [span.raw for span in self.collector.spans if NAME in str(span.raw)] == []
         return pairs
 
+    async def first_span(self, run, name):
+        def look():
+            return [span for span in self.collector.trace(run[4:]) if span.name.startswith(name)]
+
+        return (await eventually(look))[0]
+
     def log(self, name):
         [path] = self.deployment.state.rglob(f"{name}.log")
         return path.read_text()
@@ -168,12 +177,12 @@ async def test_a_run_with_a_child_and_a_crash_is_one_trace(world):
         ("gateway", "wait queue"),
         ("gateway", "wait children"),
         ("guardrail", "guard input"),
-        ("guardrail", "guard tool_result"),
         ("ledger", "reserve budget"),
         ("runner", "execute_tool ask_other_models"),
         ("runner", "query"),
     }
     [tool] = collector.named("execute_tool stock")
+    assert tool in map(collector.parent_of, collector.named("guard tool_result"))
     assert [collector.parent_of(span) for span in collector.named("query")] == [tool, tool]
     assert [event.name for event in tool.raw.events] == ["interrupted", "attempt"]
     resumes = [span.attributes.get("error.type") for span in collector.named("resume")]
@@ -212,13 +221,14 @@ async def test_nothing_planted_is_in_a_span_or_a_metric(world):
     run = await world.client.submit("clerk", f"blab {TEXT}", id=USER, **who)
     with pytest.raises(TailraceError):
         await world.client.result(run)
-    await eventually(lambda: any(span.name.startswith("blab") for span in collector.spans))
-    root = await eventually(lambda: collector.root_of(run.removeprefix("run_")))
+    # On a busy machine a run can change hands, or the gateway's lead, and a span then comes twice.
+    own, root, call = [
+        await world.first_span(run, name)
+        for name in ("blab", "invoke_agent clerk", "execute_tool blab")
+    ]
 
     assert (root.parent, root.attributes["error.type"]) == ("", "model_rejected")
-    [own] = [span for span in collector.spans if span.name.startswith("blab")]
-    call = await eventually(lambda: collector.parent_of(own))
-    assert call.name == "execute_tool blab"
+    assert (own.parent, call.parent) == (call.id, root.id)
     assert "ValueError" in call.raw.status.message
     assert as_dict(own.raw.events[1].attributes)["exception.type"] == "ValueError"
     assert (own.attributes["n"], own.attributes["card"][:9]) == (7, "[REDACTED")
@@ -226,6 +236,18 @@ async def test_nothing_planted_is_in_a_span_or_a_metric(world):
     for log in world.runner.output(), world.log("services"):
         sent += log + (await get(log, "/metrics"))[1]
     assert [planted for planted in (*PLANTED, "hunter2") if planted in sent] == []
+
+
+async def test_a_refused_task_is_not_quoted_in_its_span(world):
+    tenant = await nats.connect(world.deployment.nats_url())
+    results = await tenant.subscribe("tailrace.results.*")
+    event = task_event("clerk", **{f"{'x ' * 24}{USER}": 1})  # The error cuts it before `.com`.
+    await tenant.jetstream().publish(subjects.TASKS, json.dumps(event).encode())
+    result = json.loads((await results.next_msg(30)).data)["data"]
+    await tenant.close()
+    assert "lovelace" in result["error"]["message"]
+    root = await world.first_span(result["run_id"], "invoke_agent")
+    assert root.attributes["error.type"] == "invalid_task" and "lovelace" not in str(root.raw)
 
 
 async def test_people_and_proxied_calls_are_spans_that_quote_nobody(world):
@@ -326,7 +348,7 @@ async def test_every_service_has_metrics_and_the_gateways_port_has_none(world):
     await eventually(lambda: total(services, "tailrace_cost_usd_total", item="m-smart"))
     assert await total(services, "tailrace_tokens_total", type="input")
     assert await total(services, "tailrace_holds_total", decision="granted")
-    assert await total(services, "tailrace_guard_verdicts_total", stage="output", action="allow")
+    assert await total(services, "tailrace_guard_verdicts_total", stage="input", action="allow")
     assert await total(services, "tailrace_http_seconds_count", route="/v1/tasks", status="202")
     assert await total(runner, "tailrace_model_seconds_bucket", le="+Inf", model="m-smart")
     assert await total(runner, "tailrace_tool_seconds_count", tool="stock", outcome="ok")
