@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tailrace.guards.credentials import ASSIGNED
+from tailrace.guards.redaction import rewrite
 from tailrace.guards.rules import default_scanner, personal_scanner
 from tailrace.guards.scanner import SIEVED_BYTES, Scanner
 from tests.guards.samples import VISA, card, grouped
@@ -29,7 +30,9 @@ def crowd_of(*lines):
 
 def assert_same_findings(pieces, crowd):
     text = "".join([*pieces, crowd, *pieces]).encode()
-    assert FAST.find(text) == PLAIN.find(text)
+    found, expected = FAST.find(text), PLAIN.find(text)
+    assert list(found) == expected
+    assert rewrite(text, False, found) == rewrite(text, False, expected)
 
 
 def as_amex(number):
@@ -86,7 +89,7 @@ def test_every_name_is_known_in_a_crowd_and_no_part_of_one():
 
 
 def test_a_crowd_may_hold_no_value_at_all():
-    assert FAST.find(crowd_of("password=......").encode()) == []
+    assert not FAST.find(crowd_of("password=......").encode())
 
 
 ADDRESSES = one_of("git@x.io", "a@2x.png", "p@1.2.io", "a@self.b", "é@x.io", "f(a@x.io")

@@ -3,20 +3,22 @@
 Arrays find the candidates that the rule's pattern would. The rule alone says what is a secret.
 """
 
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tailrace.guards.columns import Columns, Flags, Places, by_example, findings
+from tailrace.guards.columns import Columns, Flags, Found, Places, by_example
 from tailrace.guards.credentials import (
     ASSIGNED,
     BARE,
     BARE_FIRST,
     QUOTED,
     SHORTEST,
-    TELLING,
     TELLING_BYTES,
+    TELLING_IF_BARE,
+    TELLING_IF_QUOTED,
     Assigned,
 )
 from tailrace.guards.redaction import Finding, joined
@@ -24,7 +26,7 @@ from tailrace.guards.redaction import Finding, joined
 _BLANK, _BACKSLASH, _QUOTE = rb"[ \t]", rb"\\", rb"""["'\x00]"""
 
 
-def sift(text: bytes) -> list[Finding]:
+def sift(text: bytes) -> Sequence[Finding]:
     columns = Columns(text)
     operators = np.flatnonzero((columns.data == ord(":")) | (columns.data == ord("=")))
     given = columns.run_ends(_BLANK, _operator_ends(columns, operators))
@@ -39,7 +41,7 @@ def sift(text: bytes) -> list[Finding]:
 
 def _secrets(
     columns: Columns, assigned: Assigned, name_ends: Places, given: Places
-) -> list[Finding]:
+) -> Sequence[Finding]:
     starts, ends, reached, quoted = _values(columns, given)
     taken = np.flatnonzero(reached)
     taken = taken[_one_after_another(name_ends[taken], reached[taken])]
@@ -51,10 +53,12 @@ def _secrets(
 
     values = columns.lines(starts, ends)
     keys = (ends - starts) << len(TELLING_BYTES) | values.classes(*TELLING_BYTES)
-    for trait in (quoted, *map(values.matching, TELLING)):
+    telling: tuple[bytes, ...] = TELLING_IF_QUOTED if quoted.any() else ()
+    telling += () if quoted.all() else TELLING_IF_BARE
+    for trait in (quoted, *map(values.matching, telling)):
         keys = keys << 1 | trait
     secret = by_example(keys, is_secret)
-    return findings(starts[secret], ends[secret], assigned.kind)
+    return Found(starts[secret], ends[secret], assigned.kind)
 
 
 def _name_ends(columns: Columns, operators: Places) -> Places:

@@ -11,7 +11,7 @@ from operator import add, and_
 import numpy as np
 
 from tailrace.guards.cards import has_other_label, is_common, is_rare, leads_to_a_card, may_have_cue
-from tailrace.guards.columns import MARGIN, Columns, Flags, Places, edges_of, findings
+from tailrace.guards.columns import MARGIN, Columns, Flags, Found, Places, edges_of
 from tailrace.guards.labels import AFTER_LABEL
 from tailrace.guards.redaction import Finding, joined
 from tailrace.guards.scanner import NEAR
@@ -24,7 +24,7 @@ _ZERO = np.uint8(ord("0"))
 _ALL_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 
 
-def sift(text: bytes, grouped: bool) -> tuple[bytes, list[Finding]]:
+def sift(text: bytes, grouped: bool) -> tuple[bytes, Sequence[Finding]]:
     """A copy of the text in which no settled number can match, and the cards that are certain."""
     columns = Columns(text)
     rest, found = columns.data.copy(), []
@@ -45,7 +45,7 @@ def sift(text: bytes, grouped: bool) -> tuple[bytes, list[Finding]]:
         rest[cards] = _ZERO
         if not grouped and len(cards) and has_other_label(text):
             cards = cards[_is_led_to(columns, cards)]
-        found.append(findings(cards, cards + len(layout), "card"))
+        found.append(Found(cards, cards + len(layout), "card"))
     return rest[MARGIN:-MARGIN].tobytes(), joined(found)
 
 
@@ -100,7 +100,8 @@ def _may_be_cued(columns: Columns, starts: Places, width: int) -> Flags:
 def _is_led_to(columns: Columns, starts: Places) -> Flags:
     """The rows of a table differ mostly in their digits, so few need judging."""
     labelled = columns.holds(rb"[A-Za-z.]", columns.run_starts(b"[%b]" % AFTER_LABEL, starts) - 1)
-    shapes = Columns(columns.text[MARGIN:-MARGIN].translate(_ALL_ZEROS))
-    is_led_to = ~labelled
-    is_led_to[labelled] = shapes.judged(starts[labelled], NEAR, lru_cache(_SHAPES)(leads_to_a_card))
+    is_led_to, judge = ~labelled, lru_cache(_SHAPES)(leads_to_a_card)
+    if labelled.any():
+        shapes = Columns(columns.text[MARGIN:-MARGIN].translate(_ALL_ZEROS))
+        is_led_to[labelled] = shapes.judged(starts[labelled], NEAR, judge)
     return is_led_to

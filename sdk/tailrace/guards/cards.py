@@ -162,7 +162,7 @@ def _is_card(text: bytes, start: int, end: int) -> bool:
     )
 
 
-def _sieve(text: bytes, grouped: bool = False) -> tuple[bytes, list[Finding]]:
+def _sieve(text: bytes, grouped: bool = False) -> tuple[bytes, Sequence[Finding]]:
     from tailrace.guards.card_sieve import sift  # Most processes never need NumPy.
 
     return sift(text, grouped)

@@ -4,14 +4,15 @@ A call into RE2 takes half a microsecond, and a text can hold a candidate in eve
 These are the array operations from which sieves are made. Each takes linear time, or a sort's.
 """
 
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, cached_property
 from itertools import chain, repeat
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tailrace.guards.redaction import Finding
+from tailrace.guards.redaction import Crowd, Finding
 from tailrace.guards.scanner import NEAR, Span, places, regex
 
 type Bytes = NDArray[np.uint8]
@@ -22,6 +23,7 @@ MARGIN = NEAR
 """Line ends around the text, so that looking to either side of a place never leaves it."""
 
 _BATCH = 2048
+_NO_UTF8 = b"\xff"
 
 
 @cache
@@ -77,7 +79,7 @@ class Columns:
             self.preceding(ends[at : at + _BATCH], width) for at in range(0, len(ends), _BATCH)
         )
         rows = chain.from_iterable(np.frombuffer(it, f"V{width}").tolist() for it in batches)
-        return np.fromiter(map(bool, map(judge, rows)), np.bool_, len(ends))
+        return np.fromiter(map(judge, rows), np.bool_, len(ends))
 
     def lines(self, starts: Places, ends: Places) -> "Lines":
         """These spans are in order, do not touch, and hold no line end."""
@@ -114,8 +116,11 @@ def edges_of(flags: Flags) -> Places:
 
 def within(starts: Places, ends: Places, size: int) -> Flags:
     """Flags that are set in these spans, which are in order."""
-    lengths = np.diff(np.column_stack((starts, ends)).ravel(), prepend=0, append=size)
-    return (np.arange(len(lengths)) & 1).astype(np.bool_).repeat(lengths)
+    edges = np.empty(2 * len(starts) + 2, np.intp)
+    edges[0], edges[1:-1:2], edges[2::2], edges[-1] = 0, starts, ends, size
+    is_span = np.zeros(len(edges) - 1, np.bool_)
+    is_span[1::2] = True
+    return is_span.repeat(np.diff(edges))
 
 
 def by_example(keys: Places, judge: Callable[[int], bool]) -> Flags:
@@ -126,13 +131,35 @@ def by_example(keys: Places, judge: Callable[[int], bool]) -> Flags:
     return np.fromiter(map(judge, examples.tolist()), np.bool_).take(which)
 
 
-def words_in(text: bytes, spans: Sequence[Span], byte_class: bytes, kind: str) -> list[Finding]:
+def words_in(text: bytes, spans: Sequence[Span], byte_class: bytes, kind: str) -> "Found":
     """Each run of such bytes within these spans."""
     columns = Columns(text)
     starts, ends = np.array(spans, np.intp).reshape(-1, 2).T + MARGIN
     edges = edges_of(columns.where(byte_class) & within(starts, ends, len(columns.text)))
-    return findings(edges[::2], edges[1::2], kind)
+    return Found(edges[::2], edges[1::2], kind)
 
 
-def findings(starts: Places, ends: Places, kind: str) -> list[Finding]:
-    return list(zip((starts - MARGIN).tolist(), (ends - MARGIN).tolist(), repeat(kind)))
+class Found(Crowd):
+    """The findings at these places, which are in order and do not overlap."""
+
+    def __init__(self, starts: Places, ends: Places, kind: str) -> None:
+        self._starts, self._ends, self.kind = starts - MARGIN, ends - MARGIN, kind
+
+    def replaced(self, text: bytes, replacement: bytes) -> bytes:
+        data = np.frombuffer(text, np.uint8).copy()
+        data[self._starts] = ord(_NO_UTF8)
+        kept = data[~within(self._starts + 1, self._ends, len(data))]
+        return kept.tobytes().replace(_NO_UTF8, replacement)
+
+    def __len__(self) -> int:
+        return len(self._starts)
+
+    def __iter__(self) -> Iterator[Finding]:
+        return iter(self._listed)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._listed[index]
+
+    @cached_property
+    def _listed(self) -> list[Finding]:
+        return list(zip(self._starts.tolist(), self._ends.tolist(), repeat(self.kind)))

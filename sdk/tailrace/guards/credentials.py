@@ -64,12 +64,14 @@ _CODE = (
     rb"|^(?i:\w*(?:pass(?:word|wd)?|secret|key|token|str|bytes)[a-z_]*\d?)$"
 )
 
-TELLING = (b"(?:%b)|%b" % (_STAND_IN, _REFERENCE), _CODE, _NAMES_ITSELF)
+_NO_VALUE = b"(?:%b)|%b" % (_STAND_IN, _REFERENCE)
+TELLING_IF_BARE = (b"%b|%b" % (_NO_VALUE, _CODE),)
+TELLING_IF_QUOTED = (_NO_VALUE, _NAMES_ITSELF)
 TELLING_BYTES = (rb"\d", rb"[A-Za-z]", rb"[\x80-\xff]")
 """With its length and its quoting, these are all that is known of an assigned value."""
 
-_ELSEWHERE, _IS_CODE, _IS_NAME, _DIGIT, _LETTER, _NOT_ASCII = range(6)
-_traits = matches(*TELLING, *TELLING_BYTES)
+_AS_IN_CODE, _ELSEWHERE, _IS_NAME, _DIGIT, _LETTER, _NOT_ASCII = range(6)
+_traits = matches(*TELLING_IF_BARE, *TELLING_IF_QUOTED, *TELLING_BYTES)
 
 _is_no_password = matches(_STAND_IN, rb"^(?i:pass|passwd|password|pwd)$", rb"^\d+[,;|&]")  # A port.
 _is_no_credential = matches(_STAND_IN, _REFERENCE, rb"^[A-Z]?[a-z_-]+\.?$|^[A-Z_]+$")
@@ -103,10 +105,10 @@ class Assigned:
 
     def is_secret(self, value: bytes, quoted: bool) -> bool:
         traits = _traits(value)
-        if len(value) < SHORTEST or _ELSEWHERE in traits:
+        if len(value) < SHORTEST or (_ELSEWHERE if quoted else _AS_IN_CODE) in traits:
             return False
         if not quoted:
-            return _DIGIT in traits and _LETTER in traits and _IS_CODE not in traits
+            return _DIGIT in traits and _LETTER in traits
         if _DIGIT in traits:  # Some scripts put no spaces in prose.
             return _NOT_ASCII not in traits or _LETTER in traits
         is_long = len(value) >= self.shortest_word
@@ -123,7 +125,7 @@ class Assigned:
         return ((start, end),) if self.is_secret(text[start:end], quoted) else ()
 
 
-def _sieve(text: bytes) -> tuple[bytes, list[Finding]]:
+def _sieve(text: bytes) -> tuple[bytes, Sequence[Finding]]:
     from tailrace.guards.assignment_sieve import sift  # Most processes never need NumPy.
 
     return b"", sift(text)

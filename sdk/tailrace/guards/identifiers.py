@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from stdnum import numdb
 from stdnum.iso7064 import mod_97_10
@@ -39,7 +39,7 @@ def _email(text: bytes, start: int, end: int) -> Iterator[Span]:
         yield start, end
 
 
-def _mailing_lists(text: bytes) -> tuple[bytes, list[Finding]]:
+def _mailing_lists(text: bytes) -> tuple[bytes, Sequence[Finding]]:
     """A sieve for runs of plain addresses, each run judged as a whole."""
     from tailrace.guards.columns import words_in  # Most processes never need NumPy.
 

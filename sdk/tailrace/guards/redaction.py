@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from itertools import accumulate, chain, pairwise, repeat
 from operator import and_, itemgetter, lt
@@ -37,6 +38,15 @@ type NumbersUnder = Callable[[bytes], bool]
 """Given JSON that ends in a key, or nothing, whether a number there may become a string."""
 
 
+class Crowd(Sequence[Finding]):
+    """Many findings of one kind, held so that they can be replaced without being listed."""
+
+    kind: str
+
+    @abstractmethod
+    def replaced(self, text: bytes, replacement: bytes) -> bytes: ...
+
+
 class TooDeep(Exception):
     """Whether the text is JSON cannot be told."""
 
@@ -61,7 +71,7 @@ def _marker(kind: str) -> bytes:
     return MARKER_START + kind.encode() + b"]"
 
 
-def merged(findings: list[Finding]) -> list[Finding]:
+def merged(findings: Iterable[Finding]) -> list[Finding]:
     """Overlapping findings become one, named by the leftmost and then by the first given."""
     result: list[Finding] = []
     reached = 0
@@ -76,10 +86,10 @@ def merged(findings: list[Finding]) -> list[Finding]:
     return result
 
 
-def joined(lists: Iterable[list[Finding]]) -> list[Finding]:
+def joined(lists: Iterable[Sequence[Finding]]) -> Sequence[Finding]:
     """As `merged`, for lists that are each merged already."""
     filled = [*filter(None, lists)]
-    return filled[0] if len(filled) == 1 else merged([*chain.from_iterable(filled)])
+    return filled[0] if len(filled) == 1 else merged(chain.from_iterable(filled))
 
 
 def view_of(text: bytes, in_json: bool) -> bytes:
@@ -102,7 +112,7 @@ def shifted(findings: Iterable[Finding], judged: int) -> Iterator[Finding]:
 def rewrite(
     text: bytes,
     in_json: bool,
-    findings: list[Finding],
+    findings: Sequence[Finding],
     mark: Mark = marker,
     numbers: NumbersUnder = lambda _: False,
 ) -> tuple[bytes, set[str]]:
@@ -144,7 +154,7 @@ def rewrite(
     return b"".join(parts), {kind for _, _, kind in spans}
 
 
-def _all_in_strings(view: bytes, findings: list[Finding]) -> bool:
+def _all_in_strings(view: bytes, findings: Sequence[Finding]) -> bool:
     """Whether each lies within one string: an odd number of edges before it, and none in it."""
     starts, ends = list(map(itemgetter(0), findings)), list(map(itemgetter(1), findings))
     edges = list(accumulate(map(view.count, repeat(EDGE), [0, *ends], starts)))
@@ -156,7 +166,7 @@ def _all_in_strings(view: bytes, findings: list[Finding]) -> bool:
     )
 
 
-def _as_written(text: bytes, findings: list[Finding]) -> list[Finding]:
+def _as_written(text: bytes, findings: Sequence[Finding]) -> list[Finding]:
     offsets = raw_offsets(text, chain.from_iterable(map(itemgetter(0, 1), findings)))
     return list(zip(offsets, offsets, map(itemgetter(2), findings), strict=False))
 
@@ -207,14 +217,16 @@ def _in_pieces(view: bytes, findings: Iterable[Finding]) -> Iterator[tuple[int, 
 
 
 def _spliced(
-    text: bytes, findings: list[Finding], mark: Mark, in_strings: bool = False
+    text: bytes, findings: Sequence[Finding], mark: Mark, in_strings: bool = False
 ) -> tuple[bytes, set[str]]:
     if not findings:
         return text, set()
+    read, written = (_unescape, escape) if in_strings else (bytes, bytes)
+    if mark is marker and isinstance(findings, Crowd):
+        return findings.replaced(text, written(_marker(findings.kind))), {findings.kind}
     between = [text[one[1] : other[0]] for one, other in pairwise(findings)]
     kept = [text[: findings[0][0]], *between, text[findings[-1][1] :]]
     kinds = set(map(itemgetter(2), findings))
-    read, written = (_unescape, escape) if in_strings else (bytes, bytes)
     if mark is not marker:
         marks = [written(mark(read(text[start:end]), kind)) for start, end, kind in findings]
     elif len(kinds) == 1:

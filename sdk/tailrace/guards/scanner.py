@@ -12,7 +12,7 @@ import re2  # type: ignore[import-untyped]
 from tailrace.guards.redaction import Finding, joined, merged
 
 type Span = tuple[int, int]
-type Sieve = Callable[[bytes], tuple[bytes, list[Finding]]]
+type Sieve = Callable[[bytes], tuple[bytes, Sequence[Finding]]]
 """Settles candidates in bulk: gives a text where only the rest match, and merged findings."""
 
 WORD_START = rb"(?:\b|\\[nrt])"
@@ -89,12 +89,12 @@ class Scanner:
             self._rules.append((rule, regex(rule.pattern)._regexp.Match, needed))
         self._matching = matches(*patterns)
 
-    def find(self, text: bytes) -> list[Finding]:
+    def find(self, text: bytes) -> Sequence[Finding]:
         """Findings in order. Those that overlap become one."""
         matched = self._matching(text)
         if not matched:
             return []
-        found: list[list[Finding]] = []
+        found: list[Sequence[Finding]] = []
         sieved: dict[Sieve, bytes] = {}
         for index in sorted(matched):
             if index >= len(self._rules):

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from tailrace.guards.redaction import (
@@ -19,7 +19,7 @@ from tailrace_schemas.checks import ScanFinding
 if TYPE_CHECKING:
     from tailrace.guards.ner import NameFinder
 
-type Find = Callable[[bytes], list[Finding]]
+type Find = Callable[[bytes], Sequence[Finding]]
 
 MOST_PASSES = 8
 
@@ -58,12 +58,12 @@ def scrub(
     raise NeverClean
 
 
-def find_sensitive(text: bytes) -> list[Finding]:
+def find_sensitive(text: bytes) -> Sequence[Finding]:
     """Secrets, and the personal data that patterns can find."""
     from tailrace.guards.rules import default_scanner, personal_scanner
 
     secrets, personal = default_scanner().find(text), personal_scanner().find(text)
-    return merged(secrets + personal) if secrets and personal else secrets or personal
+    return merged([*secrets, *personal]) if secrets and personal else secrets or personal
 
 
 def redact_for_telemetry(text: str) -> str:
@@ -94,7 +94,7 @@ def scan(
     A model that is still reading when `time.monotonic()` passes `deadline` raises TimeoutError.
     """
     raw = encoded(text)
-    findings = find_sensitive(raw)
+    findings = [*find_sensitive(raw)]
     for window in names.windows(raw) if names else ():
         if time.monotonic() > deadline:
             raise TimeoutError
