@@ -13,7 +13,7 @@ import msgspec
 from tailrace.bus.connection import Bus
 from tailrace.bus.journal import Forged, JetStreamJournal, Record
 from tailrace.bus.objects import MissingPayload
-from tailrace_schemas.events import RESULT_TYPES, RUN_ACCEPTED
+from tailrace_schemas.events import RESULT_TYPES, RUN_ACCEPTED, Event
 
 STORED_WITHIN = timedelta(days=1)
 """An acceptance that was stored longer than this after its own time is a repeat."""
@@ -61,7 +61,7 @@ async def extent_of(bus: Bus, tenant: str, run: str, up_to: int) -> int:
     kept = bus.settings.storage.retention  # No run is reaped sooner after its acceptance.
     position = 0
     while record := await bus.stored(stream, seq=position + 1, next_by_subj=subject):
-        events = []
+        events: list[Event[msgspec.Raw]] = []
         with suppress(Forged, MissingPayload):
             events, _ = await journal.events_in(tenant, run, record.data)
         if not position:
