@@ -3,21 +3,32 @@
 import asyncio
 import json
 
+import msgspec
 import pytest
 
-from tailrace import Agent, Ask, Client, ask_person, tool
+from tailrace import Agent, Ask, Client, Memory, ask_person, tool
 from tailrace.bus.journal import JetStreamJournal
 from tailrace.config import Price
+from tailrace.engine.state import RunState
 from tailrace.errors import Unavailable
 from tailrace.models.scripted import ScriptedModel, call
+from tailrace.recorder import Recorder
+from tailrace_cli.commands.trace import Trace
 from tailrace_gateway.copies import Copies
+from tailrace_gateway.deliveries import Outgoing
 from tailrace_gateway.shredder import Shredder
 from tailrace_gateway.voices import voice_of
-from tailrace_schemas.conversation import Reply
+from tailrace_schemas import names
+from tailrace_schemas.conversation import Reply, UserMessage
+from tailrace_schemas.facts import RunAccepted
+from tailrace_schemas.rooms import RoomTurn
+from tests.console.test_pages import visitor
 from tests.erasure.searching import ADA, MARK, in_files, in_nats, in_postgres, overwritten
 from tests.gateway.kit import Gate, listed, payer
 from tests.gateway.travel import decide, pending, scripted
-from tests.memory.test_agents import Profile, agent, order, texts
+from tests.memory.test_agents import Profile, agent, obedient, order, texts
+from tests.rooms.kit import parrot
+from tests.support.deliveries import gateway_pool
 from tests.support.servers import TOKENS
 from tests.support.waiting import eventually
 
@@ -128,6 +139,10 @@ async def test_what_she_decided_goes_from_a_run_its_session_and_its_forks(stack,
     told = (await stack.ok("GET", f"/v1/runs/{later}/prompt", step=1))["messages"]
     assert [m["content"] for m in told if m.get("tool") == "ask_person"] == ["(erased)"] * 2
 
+    trace = Trace()
+    assert [trace.add(event) async for event in acme.events(run)] and trace.model_calls == 5
+    await (await visitor(stack)).shows(f"/runs/{run}", "(erased)")
+
     next_turn = await stack.result(await stack.submit("office", steps(), **bob))
     assert "Sent to (erased)." in next_turn["output"] and office.sent == [MARK]
     await listed(stack, 5, status="completed")
@@ -228,6 +243,67 @@ async def test_what_was_shared_across_users_goes_from_their_runs_and_memories(st
     kept = await texts(common)
     assert "Bob packs the boxes." in kept and len(kept) == len(authors) - hers
     assert "Bob packs" in (await acme.run("team", "Who packs?", user="bob")).output
+
+
+async def test_her_words_are_followed_through_his_memory_and_into_a_delivery(stack, acme, traces):
+    def asking(request):
+        return (
+            call(ASK[0], **ASK[1])
+            if request.messages[-1:] == [UserMessage("Ask.")]
+            else obedient(request)
+        )
+
+    noter = Agent("noter", model=ScriptedModel(asking), tools=[ask_person()], memory=Memory())
+    await stack.up(noter)
+    await stack.start("memory")
+    noted = await stack.submit("noter", "Ask.", user="bob")
+    [asked] = await pending(stack)
+    await decide(stack, asked, "answer", answer=SECRET, user=ADA)
+    await stack.result(noted)
+    recalled = await acme.run("noter", "What was the word?", user="bob")
+    assert MARK in recalled.output
+    unsent = Outgoing("http://127.0.0.1/", json.dumps({"output": recalled.output}).encode())
+    async with gateway_pool(stack) as pool:
+        await pool.execute(
+            "INSERT INTO deliveries (tenant, id, kind, user_id, run, lane, destination, request,"
+            " status, finished_at)"
+            " VALUES ('acme', 'm', 'k', 'bob', $1, '', '', $2, 'failed', now())",
+            *(recalled.run_id, msgspec.msgpack.encode(unsent)),
+        )
+
+    await acme.erase_user(ADA)
+
+    assert await traces() == set()
+    assert "(erased)" in (await acme.result(recalled.run_id)).output
+    assert len(await texts(acme.memory(user="bob"))) == 2
+    assert len((await stack.ok("GET", "/v1/deliveries"))["deliveries"]) == 1
+
+
+async def test_a_wake_that_carries_her_words_is_replaced_and_its_run_begins(
+    stack, acme, bus, traces, nats_server
+):
+    await stack.up(parrot(), without=["runner"])
+    await stack.register(parrot())
+    await stack.start("memory")
+    room = await acme.rooms.create(["parrot"], {ADA: "participant", "bob": "owner"})
+    await acme.rooms.post(room.id, SECRET, user=ADA, to=[])
+    state = RunState("acme", "bob", names.run_id("handed on"), "parrot", "")
+    recorder = Recorder(JetStreamJournal(bus), state)
+    turn = RoomTurn(room.id, handed_by="writer")
+    recorder.record(
+        RunAccepted(task_id="t", task_source="/t", pool="default", input=SECRET, room=turn)
+    )
+    await recorder.commit()
+
+    async def is_woken():
+        return "WORK_default" in await in_nats(nats_server)
+
+    await eventually(is_woken)
+    await acme.erase_user(ADA)
+
+    assert await traces() == set()
+    await stack.start("runner", parrot())
+    assert (await stack.result(state.run))["output"] == "writer: (erased)."
 
 
 @pytest.mark.settings(guards={"max_context_bytes": 1 << 20})
