@@ -1,5 +1,6 @@
 """The `tailrace` command."""
 
+import gc
 import sys
 from typing import TYPE_CHECKING, NoReturn
 
@@ -100,7 +101,11 @@ app["--help"].group = app["--version"].group = Group.create_ordered("Options")
 
 
 def main() -> None:
+    # Collecting what a command imports, as it loads and again at exit, takes a third of its time.
+    gc.set_threshold(50_000, 20, 20)  # A run's objects, too, mostly die by reference count.
     try:
+        app.parse_commands()
+        gc.freeze()  # Before any of the user's code, whose files must still be closed at exit.
         app()
     except Exception as error:
         if (expected := _expected(error)) is None:

@@ -58,7 +58,6 @@ def serve(
     # Until all is ready, not through the event loop: importing the agents may be blocking it.
     for number in _STOP_SIGNALS:
         signal.signal(number, lambda *_: sys.exit())
-    gc.set_threshold(50_000, 20, 20)  # A run's objects mostly die by reference count.
     set_up_logging(log_level, log_format)
     settings = load_settings()
     hide_configured(settings)
