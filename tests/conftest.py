@@ -1,4 +1,6 @@
+import gc
 import os
+import sys
 
 import hypothesis
 import pytest
@@ -12,6 +14,11 @@ pytest_plugins = [
     "tests.support.replaying",
 ]
 
+# A worker holds every library that any test imports, which a full collection has to walk.
+gc.set_threshold(50_000, 20, 20)
+# Or every worker of every run rewrites the assertions of every test file.
+sys.dont_write_bytecode = False
+
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 
@@ -21,6 +28,34 @@ def pytest_configure(config):
     worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
     ports.CANDIDATES = range(7000 + 2000 * worker, 9000 + 2000 * worker)
     config.addinivalue_line("markers", "settings(**overrides): change the `settings` fixture")
+
+
+def pytest_collection_modifyitems(items):
+    """The dearest files first, so that the workers end together, on tests that take no time."""
+    cost = {}
+    for item in items:
+        cost[item.path] = max(cost.get(item.path, 0), _cost_of(item))
+    items.sort(key=lambda item: -cost[item.path])
+
+
+def pytest_sessionfinish():
+    gc.freeze()  # Or the exit spends seconds on collecting.
+
+
+def _cost_of(item):
+    uses = {*item.fixturenames, *vars(item.module)}
+    if uses & {"Deployment", "deployment", "stack_with"}:
+        return 2
+    return int(bool(uses & {"subprocess", "nats_server", "postgres_server", "hypothesis", "given"}))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_strangers_plugins():
+    """The pytest of a project that a test has made would load these, which takes seconds."""
+    plugins = "anyio", "huggingface_hub", "hypothesispytest", "langsmith_plugin", "xdist"
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTEST_ADDOPTS", " ".join(f"-p no:{name}" for name in plugins))
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -58,7 +58,8 @@ async def result(project, run_id):
 
 
 def test_its_state_is_private_and_unseen_by_git(project):
-    project.dev()
+    project.dev(initdb=True)
+    assert stat.S_IMODE(project.state.stat().st_mode) == 0o700
     assert stat.S_IMODE((project.state / "connection.json").stat().st_mode) == 0o600
     assert project.pids.keys() == {
         "dev",

@@ -54,7 +54,7 @@ def test_init_dev_and_run_work(tmp_path, source):
             if not name.startswith("PYTHON") and not name.endswith("_API_KEY")
         }
         project.cli("init")
-        dev = project.dev()
+        dev = project.dev(initdb=True)
         shown = project.cli("run", "orders", "Please cancel order A-1001", "--user=ada", "--json")
         result = json.loads(shown.stdout)
         assert result["status"] == "completed"

@@ -2,17 +2,24 @@
 
 import json
 import os
+import secrets
+import shutil
 import subprocess
 import sys
+from functools import cache
 from http.client import HTTPConnection
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from urllib.parse import urlsplit
 
 import psutil
 import pytest
 
 from tailrace_cli.dev.command import DEV_READY
+from tailrace_cli.dev.ports import free_port
+from tailrace_cli.dev.postgres_server import PostgresServer
 from tailrace_cli.dev.process import Process
+from tailrace_cli.dev.state import Identity, write_json
 from tailrace_cli.services import READY
 
 TAILRACE = Path(sys.executable).with_name("tailrace")
@@ -56,8 +63,16 @@ class Deployment:
         self.processes.append(process)
         return process
 
-    def dev(self, *, without=(), env=None):
-        """Start `tailrace dev`, and return its process once it is ready."""
+    def dev(self, *, without=(), env=None, initdb=False):
+        """Start `tailrace dev`, and return its process once it is ready.
+
+        A first start is given a copy of an empty Postgres, unless it is to run `initdb` itself.
+        """
+        if not initdb and not self.state.exists():
+            folder, password = _empty_postgres()
+            self.state.mkdir(mode=0o700)
+            shutil.copytree(folder.name, self.state / "postgres")
+            write_json(self.state / "identity.json", Identity(postgres_password=password))
         process = self.spawn("dev", *(f"--without={service}" for service in without), env=env)
         process.wait_for(DEV_READY)
         return process
@@ -117,7 +132,7 @@ class Deployment:
         """Every run of these tenants must replay identically, if the gateway is there to ask."""
         if tokens := [token for token in tokens if _has_runs(gateway, token)]:
             done = subprocess.run(
-                [sys.executable, "-m", "tests.support.replaying", gateway, *tokens],
+                [sys.executable, "-m", "tests.support.replay_deployment", gateway, *tokens],
                 cwd=self.folder,
                 env=self.env | {"PYTHONPATH": f"{self.env['PYTHONPATH']}{os.pathsep}{REPOSITORY}"},
                 capture_output=True,
@@ -143,6 +158,14 @@ class Deployment:
                 self.replay_runs(self.gateway, map(self.token, self.connection["tenants"]))
         finally:
             self.close()
+
+
+@cache
+def _empty_postgres():
+    """Its folder, which lasts as long as this process, and its password."""
+    folder, password = TemporaryDirectory(prefix="tailrace-postgres-"), secrets.token_hex()
+    with PostgresServer(Path(folder.name), port=free_port(), password=password, durable=False):
+        return folder, password
 
 
 def _has_runs(gateway, token):

@@ -1,18 +1,15 @@
 """Every run that a test makes in its own process must replay identically, once the test has passed.
 
 A test whose runs cannot says why, with `@pytest.mark.no_replay("...")`.
-Run as a program in a project's folder, this does the same for all the runs of a deployment.
+`replay_deployment` does the same for all the runs of a deployment.
 """
 
 import asyncio
-import sys
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count, takewhile
 
 import pytest
 
-from tailrace import Client, ConfigError, NotFound
 from tailrace.config import Settings
 from tailrace.driver.shift import Shift
 from tailrace.recorder import Recorder
@@ -101,39 +98,3 @@ def pytest_terminal_summary(terminalreporter):
     reports = terminalreporter.stats.get("passed", [])
     if replayed := sum(dict(each.user_properties).get("replayed", 0) for each in reports):
         terminalreporter.write_line(f"{replayed} runs were replayed identically.")
-
-
-async def replay_deployment(url, tokens):
-    """Those of its runs that were made by the agents as they now are in this folder."""
-    from tailrace_cli.commands.replay import project
-
-    try:
-        settings, _, agents = project(None)
-    except ConfigError:
-        return  # The test left the project broken.
-    versions = {(agent.name, agent.spec_under(settings.pins).version) for agent in agents}
-    replayed = 0
-    for token in tokens:
-        async with Client(url, token) as client:
-            async for events in _journals(client):
-                made_by = {(each.agent, each.agentversion) for each in events if each.claim}
-                if made_by and made_by <= versions:
-                    alone, options = Recording.of(events), {"settings": settings, "hooks": False}
-                    (await replay(alone, *agents, **options)).assert_identical()
-                    replayed += 1
-    print(f"{replayed} runs were replayed identically.")
-
-
-async def _journals(client):
-    page = await client.runs(children=True, limit=1000)
-    while True:
-        for run in page.runs:
-            with suppress(NotFound):  # It was reaped meanwhile.
-                yield (await client.export(run.run_id)).events
-        if page.next is None:
-            return
-        page = await client.runs(children=True, limit=1000, after=page.next)
-
-
-if __name__ == "__main__":
-    asyncio.run(replay_deployment(sys.argv[1], sys.argv[2:]))

@@ -1,6 +1,9 @@
 """Fixtures for real NATS and Postgres servers, and settings that point at them."""
 
+import hashlib
+import hmac
 import secrets
+from base64 import b64encode
 
 import asyncpg
 import pytest
@@ -28,7 +31,7 @@ def new_nats_server(folder, tenants=TENANTS, **options):
 async def service_urls(nats_servers, postgres_url):
     """The `services` setting, once the database has the roles."""
     passwords = {service: f"password-of-{service}" for service in WITH_SCHEMAS}
-    await create_roles(postgres_url, passwords)
+    await create_roles(postgres_url, {name: _hashed_once(each) for name, each in passwords.items()})
     urls = {
         service: {"nats_url": ",".join(server.service_url(service) for server in nats_servers)}
         for service in services_with(POOLS)
@@ -36,6 +39,15 @@ async def service_urls(nats_servers, postgres_url):
     for service, password in passwords.items():
         urls[service]["postgres_url"] = url_as(service, password, postgres_url)
     return urls
+
+
+def _hashed_once(password):
+    """Its SCRAM verifier. Postgres would take 4,096 rounds, as then would each connection."""
+    salt = secrets.token_bytes(16)
+    salted = hashlib.pbkdf2_hmac("sha256", password.encode(), salt, 1)
+    stored = hashlib.sha256(hmac.digest(salted, b"Client Key", "sha256")).digest()
+    parts = salt, stored, hmac.digest(salted, b"Server Key", "sha256")
+    return "SCRAM-SHA-256$1:{}${}:{}".format(*(b64encode(part).decode() for part in parts))
 
 
 def merged(base, overrides):
