@@ -166,6 +166,7 @@ async def require_live_results_on_every_node(stack):
 
         await connection.subscribe("tailrace.results.worker", cb=note)
         await connection.flush()
+        await connection.flush()  # The first ping may overtake what is still buffered.
     await stack.acme.publish("first")
     await eventually(lambda: all(tasks == {"first"} for tasks in heard.values()), timeout=60)
     for connection in connections:

@@ -130,10 +130,7 @@ async def test_a_pool_cannot_take_anothers_agent(stack, scene):
 
 
 async def test_a_pool_streams_text_only_to_its_own_run(stack, bus, scene):
-    acme, globex = [
-        await (await stack.nats(name)).subscribe("tailrace.text.*") for name in ("acme", "globex")
-    ]
-    await stack.result(await stack.submit("echo"))  # By now both subscriptions are in place.
+    acme, globex = [await stack.subscribed("tailrace.text.*", name) for name in ("acme", "globex")]
     delta = scene.accepted | {"type": events.TEXT_DELTA, "data": {}}
     for whose in ({"tenant": "acme", "run": scene.victim}, {"run": "a b"}, {"tenant": "*"}, {}):
         subject = subjects.pool_text("billing", scene.permit.seal)
@@ -203,7 +200,7 @@ async def test_forged_records_stop_no_follower_and_touch_no_other_run(
         for body in (b"", b"@*", b"[" * 100_000):
             await scene.pool.publish(subject, body)  # With no subject to reply to.
 
-    results = await (await stack.nats()).subscribe("tailrace.results.held")
+    results = await stack.subscribed("tailrace.results.held")
     assert (await stack.result(await stack.submit("echo")))["output"] == "Hi."
     scene.gate.open()
     assert msgspec.json.decode((await results.next_msg(20)).data)["data"]["output"] == "Done."
@@ -223,8 +220,7 @@ async def test_a_record_cannot_lead_a_reader_into_another_run(stack, bus, scene)
 
 
 async def test_only_a_result_that_matches_the_acceptance_is_delivered(stack, bus, scene):
-    results = await (await stack.nats("globex")).subscribe("tailrace.results.*")
-    await stack.result(await stack.submit("echo"))  # By now the subscription is in place.
+    results = await stack.subscribed("tailrace.results.*", "globex")
     _, own = JetStreamJournal(bus).locate("globex", scene.permit.run)
     completed, result = partial(record_of, scene, events.RUN_COMPLETED), result_of(scene)
     stolen = result | {"output": "Stolen."}

@@ -133,7 +133,7 @@ async def test_facts_are_extracted_once_by_a_run_of_their_own(stack, up, provide
 
     monkeypatch.setattr(coordinator, "begin_extraction", unreliable)
     client = await up(agent(profile=Profile, extract=True))
-    results = await (await stack.nats()).subscribe("tailrace.results.>")
+    results = await stack.subscribed("tailrace.results.>")
     runs = []
     for city in ("Paris", "Berlin"):
         runs.append(await stack.result(await stack.submit("a", f"I moved to {city}.", user="ann")))

@@ -212,6 +212,14 @@ class Stack:
         self._closing.push_async_callback(client.close)
         return client
 
+    async def subscribed(self, subject, tenant="acme"):
+        """A subscription of the tenant's, once the server knows of it."""
+        client = await self.nats(tenant)
+        subscription = await client.subscribe(subject)
+        await client.flush()
+        await client.flush()  # The first ping may overtake what is still buffered.
+        return subscription
+
 
 @pytest.fixture
 async def stack(make_settings, nats_server, monkeypatch):
