@@ -106,15 +106,23 @@ def strings_in(value: Any) -> Iterator[str]:
 class Quotes:
     """Puts `(erased)` for a person's name, and for whatever has one of the marks of their words."""
 
-    def __init__(self, marks: Container[int], name: str = "", spared: Container[int] = ()) -> None:
+    def __init__(
+        self,
+        marks: Container[int],
+        name: str = "",
+        spared: Container[int] = (),
+        *,
+        name_is_a_word: bool = False,
+    ) -> None:
         self.found: set[int] = set()
         self.found_name = False
         self._marks = marks
         self._spared = spared
         self._name: re.Pattern[str] | None = None
         if name:
-            # A short one is told from a word only where a credential follows it.
-            after = r"(?![\w@]|[./:-]\w)" if len(name) >= _NAME_LETTERS else r"(?= \(\S+\))"
+            # One that is short, or a word, is known for a name only where a credential follows it.
+            is_distinct = len(name) >= _NAME_LETTERS and not name_is_a_word
+            after = r"(?![\w@]|[./:-]\w)" if is_distinct else r"(?= \(\S+\))"
             before = r"(?:(?<=\\n)|(?<!\w)(?<!\w[./:@-]))"
             self._name = re.compile(before + re.escape(name) + after, re.IGNORECASE)
 

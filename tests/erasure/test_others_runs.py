@@ -175,7 +175,13 @@ async def test_live_and_waiting_runs_finish_with_no_write_repeated_or_garbled(
     await decide(stack, to_edit, arguments={"to": MARK}, user=ADA)
 
     erasing = asyncio.create_task(acme.erase_user(ADA))
-    await eventually(lambda: JetStreamJournal(bus).revision("acme", edited))
+
+    async def is_revised():
+        journal = JetStreamJournal(bus)
+        first, *_ = await journal.read("acme", edited)
+        return await journal.revision_at("acme", edited, first.position)
+
+    await eventually(is_revised)
     assert not erasing.done()  # It waits for the write in hand.
     await stack.ok("DELETE", "/v1/switches", who="operator", agent="office")
     office.gate.open()

@@ -180,12 +180,11 @@ class JetStreamJournal:
         """The positions of the records that are left under the run's tombstone, oldest first."""
         return await self.before(tenant, run, await self.tombstone(tenant, run) or 0)
 
-    async def revision(self, tenant: str, run: str) -> Revision | None:
-        """The one with which the run's chain starts."""
-        async for position, body in self._backwards(tenant, run, 0):
-            if (record := _decode_record(body)).revision:
-                return Revision(position, record.payload)
-        return None
+    async def revision_at(self, tenant: str, run: str, position: int) -> Revision | None:
+        """If that is what the record is. Only a read of the run shows it to be the gateway's."""
+        message = await self._bus.stored(self.locate(tenant, run)[0], seq=position)
+        record = message and _decode_record(message.data)
+        return Revision(position, record.payload) if record and record.revision else None
 
     async def before(self, tenant: str, run: str, end: int) -> list[int]:
         stream, subject = self.locate(tenant, run)

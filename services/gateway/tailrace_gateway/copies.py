@@ -1,12 +1,13 @@
 """What was copied out of revised runs: results and approvals, wakes, deliveries, business keys."""
 
+from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 
 import msgspec
 from msgspec import structs
 
-from tailrace.bus.connection import INLINE_BYTES
+from tailrace.bus.connection import INLINE_BYTES, StoredMessage
 from tailrace.bus.journal import JetStreamJournal, decode_event
 from tailrace.bus.keyvalue import JetStreamKeyValue
 from tailrace.bus.work import Wake
@@ -47,32 +48,33 @@ class Copies:
 
     async def _results(self) -> bool:
         stream, found = subjects.results_stream(self._tenant), False
+        retained = defaultdict[str, list[int]](list)
         async for message in self._shredder.scan(stream, subjects.outbox(self._tenant, ">")):
-            if (revised := await self._revised(message)) is None:
-                continue
-            body = msgspec.json.encode(revised)
-            if len(body) <= INLINE_BYTES and await self._is_owed(stream, message):
-                once = f"{revised.id}@revised.{message.seq}"
-                headers = {"Content-Type": CONTENT_TYPE, "Nats-Msg-Id": once}
-                await self._bus.store(message.subject, body, headers)
-            await self._shredder.shred(stream, message.seq)
-            found = True
+            # Not an alert, nor one that only says where its data is.
+            with suppress(msgspec.DecodeError):
+                if (run := decode_event(message.data).run) in self._quotes:
+                    retained[run].append(message.seq)
+        for run, sequences in retained.items():
+            entries = await self._journal.read(self._tenant, run)
+            journaled = {(each.id, each.time): each for entry in entries for each in entry.events}
+            for sequence in sequences:
+                if stored := await self._bus.stored(stream, seq=sequence):
+                    sent = decode_event(stored.data)
+                    revised = journaled.get((sent.id, sent.time))
+                    if revised is not None and revised != opened(sent):
+                        await self._replace(stream, stored, revised)
+                        found = True
         return found
 
-    async def _revised(self, message: Stored) -> Event[Fact] | None:
-        """The same event as the journal now has it, if that differs."""
-        try:
-            sent = decode_event(message.data)
-        except msgspec.DecodeError:  # An alert, or one that only says where its data is.
-            return None
-        if sent.run in self._quotes:
-            for entry in await self._journal.read(self._tenant, sent.run):
-                for event in entry.events:
-                    if (event.id, event.time) == (sent.id, sent.time):
-                        return None if event == opened(sent) else event
-        return None
+    async def _replace(self, stream: str, message: StoredMessage, revised: Event[Fact]) -> None:
+        body = msgspec.json.encode(revised)
+        if len(body) <= INLINE_BYTES and await self._is_owed(stream, message):
+            once = f"{revised.id}@revised.{message.seq}"
+            headers = {"Content-Type": CONTENT_TYPE, "Nats-Msg-Id": once}
+            await self._bus.store(message.subject, body, headers)
+        await self._shredder.shred(stream, message.seq)
 
-    async def _is_owed(self, stream: str, message: Stored) -> bool:
+    async def _is_owed(self, stream: str, message: StoredMessage) -> bool:
         """It is not sent again once its consumers have all acknowledged it."""
         listing = await self._bus.api(f"CONSUMER.LIST.{stream}")
         wanting = message.subject, f"{message.subject.rpartition('.')[0]}.*"

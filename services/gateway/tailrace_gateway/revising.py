@@ -9,6 +9,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from datetime import datetime
 from itertools import count
 
 import msgspec
@@ -39,6 +40,8 @@ log = logging.getLogger("tailrace.gateway")
 _MISSING_SECONDS = 15
 """A record that stays away for so long is lost, and not just late on its stream's new leader."""
 
+_WAS_ERASED = "SELECT true FROM tombstones WHERE run = $1"
+_END = "SELECT last_position FROM runs WHERE id = $1"
 # The reaper purges up to here, and an undelivered result is read from here.
 _ENDS_AT = "UPDATE runs SET last_position = $2 WHERE id = $1 AND last_position < $2"
 
@@ -63,6 +66,10 @@ class Revising:
         self._rooms = RoomErasure(gateway.pool, erasure)
         self._marks: set[int] = set()
         self._quotes: dict[str, Quotes] = {}
+        self._starts: dict[str, int] = {}
+        """Where each chain began when it was checked. A runner can put anything on top since."""
+        self._erased_in: dict[str, set[int]] = {}
+        self._read_since: dict[Scope, datetime] = {}
         self._at_rest: set[str] = set()
         """No runner can still have unstored words for these."""
         self._revised: set[str] = set()
@@ -80,7 +87,8 @@ class Revising:
         await self._exposure.forget()
 
     async def _round(self, runs: list[str]) -> None:
-        self._quotes, left = {}, runs
+        self._quotes, self._starts, self._erased_in, self._read_since = {}, {}, {}, {}
+        left = runs
         for looks in count(1):
             if not (left := [run for run in left if not await self._is_clean(run)]):
                 break
@@ -94,9 +102,12 @@ class Revising:
         for run in await copies.quoted_operations():
             if entries := await self._read(run):  # The user's later runs were given that result.
                 first = entries[0].events[0]
-                await self._exposure.add_readers(Scope(self._tenant, first.user), first.time)
+                await self._add_readers(Scope(self._tenant, first.user), first.time)
         self._found |= await copies.scrub()
-        await self._overwrite_originals(runs)
+        await self._followers_catch_up()
+        for scope, since in self._read_since.items():  # Now with those that began meanwhile.
+            await self._exposure.add_readers(scope, since)
+        await self._overwrite_originals()
 
     async def _is_clean(self, run: str) -> bool:
         """False if it is to be looked at again."""
@@ -107,7 +118,10 @@ class Revising:
             return entries is not None
         events = [event for entry in entries for event in entry.events]
         room = replay(events[:1]).accepted.room
-        erased = await self._rooms.erased_entries(room.id) if room else ()
+        if room and room.id not in self._erased_in:
+            self._erased_in[room.id] = await self._rooms.erased_entries(room.id)
+        erased = self._erased_in[room.id] if room else ()
+        self._starts[run] = entries[0].position
         # In a thread, as this process leads every tenant's runs.
         scrubbing = await asyncio.to_thread(Scrubbing, events, self._user, erased)
         if news := await asyncio.to_thread(scrubbing.marks) - self._marks:
@@ -126,9 +140,10 @@ class Revising:
             if clean is not None:
                 await self._unquote_memory(scrubbing, quotes)
             try:
-                await self._journal.revise(clean or events, position)
+                self._starts[run] = await self._journal.revise(clean or events, position)
             except Fenced:
                 return False
+            await self._gateway.pool.execute(_ENDS_AT, run, self._starts[run])
             self._found = True
             if clean is not None and run not in self._revised:
                 self._revised.add(run)
@@ -145,10 +160,11 @@ class Revising:
 
     async def _read(self, run: str) -> list[Entry] | None:
         """None if it is to be read again. One that its runner has damaged can only be removed."""
+        end = await self._gateway.pool.fetchval(_END, run)
         try:
             if entries := await self._journal.read(self._tenant, run):
                 replay(event for entry in entries for event in entry.events)
-                return entries
+                return None if await self._is_past(run, end, entries[-1].position) else entries
             if not await self._journal.tombstone(self._tenant, run):
                 return []
         except (MissingRecord, MissingPayload):
@@ -157,6 +173,8 @@ class Revising:
                 return None
         except (Forged, ValueError, LookupError, AssertionError, AttributeError, RecursionError):
             pass
+        if await self._is_past(run, end, await self._journal.head(self._tenant, run)):
+            return None
         log.warning("%s is damaged and may hold an erased user's words, so it is removed", run)
         shredder = self._gateway.shredder
         await self._followers_catch_up()
@@ -170,12 +188,25 @@ class Revising:
         await self._count(runs=1)
         return []
 
+    async def _is_past(self, run: str, end: int | None, position: int) -> bool:
+        """What follows a run's end is left to `Strays`. It must not be signed as the run's, nor
+        have the run removed as damaged."""
+        if end is None or position <= end:
+            return False
+        stream, _ = self._journal.locate(self._tenant, run)
+        is_kept = await self._bus.stored(stream, seq=end) is not None
+        return is_kept and not await self._gateway.pool.fetchval(_WAS_ERASED, run)
+
+    async def _add_readers(self, scope: Scope, since: datetime) -> None:
+        """Each query reads all the scope's runs, so it is not made for every one of them."""
+        if scope not in self._read_since or since < self._read_since[scope]:
+            await self._exposure.add_readers(scope, since)
+            self._read_since[scope] = since
+
     async def _unquote_memory(self, scrubbing: Scrubbing, quotes: Quotes) -> None:
         """Before the journal, which is what shows that the run had the words to remember."""
         state, task = scrubbing.state, scrubbing.state.accepted
-        in_own_words = Quotes((), self._user)
-        in_own_words.value(list(scrubbing.own_words()))
-        name = self._user if quotes.found_name and not in_own_words.found_name else ""
+        name = self._user if quotes.found_name and not scrubbing.name_is_a_word else ""
         if task.room is not None or not (quotes.found or name):
             return
         reach = Scope(self._tenant, state.user, state.agent, task.project or "")
@@ -183,14 +214,14 @@ class Revising:
         asked = Unquote(reach, source, tuple(quotes.found), name, only_looks=True)
         if holders := await Caller(self._bus, UNQUOTE)(asked):
             for scope in holders:
-                await self._exposure.add_readers(scope, state.accepted_at)
+                await self._add_readers(scope, state.accepted_at)
             await Caller(self._bus, UNQUOTE)(structs.replace(asked, only_looks=False))
 
-    async def _overwrite_originals(self, runs: list[str]) -> None:
+    async def _overwrite_originals(self) -> None:
         revisions = {}
-        for run in self._quotes.keys() & runs:
-            if revision := await self._journal.revision(self._tenant, run):
+        for run, start in self._starts.items():
+            if revision := await self._journal.revision_at(self._tenant, run, start):
                 revisions[run] = revision
-                await self._gateway.pool.execute(_ENDS_AT, run, revision.position)
+                await self._gateway.pool.execute(_ENDS_AT, run, start)
         removed = await self._gateway.shredder.superseded(self._tenant, revisions)
         await self._count(journal_records=removed)

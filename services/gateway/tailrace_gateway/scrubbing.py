@@ -92,16 +92,20 @@ class Scrubbing:
         for self._place, event in enumerate(events):
             self._facts.append(self._without_their_part(event.data))
         self._setup = next((f for f in self._facts if isinstance(f, facts.RunStarted)), None)
+        looking = Quotes((), user)
+        looking.value(list(self._own_words()))
+        self.name_is_a_word = looking.found_name
+        """The run's user or its agent's author wrote it too, as they would "the" or "admin"."""
 
     def marks(self) -> set[int]:
         """Of what the person brought into the run, and did not just repeat."""
-        marks = set(self._said)
+        marks, unnamed = set(self._said), self.quotes(frozenset()).text
         for place, fact in enumerate(self._facts[: max(self._said.values(), default=0)]):
-            earlier = (text.replace(self._user, ERASED) for text in _prose_in(fact))
+            earlier = map(unnamed, _prose_in(fact))
             marks -= {m for m in marks_in(earlier, marks) if self._said[m] > place}
         return marks
 
-    def own_words(self) -> Iterator[str]:
+    def _own_words(self) -> Iterator[str]:
         """The user's and the agent's author's, which stay even if the person said the same."""
         state = self.state
         if self._is_own_task:
@@ -112,10 +116,11 @@ class Scrubbing:
         if setup := self._setup:
             if self._is_own_task:  # Otherwise they may have been made from the person's words.
                 yield setup.instructions
-            yield msgspec.json.encode(setup.tools).decode()
+            yield msgspec.json.encode([setup.tools, setup.output_schema]).decode()
 
     def quotes(self, marks: Set[int]) -> Quotes:
-        return Quotes(marks, self._user, spared=marks_in(self.own_words(), marks))
+        spared = marks_in(self._own_words(), marks)
+        return Quotes(marks, self._user, spared, name_is_a_word=self.name_is_a_word)
 
     def scrubbed(self, quotes: Quotes, marks: Set[int]) -> list[Event[Fact]] | None:
         """None if there is nothing to take out."""
