@@ -142,14 +142,11 @@ class Verdict(BaseModel):
 
 
 async def test_a_childs_typed_output_keeps_a_field_whose_name_she_said(stack, acme):
-    turns = call(ASK[0], **ASK[1]), '{"refunded":true}'
-    clerk = scripted("clerk", *turns, tools=[ask_person()], output=Verdict)
-    await stack.up(scripted("boss", call("clerk", input="Ask."), tools=[clerk.as_tool()]))
+    clerk = scripted("clerk", '{"refunded":true}', output=Verdict)
+    turns = call(ASK[0], **ASK[1]), call("clerk", input="Decide.")
+    await stack.up(scripted("boss", *turns, tools=[ask_person(), clerk.as_tool()]))
     await stack.start("memory")
-    run = await stack.submit("boss", user="bob")
-    [asked] = await pending(stack)
-    await decide(stack, asked, "answer", answer="Refunded", user=ADA)
-    await stack.result(run)
+    await answered(stack, "boss", "Ask.", answer="Refunded")
     [child] = await listed(stack, 1, agent="clerk", children="true")
     await acme.erase_user(ADA)
     assert (await stack.result(child["run_id"]))["output"] == {"refunded": True}
