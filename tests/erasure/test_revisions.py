@@ -1,6 +1,7 @@
 """A revision is the gateway's alone, takes no one else's words, and costs little for each run."""
 
 import asyncio
+import json
 
 import asyncpg
 import msgspec
@@ -12,6 +13,7 @@ from tailrace import Agent, Memory, ask_person
 from tailrace.bus.journal import Forged, JetStreamJournal, Record
 from tailrace.models.scripted import ScriptedModel, call
 from tailrace_gateway.copies import Copies
+from tailrace_gateway.deliveries import Outgoing
 from tailrace_gateway.exposure import Exposure
 from tailrace_gateway.revising import Revising
 from tailrace_gateway.strays import Strays
@@ -36,6 +38,7 @@ from tests.identity.test_ended_runs import (  # noqa: F401
     spent,
     strays_are_gone,
 )
+from tests.support.deliveries import gateway_pool
 from tests.support.waiting import eventually
 
 # ruff: noqa: F811
@@ -194,3 +197,24 @@ async def test_a_ledger_that_reads_the_journal_afresh_counts_a_revised_run_once(
         await eventually(lambda: is_settled(bus))
         assert await spent(stack) == before > 0
         assert (await stack.ok("POST", "/v1/ledger/verify", who="operator"))["ok"]
+
+
+async def test_an_unsent_event_keeps_a_status_that_she_said(stack, acme):
+    await stack.up(Office().agent)
+    await stack.start("memory")
+    run = await answered(stack, "office", steps(ASK), answer="Completed")
+    unsent = Outgoing("", json.dumps((await stack.events(run))[-1]).encode(), endpoint="shop")
+    async with gateway_pool(stack) as db:
+        await db.execute(
+            "INSERT INTO deliveries (tenant, id, kind, user_id, run, lane, destination, request,"
+            " status, finished_at)"
+            " VALUES ('acme', 'm', 'k', 'bob', $1, '', '', $2, 'failed', now())",
+            *(run, msgspec.msgpack.encode(unsent)),
+        )
+        await acme.erase_user(ADA)
+        stored = await db.fetchval("SELECT request FROM deliveries")
+
+    event = json.loads(msgspec.msgpack.decode(stored, type=Outgoing).body)
+    assert (event["type"], event["data"]["status"]) == ("tailrace.run.completed.v1", "completed")
+    assert "Completed" in unsent.body.decode()
+    assert "Completed" not in json.dumps(event)

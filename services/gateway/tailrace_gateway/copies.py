@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
+from datetime import datetime
 
 import msgspec
 from msgspec import structs
@@ -55,8 +56,7 @@ class Copies:
                 if (run := decode_event(message.data).run) in self._quotes:
                     retained[run].append(message.seq)
         for run, sequences in retained.items():
-            entries = await self._journal.read(self._tenant, run)
-            journaled = {(each.id, each.time): each for entry in entries for each in entry.events}
+            journaled = await self._journaled(run)
             for sequence in sequences:
                 if stored := await self._bus.stored(stream, seq=sequence):
                     sent = decode_event(stored.data)
@@ -112,12 +112,28 @@ class Copies:
             query, self._tenant, list(self._quotes)
         ):
             request = msgspec.msgpack.decode(stored, type=Outgoing)
-            body = request.body.decode(errors="replace")
-            if (clean := self._quotes[run].text(body)) != body:
-                reworded = msgspec.msgpack.encode(structs.replace(request, body=clean.encode()))
+            if (clean := await self._clean_body(run, request)) != request.body:
+                reworded = msgspec.msgpack.encode(structs.replace(request, body=clean))
                 await self._pool.execute(_REWORD, self._tenant, delivery, stored, reworded)
                 found = True
         return found
+
+    async def _clean_body(self, run: str, request: Outgoing) -> bytes:
+        """An event is taken from the revised journal, so that its type and status stay whole."""
+        if request.endpoint is not None:
+            attributes = msgspec.json.decode(request.body, type=dict[str, msgspec.Raw])
+            if "data" not in attributes:  # It only says where that is.
+                return request.body
+            sent = decode_event(request.body)
+            if revised := (await self._journaled(run)).get((sent.id, sent.time)):
+                if revised == opened(sent):
+                    return request.body
+                return msgspec.json.encode(attributes | {"data": revised.data})
+        return self._quotes[run].text(request.body.decode()).encode()
+
+    async def _journaled(self, run: str) -> dict[tuple[str, datetime], Event[Fact]]:
+        entries = await self._journal.read(self._tenant, run)
+        return {(each.id, each.time): each for entry in entries for each in entry.events}
 
     async def _operations(self) -> bool:
         store, found = JetStreamKeyValue(self._bus, subjects.KEYS_BUCKET), False
