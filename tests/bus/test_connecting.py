@@ -34,7 +34,7 @@ def test_a_server_with_a_weak_fence_may_only_stand_alone(version):
 async def test_a_real_old_cluster_is_refused(tmp_path):
     if can_cluster(tmp_path):
         pytest.skip("The installed nats-server is new enough.")
-    with nats_nodes(tmp_path, 3) as nodes:
+    with nats_nodes(tmp_path, 3, joined=False) as nodes:
         assert "Upgrade the cluster to 2.10.23" in await refusal(settings_for(nodes))
 
 

@@ -4,29 +4,37 @@ import asyncio
 
 import pytest
 
+from tailrace.bus.remote import CHECK, RESERVE
 from tailrace_cli.dev.ports import free_port
 from tailrace_cli.dev.postgres_server import PostgresServer
 from tailrace_gateway import index
+from tailrace_runner import waivers
 from tailrace_schemas import subjects
 from tests.gateway.kit import Gate, Inbox, echo, kinds, listed, payer, publish, stored
 from tests.support.stack import task_event
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, impatient
 
 
-async def test_without_the_guardrail_nothing_is_accepted_and_no_run_goes_on(stack, bus, caplog):
+async def test_without_the_guardrail_nothing_is_accepted_and_no_run_goes_on(
+    stack, bus, caplog, monkeypatch
+):
+    monkeypatch.setattr(waivers, "WAIVER_SECONDS", 0)  # As when the last one has lapsed.
     gate = Gate()
-    await stack.up(payer(lambda: gate.pass_through("pay")), echo())
+    await stack.up(payer(lambda: gate.pass_through("pay")), echo(), without=["runner"])
+    with impatient(CHECK):  # The runner adds these two up as it starts.
+        await stack.start("runner", guards={"timeout": 0.3})
     client = await stack.nats()
     inbox = await Inbox.on(client)
     run = await stack.submit("payer")
     await gate.reached()
     await stack.stop("guardrail")
-    gate.open()
-    refused = await stack.offer(task_event("echo"))
-    assert refused.problem == (503, "unavailable") and "guardrail" in refused.json["detail"]
-    assert refused.headers["Retry-After"] == "1"
-    await publish(client, task_event("echo"))
-    await eventually(lambda: "Still waiting: The guardrail" in caplog.text)
+    with impatient(CHECK):
+        gate.open()
+        refused = await stack.offer(task_event("echo"))
+        assert refused.problem == (503, "unavailable") and "guardrail" in refused.json["detail"]
+        assert refused.headers["Retry-After"] == "1"
+        await publish(client, task_event("echo"))
+        await eventually(lambda: "Still waiting: The guardrail" in caplog.text)
     assert kinds(await stack.events(run))[-1] == "tool.started"
     assert await stored(bus, subjects.intake_stream("acme")) == 1
 
@@ -39,8 +47,9 @@ async def test_without_the_ledger_no_model_is_called(stack, caplog):
     gate = Gate()
     gate.open()
     await stack.up(gate.agent(), without=["ledger"])
-    run = await stack.submit("held")
-    await eventually(lambda: "Still waiting: The ledger" in caplog.text)
+    with impatient(RESERVE):
+        run = await stack.submit("held")
+        await eventually(lambda: "Still waiting: The ledger" in caplog.text)
     assert gate.came == []
     assert (await stack.http("GET", "/v1/usage")).problem == (503, "unavailable")
     await stack.start("ledger")

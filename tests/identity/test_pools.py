@@ -1,5 +1,6 @@
 """A pool that has been woken for one run of globex's, and tries to reach a run of acme's."""
 
+from dataclasses import replace
 from decimal import Decimal
 from functools import partial
 from types import SimpleNamespace
@@ -120,8 +121,8 @@ async def test_a_pool_asks_only_for_its_own_run_and_tenant(stack, scene):
     for key in ("globex.*", "globex.>", "globex.a b", "globex.a.b"):
         with pytest.raises(AccessDenied):
             await Caller(scene.pool, SWAP_KEY)(Swap(key, b"", 0))
-    with pytest.raises(Unavailable):
-        await Caller(scene.pool, ledger_calls.USAGE)(UsageQuery("globex"))
+    with pytest.raises(Unavailable):  # NATS drops the question, so it is waited out.
+        await Caller(scene.pool, replace(ledger_calls.USAGE, timeout=3))(UsageQuery("globex"))
 
 
 async def test_a_pool_cannot_take_anothers_agent(stack, scene):

@@ -3,10 +3,11 @@
 import pytest
 
 from tailrace import Agent, tool
+from tailrace.bus.authority import RIGHTS
 from tailrace.models.scripted import ScriptedModel, call
 from tests.gateway.kit import Gate, Inbox, publish
 from tests.support.stack import task_event
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, impatient
 
 REFUNDS = {"roles": ["product"], "scopes": ["orders:refund"]}
 
@@ -85,8 +86,9 @@ async def test_no_write_is_made_while_no_gateway_answers(stack, shop, acme, capl
     run = await acme.submit("clerk")
     await shop.gate.reached()
     await stack.stop("gateway")
-    shop.gate.open()
-    await eventually(lambda: "Still waiting: The gateway" in caplog.text)
+    with impatient(RIGHTS):
+        shop.gate.open()
+        await eventually(lambda: "Still waiting: The gateway" in caplog.text)
     assert shop.refunds == 0
     await stack.start("gateway")
     await stack.result(run)

@@ -10,7 +10,7 @@ from pydantic import BaseModel
 
 from tailrace import AccessDenied, Agent, Client, Memory, RequestError, RunError, ToolContext, tool
 from tailrace.errors import Unavailable
-from tailrace.memory import Document, Episode, Fact, Term
+from tailrace.memory import Document, Episode, Fact, Term, memory_remote
 from tailrace.memory.memory_remote import RemoteMemories
 from tailrace.models.scripted import ScriptedModel, call
 from tailrace_gateway import coordinator
@@ -19,7 +19,7 @@ from tailrace_schemas.remembering_calls import Erase
 from tests.memory.fake_embeddings import KEY, PRICE
 from tests.memory.remembering import day
 from tests.support.servers import TOKENS
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, impatient
 
 
 class Profile(BaseModel):
@@ -171,11 +171,12 @@ async def test_a_run_waits_for_memory_and_an_erasure_outlasts_it(stack, up, bus)
     client = await up(agent(script=slow, extract=True))
     await client.memory(user="ann").remember("Likes tea.")
     await stack.stop("memory")
-    run = await stack.submit("a", "I moved to Rome.", user="ann")
-    with pytest.raises(Unavailable):
-        await RemoteMemories(bus, patience=0.3).erase(Erase("acme", "ann"))
-    assert not asked.is_set()
-    await stack.start("memory")
+    with impatient(*memory_remote.METHODS):
+        run = await stack.submit("a", "I moved to Rome.", user="ann")
+        with pytest.raises(Unavailable):
+            await RemoteMemories(bus, patience=0.3).erase(Erase("acme", "ann"))
+        assert not asked.is_set()
+        await stack.start("memory")
     await asked.wait()
     await RemoteMemories(bus).erase(Erase("acme", "ann"))
     go_on.set()

@@ -25,8 +25,8 @@ def use_debian_nats(monkeypatch, suite):
 
 
 @contextmanager
-def nats_nodes(folder, count):
-    """Each node by its name, once all know the cluster's leader."""
+def nats_nodes(folder, count, *, joined=True):
+    """Each node by its name; if `joined`, once all know the cluster's leader."""
     addresses = {f"n{number}": f"{LOOPBACK}:{free_port()}" for number in range(1, count + 1)}
     with ExitStack() as stack:
         nodes = {}
@@ -34,7 +34,7 @@ def nats_nodes(folder, count):
             place = Cluster(name, address, list(addresses.values()), "route-password")
             server = new_nats_server(folder / name, cluster=place if count > 1 else None)
             nodes[name] = stack.enter_context(server)
-        if count > 1:
+        if count > 1 and joined:
             for node in nodes.values():
                 _see_that_it_joins(node)
         yield nodes

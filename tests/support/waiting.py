@@ -3,6 +3,11 @@
 import asyncio
 import inspect
 import time
+from contextlib import contextmanager
+
+import pytest
+
+from tailrace import tasks
 
 
 async def eventually(condition, *, timeout=30, interval=0.02):
@@ -26,6 +31,18 @@ async def eventually(condition, *, timeout=30, interval=0.02):
             if expired:
                 raise AssertionError(f"Still {value!r} after {timeout} s: {_describe(condition)}")
         await asyncio.sleep(interval)
+
+
+@contextmanager
+def impatient(*methods):
+    """An old NATS tells a runner nothing of a service that is away, so each call is waited out."""
+    with pytest.MonkeyPatch.context() as patch:
+        for method in methods:
+            patch.setitem(vars(method), "timeout", 0.2)
+        # Nor does "Still waiting" keep quiet because this test, or the last, has just said it.
+        patch.setattr(tasks, "_QUIET_SECONDS", 0)
+        patch.setattr(tasks, "_waiting", tasks._OutageLog())
+        yield
 
 
 def _describe(condition):
