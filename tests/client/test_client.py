@@ -236,6 +236,6 @@ async def use(client: Client) -> None:
     assert_type(await client.result("run", bytes, timeout=1), Result[bytes])
     await client.run(agent, 1, usr="ada")  # type: ignore[call-overload]
 """)
-    command = [sys.executable, "-m", "mypy", "--follow-imports=silent", source]
+    command = [sys.executable, "-m", "mypy", source]  # Any other option would spoil the cache.
     checked = subprocess.run(command, capture_output=True, text=True)
     assert checked.returncode == 0, checked.stdout

@@ -27,7 +27,7 @@ ADA = f"standard:{MARK}"  # As a webhook names its user.
 WORDLESS = {
     "ids, digests, times and amounts": """
         gateway.cursors gateway.rates gateway.tombstones gateway.firings ledger.cursors
-        gateway.erasure_runs gateway.erasure_marks
+        gateway.erasure_runs gateway.erasure_marks gateway.strays gateway.removed_runs
         ledger.shares memory.endings memory.receipts memory.tombstones KV_SEAL
     """,
     "the deployment's own": "memory.deployment memory.models KV_CONTROL",

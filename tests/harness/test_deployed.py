@@ -50,6 +50,7 @@ async def test_a_child_is_confirmed_once_and_outlives_its_runner(stack, tmp_path
         await client.approvals.approve(approval["id"])
         await has_edited.wait()
         await eventually(lambda: "b" in origin.branches(), interval=0.1)
+        await eventually(lambda: "world" in origin.git("show", "b:greeting.txt"), interval=0.1)
         await stack.stop("runner")
         await stack.start("runner", **tables)
         outcome = (await stack.result(run))["output"]

@@ -122,7 +122,13 @@ async def fill(memory, scope, marker, **options):
 async def everything(memory, scope):
     listed = await memory.browse(calls.Browse(scope, Page()))
     parts = await memory.profile(scope), await memory.working(scope)
-    return repr([listed, *parts, await walked(memory, scope, "the word")])
+    return repr(
+        [
+            listed,
+            *((each.values, each.untrusted) for each in parts),
+            await walked(memory, scope, "the word"),
+        ]
+    )
 
 
 async def stored(service):
