@@ -13,12 +13,13 @@ from tailrace.bus.remote import SETTLED
 from tailrace.errors import Unavailable
 from tailrace.postgres import Pool, reachable
 from tailrace.recorder import SYSTEM_CLOCK
+from tailrace.tasks import until_beat
 from tailrace_schemas import subjects
 
 log = logging.getLogger("tailrace.gateway")
 
 _BATCH = 64
-_REST_SECONDS = 1
+_SHORTEST_REST, _LONGEST_REST = 1, 10
 _REST_AFTER_OUTAGE = 30
 
 # A parent that found no journal for its child would begin that child again, and a root may yet
@@ -49,11 +50,14 @@ class Reaper:
         self._listed_at = datetime.min.replace(tzinfo=UTC)
 
     async def keep_reaping(self) -> NoReturn:
+        rest = min(
+            max(self._storage.retention.total_seconds() // 1000, _SHORTEST_REST), _LONGEST_REST
+        )
         while True:
             try:
                 with reachable():
                     if await self._reap_batch() < _BATCH:
-                        await asyncio.sleep(_REST_SECONDS)
+                        await asyncio.sleep(until_beat(rest))
             except Unavailable as error:
                 log.warning("Old runs are kept for now: %s", error)
                 await asyncio.sleep(_REST_AFTER_OUTAGE)

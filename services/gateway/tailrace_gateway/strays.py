@@ -30,7 +30,7 @@ from tailrace_schemas import names, subjects
 log = logging.getLogger("tailrace.gateway")
 
 _BATCH = 256
-_REST_SECONDS = 1
+_REST_SECONDS = 2
 _PAYLOAD_PATIENCE = timedelta(minutes=1)
 """A stream's new leader can lag, and a true revision must never be taken for a stray."""
 
