@@ -1,7 +1,6 @@
 """What a run of 1,000 steps stores, and how soon it goes on from a crowded journal."""
 
 import asyncio
-import secrets
 import statistics
 import time
 from collections.abc import Iterator, Sequence
@@ -15,6 +14,7 @@ from bench.targets.trial import Row, Trial, caught_up, in_time, until
 from bench.workload import QUESTION
 from tailrace import Client
 from tailrace.bus import Bus, connect_service
+from tailrace.bus.extent import new_service_journal
 from tailrace.bus.journal import JetStreamJournal
 from tailrace_schemas import events
 from tailrace_schemas.approvals import Approval
@@ -105,12 +105,15 @@ def _tool_result(entries: Sequence) -> events.Event | None:
 
 
 async def _fill(bus: Bus, sample: events.Event, wanted: int) -> None:
-    """Other runs' events, of the usual size. Real runs would take minutes to write so many."""
+    """Other runs' events, of the usual size. Real runs would take minutes to write so many.
+
+    They are in services' journals, since any other that began with no acceptance would be removed.
+    """
     journal, data = JetStreamJournal(bus), replace(sample.data, content=sample.data.content[:200])
 
     async def fill(numbers: Iterator[int]) -> None:
         for _ in numbers:
-            run, ordinals, position = f"run_{secrets.token_hex(16)}", count(1), 0
+            run, ordinals, position = new_service_journal(bus), count(1), 0
             for _ in range(_RECORDS_A_RUN):
                 record = [
                     replace(sample, id=f"{run}.{n}", run=run, ordinal=n, data=data)
