@@ -66,3 +66,10 @@ def _no_outside_deployment():
             if name.startswith(("TAILRACE_", "OTEL_")) and name != "TAILRACE_NATS_SERVER":
                 patch.delenv(name)
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _strays_go_soon():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tailrace_gateway.strays._REST_SECONDS", 0.5)
+        yield
