@@ -17,6 +17,7 @@ PULL_SECONDS = 2
 
 _SHORTEST_SECONDS = 0.1
 _GRACE_SECONDS = 1
+_OVERDUE_SECONDS = 0.02
 _MAX_BYTES = 16 << 20  # Well under what makes the server drop a slow client.
 
 
@@ -36,9 +37,10 @@ class Puller:
         self._reply = ""
         self._owed = 0
         self._seconds: float = PULL_SECONDS
+        self._may_be_dropped, self._overdue_at = False, 0.0
         self._trouble = ""
         self._arrived: list[Msg] = []
-        self._news: asyncio.Future[None] | None = None
+        self._news: asyncio.Future[bool] | None = None
 
     @asynccontextmanager
     async def listening(self) -> AsyncIterator["Puller"]:
@@ -70,11 +72,25 @@ class Puller:
     async def _await_news(self) -> None:
         loop = asyncio.get_running_loop()
         self._news = loop.create_future()
-        timer = loop.call_later(self._seconds + _GRACE_SECONDS, self._end, "no answer")
+        if self._may_be_dropped:
+            timer = loop.call_at(self._overdue_at, self._wake, True)
+        else:
+            timer = loop.call_later(self._seconds + _GRACE_SECONDS, self._end, "no answer")
         try:
-            await self._news
+            is_overdue = await self._news
         finally:
             timer.cancel()
+        if is_overdue and self._owed:
+            await self._see_out()
+
+    async def _see_out(self) -> None:
+        """Whatever the request did get is taken in first, or the next would overfill the room."""
+        try:
+            async with asyncio.timeout(_GRACE_SECONDS):
+                await self._bus.flush()
+            self._end(self._trouble)
+        except (TimeoutError, Unavailable):
+            self._end("no answer")
 
     def leftovers(self) -> list[Msg]:
         arrived, self._arrived = self._arrived, []
@@ -83,8 +99,12 @@ class Puller:
     async def _ask(self, room: int, seconds: float) -> None:
         self._reply = f"{self._inbox}.{next(self._requests)}"
         self._owed, self._trouble, self._seconds = room, "", max(seconds, PULL_SECONDS)
-        expires = int(max(seconds, _SHORTEST_SECONDS) * SECOND)
-        request = {"batch": room, "max_bytes": _MAX_BYTES, "expires": expires}
+        seconds = max(seconds, _SHORTEST_SECONDS)
+        # nats-server 2.9 may drop a request without a word if a message comes just as it expires.
+        server = self._bus.nc.connected_server_version
+        self._may_be_dropped = (server.major, server.minor) == (2, 9)
+        self._overdue_at = asyncio.get_running_loop().time() + seconds + _OVERDUE_SECONDS
+        request = {"batch": room, "max_bytes": _MAX_BYTES, "expires": int(seconds * SECOND)}
         with translated():
             await self._bus.nc.publish(self._next, msgspec.json.encode(request), self._reply)
 
@@ -110,6 +130,6 @@ class Puller:
         self._owed, self._trouble = 0, trouble
         self._wake()
 
-    def _wake(self) -> None:
+    def _wake(self, is_overdue: bool = False) -> None:
         if self._news is not None and not self._news.done():
-            self._news.set_result(None)
+            self._news.set_result(is_overdue)

@@ -1,0 +1,24 @@
+"""Pull requests that end without the server saying so."""
+
+import pytest
+
+from tailrace.bus.pull import Puller
+from tailrace.bus.streams import declare_consumer, declare_stream
+
+
+class Deaf(Puller):
+    async def _receive(self, message):
+        if message.reply:
+            await super()._receive(message)
+
+
+async def test_on_2_9_a_request_that_expires_unanswered_is_followed_by_the_next(bus, nats_server):
+    if nats_server.version >= (2, 10):
+        pytest.skip("It always answers.")
+    await declare_stream(bus, "JOBS", ["jobs"])
+    await declare_consumer(bus, "JOBS", "worker")
+    async with Deaf(bus, "JOBS", "worker").listening() as puller:
+        assert await puller.fetch(8, 0.1) == []
+        await bus.store("jobs", b"first")
+        assert [message.data for message in await puller.fetch(8, 0.1)] == [b"first"]
+        await puller.run_out()
