@@ -8,9 +8,11 @@ from tailrace.bus.feed import JournalFeed, journal_ends
 from tailrace.bus.journal import JetStreamJournal
 from tailrace.bus.pull import Puller
 from tailrace.tasks import until_available
+from tailrace_schemas import subjects
 from tailrace_schemas.events import fact_of
 from tests.bus.records import LARGE, events, new_run
 from tests.support.cluster import settings_for
+from tests.support.waiting import eventually
 
 
 class Writer:
@@ -119,6 +121,20 @@ async def test_the_feed_rides_out_a_killed_server(bus, nats_server):
         nats_server.process.kill()
         nats_server.start()
         await writer.write("c")
+        await writer.require_fed_by(feed)
+
+
+async def test_an_idle_feed_remakes_the_consumers_that_a_restart_lost(bus, nats_server):
+    async def consumers():
+        streams = (subjects.journal_stream(partition) for partition in feed.cursors)
+        return all([(await bus.stream_state(each))["consumer_count"] for each in streams])
+
+    async with JournalFeed(bus, {}).following() as feed:
+        await eventually(consumers)
+        await asyncio.to_thread(nats_server.process.kill)
+        await asyncio.to_thread(nats_server.start)
+        await eventually(lambda: until_available(consumers))
+        await (writer := Writer(bus)).write("later")
         await writer.require_fed_by(feed)
 
 

@@ -4,6 +4,7 @@ import pytest
 
 from tailrace.bus.pull import Puller
 from tailrace.bus.streams import declare_consumer, declare_stream
+from tailrace.errors import Unavailable
 
 
 class Deaf(Puller):
@@ -22,3 +23,11 @@ async def test_on_2_9_a_request_that_expires_unanswered_is_followed_by_the_next(
         await bus.store("jobs", b"first")
         assert [message.data for message in await puller.fetch(8, 0.1)] == [b"first"]
         await puller.run_out()
+
+
+async def test_a_consumer_that_has_gone_is_an_outage(bus):
+    await declare_stream(bus, "JOBS", ["jobs"])
+    async with Puller(bus, "JOBS", "absent").listening() as puller:
+        with pytest.raises(Unavailable):
+            await puller.fetch(8, 0.1)
+            await puller.fetch(8, 0.1)

@@ -222,7 +222,8 @@ async def test_what_follows_a_result_is_not_charged_published_or_kept(stack, bus
         assert await shown() == before
         await stack.stop("gateway")
         await stack.start("gateway")
-    assert progress.pending_msgs == 0
+    for _ in range(progress.pending_msgs):  # A new leader may repeat the true ending.
+        assert msgspec.json.decode((await progress.next_msg()).data) in before[1]
     assert (await stack.ok("POST", "/v1/ledger/verify", who="operator"))["ok"]
 
     await strays_are_gone(stack, bus)

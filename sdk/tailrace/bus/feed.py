@@ -101,18 +101,20 @@ class JournalFeed:
         }
         request = {"stream_name": stream, "config": config}
         name = (await self._bus.api(f"CONSUMER.CREATE.{stream}", request, timeout=2))["name"]
-        received, behind, whole_at = 0, False, None
+        received, behind, is_whole = 0, False, False
+        reconnects = self._bus.nc.stats["reconnects"]
         async with Puller(self._bus, stream, name).listening() as puller:
             while True:
                 messages = await puller.fetch(_BATCH, until_beat(PULL_SECONDS))
                 if behind and not messages:
                     raise Unavailable("the consumer is idle, but the journal has more")
-                # One server loses a delivery only in a flood, or with its connection.
-                now = received, self._bus.nc.stats["reconnects"]
-                may_lag = self._bus.settings.storage.replicas > 1 or now != whole_at
+                if not messages and reconnects != self._bus.nc.stats["reconnects"]:
+                    raise Unavailable("the connection was lost, and the consumer may be too")
+                # Otherwise one server loses a delivery only in a flood.
+                may_lag = self._bus.settings.storage.replicas > 1 or not is_whole
                 # Judged after one more pull, since a record may have come just as this one ended.
                 behind = not messages and may_lag and await self._next_unread(partition) is not None
-                whole_at = None if messages or behind else now
+                is_whole = not (messages or behind)
                 for message in messages:
                     _, position, number = delivery_of(message)
                     received += 1

@@ -38,6 +38,7 @@ class Puller:
         self._owed = 0
         self._seconds: float = PULL_SECONDS
         self._may_be_dropped, self._overdue_at = False, 0.0
+        self._silences = 0
         self._trouble = ""
         self._arrived: list[Msg] = []
         self._news: asyncio.Future[bool] | None = None
@@ -84,11 +85,15 @@ class Puller:
             await self._see_out()
 
     async def _see_out(self) -> None:
-        """Whatever the request did get is taken in first, or the next would overfill the room."""
+        """Whatever the request did get is taken in first, or the next would overfill the room.
+
+        The message that dropped one request answers the next, so a second silence is an outage.
+        """
+        self._silences += 1
         try:
             async with asyncio.timeout(_GRACE_SECONDS):
                 await self._bus.flush()
-            self._end(self._trouble)
+            self._end("no answer" if self._silences > 1 else self._trouble)
         except (TimeoutError, Unavailable):
             self._end("no answer")
 
@@ -109,6 +114,7 @@ class Puller:
             await self._bus.nc.publish(self._next, msgspec.json.encode(request), self._reply)
 
     async def _receive(self, message: Msg) -> None:
+        self._silences = 0
         if message.reply:
             self._arrived.append(message)
             self._owed = max(0, self._owed - 1)
