@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from tailrace.bus import connect_pool
 from tailrace.bus.calls import Caller
 from tailrace.bus.cursors import has_read
-from tailrace.bus.feed import journal_ends
+from tailrace.bus.feed import Appended, journal_ends
 from tailrace.bus.journal import JetStreamJournal, Record
 from tailrace.bus.pool import permit_in_hand
 from tailrace.bus.pull import Puller
@@ -23,9 +23,12 @@ from tailrace.engine.children import child_id, delegation
 from tailrace.engine.endings import result_of
 from tailrace.engine.fold import replay, stamp
 from tailrace.engine.learning import extraction_id
+from tailrace.ports import Fenced
 from tailrace.postgres import load_cursors
 from tailrace.recorder import SYSTEM_CLOCK, Recorder
 from tailrace_gateway.reaper import Reaper
+from tailrace_gateway.shredder import Shredder
+from tailrace_gateway.strays import Strays, note_suspects
 from tailrace_schemas import subjects
 from tailrace_schemas.conversation import Reply
 from tailrace_schemas.facts import Child, ModelReplied, RunReleased
@@ -297,6 +300,73 @@ async def test_no_journal_is_removed_for_want_of_an_index(stack, bus):
     result = await stack.ok("POST", f"/v1/runs/{run}/cancel")
     await strays_are_gone(stack, bus)
     assert await stack.result(run) == result
+
+
+async def test_a_stray_is_not_judged_before_the_index_has_its_runs_end(stack, bus, pool):
+    await stack.up(echo(), without=["runner"])
+    run, journal = await stack.submit("echo", user="ann"), JetStreamJournal(bus)
+    await index_catches_up(stack, bus)
+    await stack.stop("gateway")
+    recorder = Recorder.over(journal, await journal.read("acme", run))
+    recorder.end(output="Done.")
+    await recorder.commit()
+    stream, subject = journal.locate("acme", run)
+    stray = await pool.store(subject, b"\xff")
+    await eventually(lambda: is_settled(bus))
+    async with gateway_pool(stack) as db:
+        # As a leader leaves it that dies between noting a suspect and saving its batch.
+        partition = subjects.partition_of(run, bus.settings.storage.partitions)
+        await note_suspects(db, [Appended(partition, stray, [], [])])
+        assert await Strays(bus, db)._remove_batch() == 0
+    await stack.start("gateway")
+    await strays_are_gone(stack, bus)
+    assert await bus.stored(stream, seq=stray) is None
+    assert (await stack.result(run))["output"] == "Done."
+
+
+async def test_a_tombstone_that_was_never_laid_costs_the_run_nothing(stack, bus, pool):
+    await stack.up(echo())
+    kept, journal = await ended_run(stack, bus, pool), JetStreamJournal(bus)
+    before = await stack.result(kept.run)
+    async with gateway_pool(stack) as db:
+        with pytest.raises(Fenced):  # As when an erased user's waiting task has the same id.
+            await Shredder(bus, db)._bury("acme", kept.run, after=0)
+    await kept.store(replace(kept.ended.data, output="Forged."))
+    await strays_are_gone(stack, bus)
+    assert not await journal.tombstone("acme", kept.run)
+    assert await stack.result(kept.run) == before
+
+    ended = replace(kept.ended, data=replace(kept.ended.data, output="Scrubbed."))
+    await journal.revise(
+        [kept.accepted, *kept.between, ended], await journal.head("acme", kept.run)
+    )
+    await strays_are_gone(stack, bus)
+    assert (await stack.result(kept.run))["output"] == "Scrubbed."
+
+
+async def test_a_stray_does_not_undo_a_tombstone_that_has_just_been_laid(stack, bus, pool):
+    await stack.up(echo())
+    kept, journal = await ended_run(stack, bus, pool), JetStreamJournal(bus)
+    async with gateway_pool(stack) as db:
+        await Shredder(bus, db)._bury("acme", kept.run, await journal.head("acme", kept.run))
+    await kept.store(replace(kept.ended.data, output="Forged."))
+    await strays_are_gone(stack, bus)
+    assert await journal.tombstone("acme", kept.run)
+
+
+async def test_a_result_that_leaves_no_room_for_a_fence_holds_up_no_removal(stack, bus, pool):
+    await stack.up(echo(), without=["runner"])
+    run, journal = await stack.submit("echo", user="ann"), JetStreamJournal(bus)
+    [entry] = await journal.read("acme", run)
+    state = replay(entry.events)
+    result = stamp(state, result_of(state, "Done."), "runner", SYSTEM_CLOCK.now())
+    stream, subject = journal.locate("acme", run)
+    body = msgspec.json.encode(Record(entry.position, [result]))
+    await pool.store(subject, body.ljust(pool.nc.max_payload))
+    stray = await pool.store(subject, b"\xff")
+    await strays_are_gone(stack, bus)
+    assert await bus.stored(stream, seq=stray) is None
+    assert (await stack.result(run))["output"] == "Done."
 
 
 def charge_of(run, hold="made-up", usd="5"):

@@ -14,7 +14,13 @@ import msgspec
 
 from tailrace.bus import Bus
 from tailrace.bus.calls import Caller
-from tailrace.bus.connection import FENCE_HEADER, WRONG_LAST_SEQUENCE, Refused, StoredMessage
+from tailrace.bus.connection import (
+    FENCE_HEADER,
+    INLINE_BYTES,
+    WRONG_LAST_SEQUENCE,
+    Refused,
+    StoredMessage,
+)
 from tailrace.bus.extent import STORED_WITHIN, extent_of, record_in
 from tailrace.bus.feed import Appended
 from tailrace.bus.journal import Forged, JetStreamJournal, Record
@@ -36,9 +42,10 @@ _PAYLOAD_PATIENCE = timedelta(minutes=1)
 
 _NOTE = "INSERT INTO strays SELECT * FROM unnest($1::int[], $2::bigint[]) ON CONFLICT DO NOTHING"
 _SETTLED = """
-SELECT partition, position
+SELECT partition, strays.position
 FROM strays JOIN unnest($1::int[], $2::bigint[]) AS settled (partition, up_to) USING (partition)
-WHERE position <= up_to ORDER BY position LIMIT $3
+JOIN cursors AS indexed USING (partition)
+WHERE strays.position <= least(up_to, indexed.position) ORDER BY strays.position LIMIT $3
 """
 _FORGET = """
 DELETE FROM strays WHERE (partition, position) IN (SELECT * FROM unnest($1::int[], $2::bigint[]))
@@ -78,7 +85,9 @@ class Strays:
                 await asyncio.sleep(until_beat(_REST_SECONDS))
 
     async def _remove_batch(self) -> int:
-        """Only what the ledger has read, since a late record can settle a hold that is open."""
+        """Only what the ledger has read, since a late record can settle a hold that is open. And
+        only what the index has saved, since a suspect is noted before the result that it follows.
+        """
         settled = await self._settled(0)
         rows = await self._pool.fetch(_SETTLED, list(settled), list(settled.values()), _BATCH)
         for partition, position in rows:
@@ -96,12 +105,13 @@ class Strays:
         row = await self._pool.fetchrow(_ENDS, run)
         if row is not None and (row["last_position"] or record.seq) >= record.seq:
             return
-        if await self._pool.fetchval(_WAS_ERASED, run):
+        result = await self._bus.stored(stream, seq=row["last_position"]) if row else None
+        if await self._was_erased(stream, run, result):
             if not _is_tombstone(record.data):
                 await self._remove(stream, record, msgspec.json.encode(Record(record.seq)))
         elif row and await self._is_new_revision(tenant, run, record):
             await self._pool.execute(_MOVE_END, run, record.seq)
-        elif row and (result := await self._bus.stored(stream, seq=row["last_position"])):
+        elif result:
             if record.data == result.data:  # The copy of it, up to which the reaper must purge.
                 await self._pool.execute(_MOVE_END, run, record.seq)
             else:
@@ -110,6 +120,13 @@ class Strays:
             await extent_of(self._bus, tenant, run, record.seq) < record.seq
         ):
             await self._remove(stream, record, None)
+
+    async def _was_erased(self, stream: str, run: str, result: StoredMessage | None) -> bool:
+        """An erasure notes a tombstone first, and lays none if the run proves to be another's."""
+        if not await self._pool.fetchval(_WAS_ERASED, run):
+            return False
+        following = result and await next_stored(self._bus, stream, result.subject, result.seq + 1)
+        return following is None or _is_tombstone(following.data)
 
     async def _is_new_revision(self, tenant: str, run: str, stored: StoredMessage) -> bool:
         """An erasure's, signed for the place that it has. A runner can store an old one again."""
@@ -132,12 +149,22 @@ class Strays:
         last message is deleted, nats-server 2.9 finds no last message for it at all."""
         log.warning("Removing record %d of %s: it is outside its run.", record.seq, stream)
         if ending is not None:
-            try:
-                await self._bus.store(record.subject, ending, {FENCE_HEADER: str(record.seq)})
-            except Refused as error:
-                if error.err_code != WRONG_LAST_SEQUENCE:
-                    raise
+            await self._store_after(stream, record, ending)
         await discard(self._bus, stream, record.seq, overwrite=True)
+
+    async def _store_after(self, stream: str, record: StoredMessage, ending: bytes) -> None:
+        if len(ending) > INLINE_BYTES:
+            # A runner's may leave no room for a header, and NATS ends the connection that sends too
+            # much. If the copy lands on a newer record, it is judged like any other suspect.
+            head = await self._bus.stored(stream, last_by_subj=record.subject)
+            if head is not None and head.seq == record.seq:
+                await self._bus.store(record.subject, ending)
+            return
+        try:
+            await self._bus.store(record.subject, ending, {FENCE_HEADER: str(record.seq)})
+        except Refused as error:
+            if error.err_code != WRONG_LAST_SEQUENCE:
+                raise
 
 
 def _is_tombstone(body: bytes) -> bool:
