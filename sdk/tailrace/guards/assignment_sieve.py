@@ -14,6 +14,10 @@ from tailrace.guards.credentials import (
     ASSIGNED,
     BARE,
     BARE_FIRST,
+    BLANK,
+    BRACKET,
+    PUNCTUATION,
+    QUOTE,
     QUOTED,
     SHORTEST,
     TELLING_BYTES,
@@ -23,14 +27,14 @@ from tailrace.guards.credentials import (
 )
 from tailrace.guards.redaction import Finding, joined
 
-_BLANK, _BACKSLASH, _QUOTE = rb"[ \t]", rb"\\", rb"""["'\x00]"""
+_BACKSLASH = rb"\\"
 
 
 def sift(text: bytes) -> Sequence[Finding]:
     columns = Columns(text)
     operators = np.flatnonzero((columns.data == ord(":")) | (columns.data == ord("=")))
-    given = columns.run_ends(_BLANK, _operator_ends(columns, operators))
-    has_value = columns.holds(rb"""%b|["'\x00\\]""" % BARE_FIRST, given)
+    given = columns.run_ends(BLANK, _operator_ends(columns, operators))
+    has_value = columns.holds(b"|".join((BARE_FIRST, QUOTE, _BACKSLASH)), given)
     name_ends, given = _name_ends(columns, operators[has_value]), given[has_value]
     found = []
     for assigned in ASSIGNED:
@@ -62,10 +66,10 @@ def _secrets(
 
 
 def _name_ends(columns: Columns, operators: Places) -> Places:
-    ends = columns.run_starts(_BLANK, operators)
-    these = np.flatnonzero(columns.holds(rb"%b|\]" % _QUOTE, ends - 1))
+    ends = columns.run_starts(BLANK, operators)
+    these = np.flatnonzero(columns.holds(rb"%b|\]" % QUOTE, ends - 1))
     quotes = ends[these] - 1 - columns.holds(rb"\]", ends[these] - 1)
-    quoted = columns.holds(_QUOTE, quotes)
+    quoted = columns.holds(QUOTE, quotes)
     ends[these[quoted]] = columns.run_starts(_BACKSLASH, quotes[quoted])
     return ends
 
@@ -99,8 +103,8 @@ def _values(columns: Columns, given: Places) -> tuple[Places, Places, Places, Fl
     bare = columns.holds(BARE_FIRST, given)
     past = columns.run_ends(BARE, given[bare])
     is_long = past - given[bare] >= SHORTEST
-    past += columns.holds(rb"[(\[{<]", past)
-    reached[bare], ends[bare] = past * is_long, columns.run_starts(rb"[.:]", past)
+    past += columns.holds(BRACKET, past)
+    reached[bare], ends[bare] = past * is_long, columns.run_starts(b"[%b]" % PUNCTUATION, past)
 
     quoted = np.flatnonzero(~bare)
     opening = columns.run_ends(_BACKSLASH, given[quoted])

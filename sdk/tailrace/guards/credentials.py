@@ -35,16 +35,23 @@ _SECRET_NAMES = (
     *_compounds(b"access auth refresh api session bearer bot", [b"_", b"-"], b"token"),
 )
 
+# The parts of an assignment. The pattern here and the arrays of `assignment_sieve` both read these.
 SHORTEST = 6
+BLANK = rb"[ \t]"
+QUOTE = rb"""["'\x00]"""
+BRACKET = rb"[(\[{<]"
+"""A bare value takes in one that follows it, and is then code."""
+PUNCTUATION = b".:"
+"""At the end of a bare value it is the sentence's, not the secret's."""
 BARE = rb"""[^\x00-\x20"'`,;&<>()\[\]{}\\]"""
 BARE_FIRST = BARE.replace(b"^", b"^=")
 QUOTED = {rb"\x00": rb"[^\x00\s]", b'"': rb'[^"\x00\s]', b"'": rb"[^'\x00\s]"}
 """Each quote, and what may stand between two of them."""
 
-_QUOTE = rb"""\\*["'\x00]"""
-_ASSIGN = rb"(?:%b\]?)?[ \t]*(?:[:=]|:=|=>)[ \t]*" % _QUOTE
+_QUOTE = rb"\\*" + QUOTE
+_ASSIGN = rb"(?:%b\]?)?%b*(?:[:=]|:=|=>)%b*" % (_QUOTE, BLANK, BLANK)
 _IN_QUOTES = (b"%b%b{%d,}%b" % (it, inside, SHORTEST, it) for it, inside in QUOTED.items())
-_UNQUOTED = rb"%b%b{%d,}[(\[{<]?" % (BARE_FIRST, BARE, SHORTEST - 1)
+_UNQUOTED = rb"%b%b{%d,}%b?" % (BARE_FIRST, BARE, SHORTEST - 1, BRACKET)
 _VALUE = rb"(%b|\\*%b|%b|%b)" % (*_IN_QUOTES, _UNQUOTED)
 
 # A redacted text is scanned again, and RE2 passes over a marker faster than Python can refuse it.
@@ -58,8 +65,8 @@ _REFERENCE = (
     rb"^(?:[A-Z][A-Z0-9]*(?:_[A-Z]+\d*)+$|~?\.{0,2}/[\w.-]+/|[a-z]+://|arn:|\d{4}-\d\d-\d\d(?:T|$))"
 )
 _NAMES_ITSELF = rb"(?i)(?:^|[_.:/-])(?:pass(?:word|wd|phrase)?|secret|key|token)(?:$|[_.:/-])"
-_CODE = (
-    rb"[(\[{<]$|^[*@$!-]*[A-Za-z_]\w*(?:(?:\??\.|::|->)[A-Za-z_]\w*)+[:)!?]?$"
+_CODE = BRACKET + (
+    rb"$|^[*@$!-]*[A-Za-z_]\w*(?:(?:\??\.|::|->)[A-Za-z_]\w*)+[:)!?]?$"
     rb"|^_*[a-z]+\d*(?:_[a-z]+\d*)+$|^(?:bytes|u?int|float|base|sha|utf|argon)-?\d+[a-z]*$"
     rb"|^(?i:\w*(?:pass(?:word|wd)?|secret|key|token|str|bytes)[a-z_]*\d?)$"
 )
@@ -121,7 +128,7 @@ class Assigned:
             unescaped = start + len(given[:-1].rstrip(b"\\"))
             start, end = start + escapes + 1, max(end - escapes - 1, unescaped)
         else:
-            end = start + len(given.rstrip(b".:"))  # The sentence's, not the secret's.
+            end = start + len(given.rstrip(PUNCTUATION))
         return ((start, end),) if self.is_secret(text[start:end], quoted) else ()
 
 
