@@ -19,6 +19,7 @@ from pathlib import Path
 import pytest
 import pytest_asyncio
 
+from tailrace_schemas.events import FACT_TYPES
 from tests.memory import fake_embeddings
 from tests.support.deployment import Deployment
 from tests.temporal.conftest import temporal_address  # noqa: F401
@@ -140,6 +141,12 @@ def test_every_link_leads_somewhere():
 def test_the_readme_lists_every_page():
     index = prose_of(ROOT / "README.md").partition("## Documentation")[2]
     assert [p.name for p in ROOT.glob("docs/*.md") if f"(docs/{p.name})" not in index] == []
+
+
+def test_every_type_of_event_is_listed():
+    page = prose_of(ROOT / "docs/tasks.md")
+    names = (each.removeprefix("tailrace.").removesuffix(".v1") for each in FACT_TYPES)
+    assert [name for name in names if f"`{name}`" not in page] == []
 
 
 def test_the_quick_start_works(deployment):
