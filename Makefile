@@ -36,8 +36,8 @@ chaos: setup ## Kill and freeze real processes at full size, and print each audi
 simulate: setup ## Check the promises on 100,000 seeded schedules; ARGS="--seed N --jobs J"
 	$(BIN)/python -m tests.simulation --schedules 100000 $(ARGS)
 
-bench: setup ## Measure the whole path
-	$(BIN)/python -m bench
+bench: setup ## Measure the whole path; ARGS="--scripts FOLDER" names the peers' scripts
+	$(BIN)/python -m bench $(ARGS)
 
 dist: setup ## Build the wheel, the source archive and an SBOM in dist/
 	@scripts/dist
