@@ -10,7 +10,8 @@ from msgspec.structs import replace
 from pydantic import BaseModel
 
 from tailrace import Agent, Memory, ask_person
-from tailrace.bus.journal import Forged, JetStreamJournal, Record
+from tailrace.bus.journal import JetStreamJournal
+from tailrace.bus.records import Forged, Record
 from tailrace.models.scripted import ScriptedModel, call
 from tailrace_gateway.copies import Copies
 from tailrace_gateway.deliveries import Outgoing

@@ -6,7 +6,8 @@ import pytest
 from msgspec import json, structs
 
 from tailrace import Agent, Budget, second_opinions, tool
-from tailrace.bus.journal import JetStreamJournal, Record
+from tailrace.bus.journal import JetStreamJournal
+from tailrace.bus.records import Record
 from tailrace.driver import delegation, loop
 from tailrace.engine import children
 from tailrace.engine.endings import result_of

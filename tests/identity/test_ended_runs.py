@@ -13,9 +13,10 @@ from tailrace.bus import connect_pool
 from tailrace.bus.calls import Caller
 from tailrace.bus.cursors import has_read
 from tailrace.bus.feed import Appended, journal_ends
-from tailrace.bus.journal import JetStreamJournal, Record
+from tailrace.bus.journal import JetStreamJournal
 from tailrace.bus.pool import permit_in_hand
 from tailrace.bus.pull import Puller
+from tailrace.bus.records import Record
 from tailrace.bus.remote import RESERVE, SETTLED
 from tailrace.bus.work import Wake
 from tailrace.config import runner_of

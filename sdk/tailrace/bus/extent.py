@@ -11,8 +11,9 @@ from datetime import timedelta
 import msgspec
 
 from tailrace.bus.connection import Bus
-from tailrace.bus.journal import Forged, JetStreamJournal, Record
+from tailrace.bus.journal import JetStreamJournal
 from tailrace.bus.objects import MissingPayload
+from tailrace.bus.records import Forged, Record
 from tailrace_schemas.events import RESULT_TYPES, RUN_ACCEPTED, Event
 
 STORED_WITHIN = timedelta(days=1)

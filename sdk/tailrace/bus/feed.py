@@ -11,9 +11,10 @@ from msgspec import Raw
 from nats.aio.msg import Msg
 
 from tailrace.bus.connection import Bus, StoredMessage
-from tailrace.bus.journal import Forged, JetStreamJournal
+from tailrace.bus.journal import JetStreamJournal
 from tailrace.bus.objects import MissingPayload
 from tailrace.bus.pull import PULL_SECONDS, Puller, delivery_of
+from tailrace.bus.records import Forged
 from tailrace.bus.streams import SECOND
 from tailrace.errors import Unavailable
 from tailrace.tasks import background, until_beat

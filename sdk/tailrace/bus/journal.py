@@ -2,8 +2,6 @@
 
 A revision is a record that holds the whole run over again, as an erasure has scrubbed it. The
 chain starts afresh there, so a reader that asks for what is new may get the run from its beginning.
-
-A runner may put any bytes on its own run's subject, so nothing in a record is taken on trust.
 """
 
 import asyncio
@@ -14,7 +12,7 @@ from contextlib import suppress
 from hashlib import blake2b
 from hmac import compare_digest
 from itertools import count
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
@@ -22,40 +20,22 @@ from tailrace.bus.connection import FENCE_HEADER, INLINE_BYTES, WRONG_LAST_SEQUE
 from tailrace.bus.objects import MissingPayload, Objects
 from tailrace.bus.pages import read_ahead, records_before_pages
 from tailrace.bus.pool import PoolBus
-from tailrace.errors import TailraceError, Unavailable
+from tailrace.bus.records import Forged, RawRecord, Record, decode_event, decode_record, is_sound
+from tailrace.errors import Unavailable
 from tailrace.ports import Entry, Fenced
 from tailrace_schemas import subjects
 from tailrace_schemas.events import RESULT_TYPES, RUN_ACCEPTED, Event, opened
 from tailrace_schemas.facts import Fact
 
 _DIGEST = re.compile(r"[0-9a-f]{32}")
-_LONGEST_NAME = 256
-_YEARS = range(1970, 9000)
 _RESULTS = frozenset(RESULT_TYPES.values())
 _APPENDS_IN_FLIGHT = 128
 """To each partition, which syncs them one by one. More would only wait in the server, where they
 time out and are sent again, and starve its readers."""
 
 
-class Forged(TailraceError):
-    """A record that no release of Tailrace writes."""
-
-
 class MissingRecord(Unavailable):
     """A record follows one that is not there."""
-
-
-class Record(msgspec.Struct, omit_defaults=True):
-    """One append as it is stored. Stream sequences stay here, out of the events that users see."""
-
-    previous: int
-    events: Any = ()
-    payload: str = ""
-    """The object that holds the events instead, when they are large."""
-    signature: str = ""
-    """Of the acceptance that it begins with."""
-    revision: str = ""
-    """The gateway's signature on all its events, if they replace those of the records before."""
 
 
 class Revision(NamedTuple):
@@ -63,21 +43,7 @@ class Revision(NamedTuple):
     payload: str
 
 
-class _RawRecord(msgspec.Struct):
-    previous: int
-    events: list[msgspec.Raw] = []
-    payload: str = ""
-    signature: str = ""
-    revision: str = ""
-
-    @property
-    def is_tombstone(self) -> bool:
-        return not self.events and not self.payload
-
-
 _encode = msgspec.json.Encoder().encode
-_decode_raw_record = msgspec.json.Decoder(_RawRecord).decode
-decode_event = msgspec.json.Decoder(Event[msgspec.Raw]).decode
 
 
 class JetStreamJournal:
@@ -172,7 +138,7 @@ class JetStreamJournal:
         stream, subject = self.locate(tenant, run)
         head = await self._bus.stored(stream, last_by_subj=subject)
         with suppress(Forged):
-            if head and _decode_record(head.data).is_tombstone:
+            if head and decode_record(head.data).is_tombstone:
                 return head.seq
         return None
 
@@ -183,7 +149,7 @@ class JetStreamJournal:
     async def revision_at(self, tenant: str, run: str, position: int) -> Revision | None:
         """If that is what the record is. Only a read of the run shows it to be the gateway's."""
         message = await self._bus.stored(self.locate(tenant, run)[0], seq=position)
-        record = message and _decode_record(message.data)
+        record = message and decode_record(message.data)
         return Revision(position, record.payload) if record and record.revision else None
 
     async def before(self, tenant: str, run: str, end: int) -> list[int]:
@@ -212,7 +178,7 @@ class JetStreamJournal:
         singly = records_before_pages(body, after)
         for followed in count(1):
             yield position, body
-            record = _decode_record(body)
+            record = decode_record(body)
             previous = record.previous
             if previous <= after or record.is_tombstone or record.revision:
                 return
@@ -233,7 +199,7 @@ class JetStreamJournal:
         return message.data
 
     async def _entry(self, tenant: str, run: str, position: int, body: bytes) -> Entry:
-        events, _ = await self._events_of(tenant, run, _decode_record(body))
+        events, _ = await self._events_of(tenant, run, decode_record(body))
         return Entry(position, [opened(event) for event in events])
 
     async def events_in(
@@ -244,7 +210,7 @@ class JetStreamJournal:
         A revision tells nothing new while the records that it replaces are there, and those are
         overwritten only once the gateway's leader and the ledger's have read past it.
         """
-        record = _decode_record(body)
+        record = decode_record(body)
         events = await self._events_of(tenant, run, record)
         if record.revision:
             stream, _ = self.locate(tenant, run)
@@ -253,7 +219,7 @@ class JetStreamJournal:
         return events
 
     async def _events_of(
-        self, tenant: str, run: str, record: _RawRecord
+        self, tenant: str, run: str, record: RawRecord
     ) -> tuple[list[Event[msgspec.Raw]], list[msgspec.Raw]]:
         previous, revision = record.previous, record.revision
         if record.payload:
@@ -262,12 +228,12 @@ class JetStreamJournal:
                 record.payload.startswith(prefix) and _DIGEST.fullmatch(record.payload, len(prefix))
             ):
                 raise Forged(f"A record of {run} names another run's payload.")
-            record = _decode_record(await self.payloads.get(record.payload))
+            record = decode_record(await self.payloads.get(record.payload))
         try:
             events = [decode_event(raw) for raw in record.events]
         except (ValueError, RecursionError):
             raise Forged(f"A record of {run} holds something that is not an event.") from None
-        if not all(_is_sound(event, tenant, run) for event in events):
+        if not all(is_sound(event, tenant, run) for event in events):
             raise Forged(f"A record of {run} has an event that is not that run's.")
         for event, raw in zip(events, record.events, strict=True):
             if event.type == RUN_ACCEPTED and not self._is_signed(raw, record.signature):
@@ -289,24 +255,3 @@ class JetStreamJournal:
 
 def _new_turns() -> asyncio.Semaphore:
     return asyncio.Semaphore(_APPENDS_IN_FLIGHT)
-
-
-def _decode_record(body: bytes) -> _RawRecord:
-    try:
-        return _decode_raw_record(body)
-    except (ValueError, RecursionError):
-        raise Forged("A message in the journal is not a record.") from None
-
-
-def _is_sound(event: Event[msgspec.Raw], tenant: str, run: str) -> bool:
-    """Readers put these fields into headers and Postgres."""
-    return (
-        event.run == run
-        and event.tenant == tenant
-        and 0 < event.ordinal < 2**31
-        and event.id == f"{run}.{event.ordinal}"
-        and max(len(event.user), len(event.agent)) <= _LONGEST_NAME
-        and "\0" not in event.user + event.agent
-        and event.time.tzinfo is not None
-        and event.time.year in _YEARS
-    )

@@ -8,7 +8,8 @@ import msgspec
 from msgspec import Meta, Struct, structs
 
 from tailrace.bus import Bus
-from tailrace.bus.journal import Forged, JetStreamJournal
+from tailrace.bus.journal import JetStreamJournal
+from tailrace.bus.records import Forged
 from tailrace.door import screen
 from tailrace.engine.approvals import as_time_passes, decided
 from tailrace.engine.state import RunState

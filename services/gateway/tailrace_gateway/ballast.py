@@ -15,7 +15,8 @@ import msgspec
 
 from tailrace.bus import Bus
 from tailrace.bus.connection import INLINE_BYTES, Refused
-from tailrace.bus.journal import JetStreamJournal, Record
+from tailrace.bus.journal import JetStreamJournal
+from tailrace.bus.records import Record
 from tailrace.errors import Unavailable
 from tailrace.tasks import until_beat
 from tailrace_gateway.stored import discard, next_stored

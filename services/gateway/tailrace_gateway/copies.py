@@ -9,8 +9,9 @@ import msgspec
 from msgspec import structs
 
 from tailrace.bus.connection import INLINE_BYTES, StoredMessage
-from tailrace.bus.journal import JetStreamJournal, decode_event
+from tailrace.bus.journal import JetStreamJournal
 from tailrace.bus.keyvalue import JetStreamKeyValue
+from tailrace.bus.records import decode_event
 from tailrace.bus.work import Wake
 from tailrace.driver.operations import Record
 from tailrace.quotes import Quotes

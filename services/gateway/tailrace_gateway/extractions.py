@@ -6,7 +6,8 @@ from contextlib import suppress
 import msgspec
 from msgspec import Raw
 
-from tailrace.bus.journal import Forged, JetStreamJournal
+from tailrace.bus.journal import JetStreamJournal
+from tailrace.bus.records import Forged
 from tailrace.engine.learning import extraction_id, extraction_of
 from tailrace.errors import Unavailable
 from tailrace.ports import Fenced

@@ -8,7 +8,7 @@ from itertools import takewhile
 import msgspec
 from nats.aio.msg import Msg
 
-from tailrace.bus.journal import decode_event
+from tailrace.bus.records import decode_event
 from tailrace.ports import Entry, Journal
 from tailrace_gateway.reasoning import published
 from tailrace_schemas import events

@@ -13,10 +13,11 @@ from tailrace.bus import Bus
 from tailrace.bus.calls import TRANSIT_NAME, each, serve
 from tailrace.bus.connection import REQUEST_SECONDS, StoredMessage
 from tailrace.bus.control import SWITCHES, agents_of
-from tailrace.bus.journal import JetStreamJournal, decode_event
+from tailrace.bus.journal import JetStreamJournal
 from tailrace.bus.objects import CHUNK_BYTES, Objects
 from tailrace.bus.pages import read_page
 from tailrace.bus.pool import PAGE, Page, Read, ReadPage, Registration
+from tailrace.bus.records import decode_event
 from tailrace.bus.remote import SWAP_KEY, is_tenants_key
 from tailrace.bus.seals import Permit
 from tailrace.bus.work import declare_pool

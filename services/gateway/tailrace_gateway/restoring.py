@@ -14,7 +14,8 @@ from tailrace.bus import Bus
 from tailrace.bus.control import Mirrored, stop_switches
 from tailrace.bus.cursors import has_read
 from tailrace.bus.feed import JournalFeed, journal_ends
-from tailrace.bus.journal import Forged, MissingRecord
+from tailrace.bus.journal import MissingRecord
+from tailrace.bus.records import Forged
 from tailrace.engine.state import RunState
 from tailrace.errors import ConfigError
 from tailrace.postgres import Connection, load_cursors, rows_in

@@ -16,8 +16,9 @@ import msgspec
 from msgspec import structs
 
 from tailrace.bus.calls import Caller
-from tailrace.bus.journal import Forged, JetStreamJournal, MissingRecord
+from tailrace.bus.journal import JetStreamJournal, MissingRecord
 from tailrace.bus.objects import MissingPayload
+from tailrace.bus.records import Forged
 from tailrace.bus.work import Eviction
 from tailrace.engine.fold import replay
 from tailrace.engine.state import RunState

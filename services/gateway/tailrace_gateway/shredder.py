@@ -10,9 +10,10 @@ import msgspec
 
 from tailrace.bus import Bus
 from tailrace.bus.connection import Refused
-from tailrace.bus.journal import Forged, JetStreamJournal, Revision
+from tailrace.bus.journal import JetStreamJournal, Revision
 from tailrace.bus.keyvalue import JetStreamKeyValue
 from tailrace.bus.objects import MissingPayload
+from tailrace.bus.records import Forged
 from tailrace.bus.work import Wake
 from tailrace.driver.operations import Record, without_result
 from tailrace.ports import Fenced

@@ -23,8 +23,9 @@ from tailrace.bus.connection import (
 )
 from tailrace.bus.extent import STORED_WITHIN, extent_of, record_in
 from tailrace.bus.feed import Appended
-from tailrace.bus.journal import Forged, JetStreamJournal, Record
+from tailrace.bus.journal import JetStreamJournal
 from tailrace.bus.objects import MissingPayload
+from tailrace.bus.records import Forged, Record
 from tailrace.bus.remote import SETTLED
 from tailrace.errors import Unavailable
 from tailrace.postgres import Connection, Pool, reachable

@@ -14,8 +14,9 @@ from functools import partial
 from msgspec import structs
 
 from tailrace.bus import Bus
-from tailrace.bus.journal import Forged, JetStreamJournal, MissingRecord
+from tailrace.bus.journal import JetStreamJournal, MissingRecord
 from tailrace.bus.objects import MissingPayload
+from tailrace.bus.records import Forged
 from tailrace.door import deadline_after
 from tailrace.engine.children import MOST_DEPTH, beginning, is_proper, waiting
 from tailrace.engine.endings import taking_up

@@ -7,7 +7,8 @@ from datetime import datetime, timedelta
 import msgspec
 
 from tailrace.bus.feed import Appended
-from tailrace.bus.journal import Forged, JetStreamJournal
+from tailrace.bus.journal import JetStreamJournal
+from tailrace.bus.records import Forged
 from tailrace.errors import Unavailable
 from tailrace.postgres import Connection, Pool, reachable
 from tailrace_schemas.events import CHILDREN_REQUESTED

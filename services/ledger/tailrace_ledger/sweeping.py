@@ -8,7 +8,8 @@ from typing import Literal
 import asyncpg
 import msgspec
 
-from tailrace.bus.journal import Forged, JetStreamJournal
+from tailrace.bus.journal import JetStreamJournal
+from tailrace.bus.records import Forged
 from tailrace.errors import Unavailable
 from tailrace.postgres import Pool, reachable
 from tailrace_schemas.approvals import Approval

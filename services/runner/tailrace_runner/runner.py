@@ -15,9 +15,10 @@ from nats.aio.msg import Msg
 from tailrace.bus.authority import RemoteAuthority
 from tailrace.bus.calls import Caller
 from tailrace.bus.control import stop_switches, switch_stopping
-from tailrace.bus.journal import JetStreamJournal, decode_event
+from tailrace.bus.journal import JetStreamJournal
 from tailrace.bus.pool import PoolBus
 from tailrace.bus.pull import PULL_SECONDS, Puller, delivery_of
+from tailrace.bus.records import decode_event
 from tailrace.bus.remote import RemoteBudget, RemoteGuardrail, RemoteKeys
 from tailrace.bus.rooms import HEAR
 from tailrace.bus.standing import STANDING

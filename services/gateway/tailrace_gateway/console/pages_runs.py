@@ -9,7 +9,7 @@ from typing import Any, cast, get_args
 import msgspec
 from starlette.responses import Response, StreamingResponse
 
-from tailrace.bus.journal import decode_event
+from tailrace.bus.records import decode_event
 from tailrace.errors import NotFound, Unavailable
 from tailrace.recorder import SYSTEM_CLOCK
 from tailrace_gateway.console.charts import timeline
