@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec import structs
 
+from tailrace.driver.holds import reserve
 from tailrace.driver.shift import Shift, milliseconds
 from tailrace.driver.text_stream import TextStream
 from tailrace.engine.endings import at_worst
@@ -97,7 +98,7 @@ async def _attempt(
     aside: facts.Aside | None,
     stream: TextStream | None,
 ) -> facts.ModelReplied | None:
-    held = await shift.reserve(call.bound, shift.agent.charge_as, model.name)
+    held = await reserve(shift, call.bound, shift.agent.charge_as, model.name)
     if held is None:
         return None
     request = facts.ModelRequested(shift.state.steps + 1, held, zlib.crc32(call.body), aside)

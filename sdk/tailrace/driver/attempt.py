@@ -11,11 +11,12 @@ import pydantic_core
 
 from tailrace.context import ToolContext
 from tailrace.driver.operations import Operation
-from tailrace.driver.shift import Shift, encodable
+from tailrace.driver.shift import Shift
 from tailrace.engine.endings import at_worst
 from tailrace.engine.state import CallState
 from tailrace.media import ATTACH, Attachment
 from tailrace.ports import CallFailed, ModelRequest
+from tailrace.text import encodable
 from tailrace.tools import Tool
 from tailrace_schemas.conversation import Media, UserMessage
 from tailrace_schemas.facts import Outcome, ToolFinished

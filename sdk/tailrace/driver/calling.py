@@ -12,16 +12,18 @@ from tailrace.delegates import Delegate
 from tailrace.driver import people
 from tailrace.driver.attempt import CLOCK_SKEW, Attempt
 from tailrace.driver.delegation import children_for, hand_over
+from tailrace.driver.holds import reserve
 from tailrace.driver.invoking import invoke
 from tailrace.driver.operations import Operation
 from tailrace.driver.permission import arguments_for, objection, policy_denial, revocation
 from tailrace.driver.restored import doubted
-from tailrace.driver.shift import Shift, encodable
+from tailrace.driver.shift import Shift
 from tailrace.engine.decide import is_suspect
 from tailrace.engine.forks import call_digest
 from tailrace.engine.state import CallState
 from tailrace.shapes import Misfit
 from tailrace.telemetry.place import in_call
+from tailrace.text import encodable
 from tailrace_schemas import names
 from tailrace_schemas.facts import Child, ToolFinished, ToolStarted
 
@@ -215,7 +217,7 @@ async def _start(attempt: Attempt) -> None:
     if tool.cost:
         # No await comes between this and the intent, so the next hold counts this one.
         async with shift.reserving:
-            attempt.held = await shift.reserve(attempt.most_cost, tool.charge_as, tool.name)
+            attempt.held = await reserve(shift, attempt.most_cost, tool.charge_as, tool.name)
         if attempt.held is None:
             return
     context = shift.context(tool.timeout, attempt.idempotency_key)

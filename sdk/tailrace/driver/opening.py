@@ -11,7 +11,7 @@ from tailrace.door import blocked
 from tailrace.driver.containment import contained
 from tailrace.driver.learning import set_up_extraction
 from tailrace.driver.recalling import recalled
-from tailrace.driver.shift import Shift, encodable
+from tailrace.driver.shift import Shift
 from tailrace.engine.rooms import briefing, opening_line, without_idle_handoff
 from tailrace.errors import ConfigError, InvalidInput, RunError
 from tailrace.guards.scrubbing import redact_secrets
@@ -22,6 +22,7 @@ from tailrace.registry import shortcoming, unfit
 from tailrace.scrubber import scrub
 from tailrace.shapes import Misfit
 from tailrace.signatures import UserFunction
+from tailrace.text import encodable
 from tailrace_schemas import facts, scopes
 from tailrace_schemas.conversation import Media, ToolSpec
 

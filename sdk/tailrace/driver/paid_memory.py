@@ -10,15 +10,14 @@ from typing import TYPE_CHECKING
 
 from tailrace.budget import run_ceiling
 from tailrace.config import Price
+from tailrace.driver.holds import ask_ledger, held_by_tools
 from tailrace.errors import BudgetExceeded
 from tailrace.memory.of_run import RunMemory
 from tailrace.models.pricing import Rates
-from tailrace.tasks import until_available
 from tailrace_schemas import remembering_calls as calls
 from tailrace_schemas.facts import EmbeddingCounted
 from tailrace_schemas.memory_calls import Find
-from tailrace_schemas.money import to_nanos, to_usd
-from tailrace_schemas.spending import Hold
+from tailrace_schemas.money import to_usd
 
 if TYPE_CHECKING:
     from tailrace.driver.shift import Shift
@@ -46,22 +45,12 @@ class PaidMemory(RunMemory):
     async def _count(self, bound: int) -> None:
         shift, state, recorder = self._shift, self._state, self._recorder
         ceiling = run_ceiling(state.accepted.budget_usd, shift.agent.budget)
+        if state.setup:
+            ceiling = state.setup.ceiling_usd
         async with shift.reserving:
             # A hold of nothing. The ledger judges, as it may have another ceiling for the run.
-            hold = Hold(
-                f"{state.run}.{recorder.writer}.at-{state.ordinal}",
-                state.tenant,
-                state.user,
-                state.agent,
-                state.run,
-                0,
-                state.spent + shift.held_by_tools() + bound,
-                to_nanos(state.setup.ceiling_usd if state.setup else ceiling),
-                recorder.writer,
-                recorder.position,
-                state.accepted.shares,
-            )
-            grant = await until_available(lambda: shift.host.budget.reserve(hold), recorder.rng)
+            name = f"{state.run}.{recorder.writer}.at-{state.ordinal}"
+            grant = await ask_ledger(shift, name, 0, held_by_tools(state) + bound, ceiling)
             if grant.decision == "refused":
                 raise BudgetExceeded(
                     f"Embedding could cost ${to_usd(bound)}, for which there is no budget. "

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 from tailrace.context import Ask
 from tailrace.driver.containment import contained
-from tailrace.driver.shift import Shift, encodable, log
+from tailrace.driver.shift import Shift, log
 from tailrace.engine.state import OWN_MEMORY, CallState
 from tailrace.guards.scrubbing import redact_secrets
 from tailrace.tasks import until_available
+from tailrace.text import encodable
 from tailrace.tools import Tool
 from tailrace_schemas import scopes
 from tailrace_schemas.checks import Verdict

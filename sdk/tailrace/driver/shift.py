@@ -6,7 +6,6 @@ import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import partial
 from itertools import count
 from typing import Any
 
@@ -18,19 +17,17 @@ from tailrace.driver.host import Host, Hosted
 from tailrace.driver.paid_memory import PaidMemory
 from tailrace.engine.rooms import may_hand_to
 from tailrace.engine.state import CallState
-from tailrace.errors import BudgetExceeded
 from tailrace.guards.placeholders import combined, restore
 from tailrace.memory.of_run import RunMemory
 from tailrace.recorder import Recorder
 from tailrace.rooms import InRoom
 from tailrace.tasks import backoff, until_available
+from tailrace.text import encodable
 from tailrace.tools import Tool
 from tailrace_schemas.checks import PLACEHOLDER_STAGES, Check, Stage, Verdict
 from tailrace_schemas.events import Event
 from tailrace_schemas.facts import Fact, charge_in
-from tailrace_schemas.money import to_nanos, to_usd
 from tailrace_schemas.phrases import Phrases
-from tailrace_schemas.spending import CostKind, Held, Hold
 
 log = logging.getLogger("tailrace")
 
@@ -72,7 +69,7 @@ class Shift:
             if hosted.settings and (price := hosted.settings.memory.embeddings.price):
                 self.memory = PaidMemory(self, price)
         self.claim = Claim(self.state.claims)
-        self._holds = count(1)
+        self.hold_numbers = count(1)
         recorder.on_commit = self._committed
 
     def _committed(self, events: Sequence[Event[Fact]]) -> None:
@@ -189,50 +186,6 @@ class Shift:
         frames = "".join(traceback.format_tb(error.__traceback__))
         log.warning("%s raised in %s\n%s%s", where, self.state.run, frames, text[:2000])
         return text[:2000]
-
-    async def reserve(
-        self, amount: int, kind: CostKind, item: str, *, within_tool: bool = False
-    ) -> Held | None:
-        """Hold a call's worst case, waiting behind other holds. None if interrupted meanwhile."""
-        state, recorder = self.state, self.recorder
-        name = f"{state.run}.{recorder.writer}.{next(self._holds)}"
-        for rounds in count(1):
-            beside = self.held_by_tools()
-            may_shrink = bool(state.proxied if within_tool else beside)  # Not its own hold.
-            hold = Hold(
-                name,
-                state.tenant,
-                state.user,
-                state.agent,
-                state.run,
-                amount,
-                state.spent + beside,
-                to_nanos(state.started.ceiling_usd),
-                recorder.writer,
-                recorder.position,
-                state.accepted.shares,
-            )
-            grant = await until_available(partial(self.host.budget.reserve, hold), recorder.rng)
-            if grant.decision == "granted":
-                break
-            # Reads that are still running may cost less than they hold.
-            if grant.decision == "refused" and not may_shrink:
-                raise BudgetExceeded(grant.reason)
-            await recorder.commit()  # This run's own last hold may be what is in the way.
-            await self.pause(rounds)
-            if self.interrupted:
-                return None
-        return Held(name, to_usd(amount), kind, item)
-
-    def held_by_tools(self) -> int:
-        running = (call.intent for call in self.state.calls if call.phase == "running")
-        holds = [intent.held for intent in running if intent and intent.held]
-        return sum(to_nanos(held.usd) for held in (*holds, *self.state.proxied.values()))
-
-
-def encodable(text: str) -> str:
-    """Python strings may hold lone surrogates, which JSON in UTF-8 cannot."""
-    return text if text.isascii() else text.encode(errors="replace").decode()
 
 
 def milliseconds(since: datetime, until: datetime) -> int:

@@ -10,6 +10,7 @@ from tailrace.errors import ConfigError
 from tailrace.models.dialect import Dialect, Result, Turn, or_blank, replayable, unique_ids
 from tailrace.models.media import NO_LOAD, Load, Part
 from tailrace.ports import CallFailed, ModelRequest
+from tailrace.text import encodable
 from tailrace_schemas.conversation import Media, Message, Reply, ToolCall, ToolResult, UserMessage
 
 
@@ -79,7 +80,7 @@ class Transcript:
             case ToolResult():
                 if call := self._unanswered.get(message.call_id):
                     media = self._attached(message.media) if message.media else ()
-                    text = _encodable(message.content)
+                    text = encodable(message.content)
                     text = or_blank(text, self._phrases) if media else text
                     self._results[call.id] = Result(call, text, message.is_error, media)
                     del self._unanswered[message.call_id]
@@ -88,7 +89,7 @@ class Transcript:
             case UserMessage():
                 self._content += self._attached(message.media, needed=is_last)
                 if message.text.strip() or not message.media:
-                    self._content.append(or_blank(_encodable(message.text), self._phrases))
+                    self._content.append(or_blank(encodable(message.text), self._phrases))
         self._open = None
 
     def _add_reply(self, reply: Reply) -> None:
@@ -138,8 +139,3 @@ class Transcript:
             else:  # The model would otherwise speak first, or twice in a row.
                 self._open = self._dialect.user_turn(Turn([], [phrases.go_on], None, phrases))
         return self._open
-
-
-def _encodable(text: str) -> str:
-    """Python's strings can hold lone surrogates, from file names say; UTF-8 cannot."""
-    return text if text.isascii() else text.encode(errors="replace").decode()

@@ -15,7 +15,6 @@ from tailrace.context import Ask, ToolContext
 from tailrace.delegates import AgentRef, Delegate
 from tailrace.driver.attempt import text_of
 from tailrace.driver.containment import contained
-from tailrace.driver.shift import encodable
 from tailrace.errors import ConfigError, OutcomeUnknown, ToolFailed, ToolRetry
 from tailrace.library import DEFAULT_TENANT, settings_here
 from tailrace.logs import redacted
@@ -24,6 +23,7 @@ from tailrace.portable.contracts import FailureCode, as_tool
 from tailrace.residents import residents_here
 from tailrace.secret_store import hide_configured
 from tailrace.shapes import Misfit
+from tailrace.text import encodable
 from tailrace.tools import Tool
 from tailrace_schemas import names, scopes
 from tailrace_schemas.phrases import DEFAULT_PHRASES as PHRASES

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import structs
 
 from tailrace.door import blocked
+from tailrace.driver.holds import reserve
 from tailrace.driver.proxying import Proxying
 from tailrace.driver.shift import milliseconds
 from tailrace.engine.endings import at_worst, unanswered
@@ -195,7 +196,7 @@ class Session:
         async with shift.reserving:
             self.require_open()
             item = self._models[alias].name
-            held = await shift.reserve(bound, shift.agent.charge_as, item, within_tool=True)
+            held = await reserve(shift, bound, shift.agent.charge_as, item, within_tool=True)
             if held is None:
                 self.require_open()
                 raise Refused("The runner is stopping.", 503)
