@@ -5,7 +5,6 @@ from typing import Any
 
 from msgspec import Struct
 
-from tailrace_schemas.memory_calls import Scope
 from tailrace_schemas.remembering import (
     Episode,
     Fact,
@@ -18,6 +17,7 @@ from tailrace_schemas.remembering import (
     Walk,
     WorkingValue,
 )
+from tailrace_schemas.retrieval_calls import Scope
 
 
 class Write(Struct, frozen=True):

@@ -24,8 +24,8 @@ from tailrace_gateway.shredder import Shredder
 from tailrace_memory.store_embedded import EmbeddedQdrant
 from tailrace_schemas import facts
 from tailrace_schemas.erasure import Removed
-from tailrace_schemas.memory_calls import Scope
 from tailrace_schemas.remembering_calls import SetProfile, Write
+from tailrace_schemas.retrieval_calls import Scope
 from tailrace_schemas.spending import Hold
 from tests.erasure.searching import (
     ADA,

@@ -18,15 +18,15 @@ from tailrace.config import runner_of
 from tailrace.driver.operations import Record
 from tailrace.errors import AccessDenied, InvalidInput, Unavailable
 from tailrace.memory import memory_remote as memory
-from tailrace.memory import remote as retrieval
+from tailrace.memory import retrieval_remote as retrieval
 from tailrace.recorder import SYSTEM_CLOCK
 from tailrace_schemas import names, subjects
 from tailrace_schemas import remembering_calls as calls
 from tailrace_schemas.checks import Check
 from tailrace_schemas.identity import RightsQuery
-from tailrace_schemas.memory import Search
-from tailrace_schemas.memory_calls import CollectionKey, Find, Scope
 from tailrace_schemas.remembering import Recall, WorkingValue
+from tailrace_schemas.retrieval import Search
+from tailrace_schemas.retrieval_calls import CollectionKey, Find, Scope
 from tailrace_schemas.spending import Hold, Share
 from tests.gateway.kit import Gate, echo
 from tests.support.waiting import eventually

@@ -26,7 +26,7 @@ from tailrace_schemas import events, subjects
 from tailrace_schemas.checks import Check
 from tailrace_schemas.identity import RightsQuery
 from tailrace_schemas.ledger import UsageQuery
-from tailrace_schemas.memory_calls import Scope
+from tailrace_schemas.retrieval_calls import Scope
 from tailrace_schemas.spending import Hold
 from tests.gateway.kit import Gate, echo
 

@@ -8,8 +8,6 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from tailrace.memory.citations import cite
-from tailrace_schemas.memory import Hit, Hits
-from tailrace_schemas.memory_calls import Scope
 from tailrace_schemas.remembering import (
     Episode,
     Forgotten,
@@ -19,6 +17,8 @@ from tailrace_schemas.remembering import (
     Terms,
     Values,
 )
+from tailrace_schemas.retrieval import Hit, Hits
+from tailrace_schemas.retrieval_calls import Scope
 
 
 @dataclass

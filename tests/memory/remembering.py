@@ -3,9 +3,9 @@
 import uuid
 from datetime import UTC, datetime
 
-from tailrace_schemas.memory_calls import Scope
 from tailrace_schemas.remembering import Fact, Recall
 from tailrace_schemas.remembering_calls import Question, Remember, Write
+from tailrace_schemas.retrieval_calls import Scope
 from tests.memory.fake_embeddings import vector_of
 
 ANN, BOB = Scope("acme", "ann"), Scope("acme", "bob")

@@ -4,7 +4,7 @@ import pytest
 
 from tailrace.errors import NotFound
 from tailrace.memory import Document, Range, check_citations
-from tailrace_schemas.memory import MAX_DOCUMENT_BYTES, MAX_REQUEST_BYTES, Stored
+from tailrace_schemas.retrieval import MAX_DOCUMENT_BYTES, MAX_REQUEST_BYTES, Stored
 
 DOCUMENTS, SEARCH = "/v1/collections/notes/documents", "/v1/collections/notes/search"
 CARD = "4242 4242 4242 4242"

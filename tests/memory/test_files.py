@@ -10,7 +10,7 @@ from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 from tailrace.errors import InvalidInput
 from tailrace.memory.files import Files
 from tailrace.memory.html_text import html_to_markdown
-from tailrace_schemas.memory import MAX_DOCUMENT_BYTES, DocumentSummary
+from tailrace_schemas.retrieval import MAX_DOCUMENT_BYTES, DocumentSummary
 
 
 @pytest.fixture

@@ -31,8 +31,8 @@ from tailrace_memory.server import running
 from tailrace_memory.working_redis import RedisWorking
 from tailrace_schemas import remembering_calls as calls
 from tailrace_schemas.checks import Verdict
-from tailrace_schemas.memory_calls import Scope
 from tailrace_schemas.remembering import Page, Provenance, Recall, Walk, WorkingValue
+from tailrace_schemas.retrieval_calls import Scope
 from tests.memory.remembering import WordEmbedder, day, recalled, remember, write
 from tests.support.servers import new_nats_server
 from tests.support.waiting import eventually

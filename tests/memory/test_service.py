@@ -9,16 +9,23 @@ import pytest
 from tailrace.config import MemoryConfig
 from tailrace.errors import ConfigError, NotFound
 from tailrace.memory import Document
-from tailrace.memory.ports import Place
-from tailrace.memory.remote import RemoteRetrieval, store_all, until_embedded
+from tailrace.memory.retrieval_ports import Place
+from tailrace.memory.retrieval_remote import RemoteRetrieval, store_all, until_embedded
 from tailrace.postgres import open_schema
 from tailrace_guardrail.server import running as guardrail
 from tailrace_memory.memory import open_memory
 from tailrace_memory.server import running
 from tailrace_memory.store_embedded import EmbeddedQdrant
 from tailrace_memory.store_pgvector import PgVector
-from tailrace_schemas.memory import DocumentPage, Search
-from tailrace_schemas.memory_calls import CollectionKey, Fetch, Find, ListDocuments, Remove, Scope
+from tailrace_schemas.retrieval import DocumentPage, Search
+from tailrace_schemas.retrieval_calls import (
+    CollectionKey,
+    Fetch,
+    Find,
+    ListDocuments,
+    Remove,
+    Scope,
+)
 from tests.memory.fake_embeddings import vector_of
 from tests.support.waiting import eventually
 

@@ -14,7 +14,7 @@ import pytest
 
 from tailrace.config import MemoryConfig, Settings
 from tailrace.errors import ConfigError, Unavailable
-from tailrace.memory.ports import Place
+from tailrace.memory.retrieval_ports import Place
 from tailrace.postgres import open_schema
 from tailrace_memory.store_embedded import EmbeddedQdrant
 from tailrace_memory.store_pgvector import PgVector

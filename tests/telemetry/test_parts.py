@@ -12,8 +12,8 @@ from tailrace import telemetry
 from tailrace.logs import redacted
 from tailrace.telemetry import calls, metrics, names, outbox, wire
 from tailrace.telemetry.health import Health, needing
-from tailrace_schemas.memory import Hits, Search
-from tailrace_schemas.memory_calls import CollectionKey, Find, Scope
+from tailrace_schemas.retrieval import Hits, Search
+from tailrace_schemas.retrieval_calls import CollectionKey, Find, Scope
 from tests.support.collector import as_dict, spans_in
 
 TEXT = st.text(min_size=1, max_size=300)

@@ -19,7 +19,7 @@ from tailrace.memory.collection import Ingested, OnProgress
 from tailrace_cli.commands.arguments import parse_json, read_text
 from tailrace_cli.commands.shared import DEFAULTS, Common, Flag
 from tailrace_cli.commands.terminal import age, count, err, one_line, plain, table
-from tailrace_schemas.memory import Condition, Hit, Hits, Mode, Removed
+from tailrace_schemas.retrieval import Condition, Hit, Hits, Mode, Removed
 
 app = App(name="collection", help="Documents for retrieval: ingest, search, list and remove them.")
 

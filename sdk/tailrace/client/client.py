@@ -31,7 +31,7 @@ from tailrace_schemas.catalogue import AgentSpec
 from tailrace_schemas.events import CONTENT_TYPE
 from tailrace_schemas.facts import RunResult, Status
 from tailrace_schemas.identity import Token
-from tailrace_schemas.memory import CollectionList, CollectionSummary
+from tailrace_schemas.retrieval import CollectionList, CollectionSummary
 
 if TYPE_CHECKING:
     from tailrace.agent import Agent

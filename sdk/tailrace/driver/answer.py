@@ -10,7 +10,7 @@ from tailrace.memory.citations import check_citations, cite
 from tailrace.memory.wording import words_in
 from tailrace.shapes import Misfit
 from tailrace_schemas import facts
-from tailrace_schemas.memory import Hit
+from tailrace_schemas.retrieval import Hit
 
 _CODE_FENCE = re.compile(r"```(?:json)?[ \t]*\n(.*)```", re.DOTALL | re.IGNORECASE)
 

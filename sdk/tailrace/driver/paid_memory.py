@@ -16,8 +16,8 @@ from tailrace.memory.of_run import RunMemory
 from tailrace.models.pricing import Rates
 from tailrace_schemas import remembering_calls as calls
 from tailrace_schemas.facts import EmbeddingCounted
-from tailrace_schemas.memory_calls import Find
 from tailrace_schemas.money import to_usd
+from tailrace_schemas.retrieval_calls import Find
 
 if TYPE_CHECKING:
     from tailrace.driver.shift import Shift

@@ -11,8 +11,8 @@ from tailrace.memory.of_run import RunMemory, marking, quotes_among, quotes_of, 
 from tailrace.models.estimate import text_tokens
 from tailrace_schemas.errors import ErrorCode
 from tailrace_schemas.facts import MemoryRecalled, Quote
-from tailrace_schemas.memory import Hit
 from tailrace_schemas.remembering import Recollection, Term, Values
+from tailrace_schemas.retrieval import Hit
 
 type _Read = tuple[list[Term], list[Hit], Values, Values, list[Recollection]]
 

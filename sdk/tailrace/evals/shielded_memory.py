@@ -2,9 +2,9 @@
 
 from tailrace.memory.memory_ports import Memories
 from tailrace_schemas import remembering_calls as calls
-from tailrace_schemas.memory import Hits
-from tailrace_schemas.memory_calls import Find, Scope
 from tailrace_schemas.remembering import Forgotten, Recollections, Remembered, Terms, Values
+from tailrace_schemas.retrieval import Hits
+from tailrace_schemas.retrieval_calls import Find, Scope
 
 
 class ShieldedMemory:

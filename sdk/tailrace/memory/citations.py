@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from urllib.parse import quote, unquote
 
-from tailrace_schemas.memory import Hit
+from tailrace_schemas.retrieval import Hit
 
 _RESERVED = re.compile(r"[\[\]#%,;\s]")
 _BRACKETS = re.compile(r"\[([^\[\]\n]*+)\]")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 from urllib.parse import quote
 
 from tailrace.errors import InvalidInput, NotFound
-from tailrace_schemas.memory import (
+from tailrace_schemas.retrieval import (
     COLLECTION_NAME,
     Condition,
     Document,

@@ -15,8 +15,8 @@ from tailrace.option_checks import is_count
 from tailrace.ports import ToolRegistry
 from tailrace.tools import Tolerance, Tool
 from tailrace_schemas.conversation import Effect, ToolSpec
-from tailrace_schemas.memory import COLLECTION_NAME
 from tailrace_schemas.phrases import Phrases
+from tailrace_schemas.retrieval import COLLECTION_NAME
 
 type ScopeKind = Literal["user", "agent", "project"]
 

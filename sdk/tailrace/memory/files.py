@@ -9,7 +9,7 @@ from pathspec import GitIgnoreSpec
 from tailrace.errors import InvalidInput
 from tailrace.memory.readers import Unreadable, is_known, read
 from tailrace.project import project_root
-from tailrace_schemas.memory import Document, DocumentSummary
+from tailrace_schemas.retrieval import Document, DocumentSummary
 
 type _Ignores = tuple[tuple[Path, GitIgnoreSpec], ...]
 """The .gitignore files that apply, innermost first."""

@@ -6,8 +6,6 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
-from tailrace_schemas.memory import Hits
-from tailrace_schemas.memory_calls import Find, Scope
 from tailrace_schemas.remembering import (
     Forgotten,
     Graph,
@@ -25,6 +23,8 @@ from tailrace_schemas.remembering_calls import (
     SetProfile,
     SetWorking,
 )
+from tailrace_schemas.retrieval import Hits
+from tailrace_schemas.retrieval_calls import Find, Scope
 
 
 class Memories(Protocol):

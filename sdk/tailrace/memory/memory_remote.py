@@ -4,8 +4,7 @@ from typing import Any
 
 from tailrace.bus.calls import Method, own_tenant
 from tailrace.memory import reach
-from tailrace.memory.remote import RemoteRetrieval
-from tailrace_schemas.memory_calls import Scope
+from tailrace.memory.retrieval_remote import RemoteRetrieval
 from tailrace_schemas.remembering import Forgotten, Graph, Recollections, Remembered, Terms, Values
 from tailrace_schemas.remembering_calls import (
     Browse,
@@ -22,6 +21,7 @@ from tailrace_schemas.remembering_calls import (
     SetWorking,
     Unquote,
 )
+from tailrace_schemas.retrieval_calls import Scope
 
 REMEMBER = Method(
     "memory", "remember", Remember, Remembered, timeout=30, for_pools=reach.is_own_write

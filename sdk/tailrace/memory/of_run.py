@@ -21,8 +21,6 @@ from tailrace_schemas import names
 from tailrace_schemas import remembering_calls as calls
 from tailrace_schemas.errors import ErrorCode
 from tailrace_schemas.facts import MemoryForgotten, MemoryRecalled, Passage, Quote
-from tailrace_schemas.memory import Hit, Search
-from tailrace_schemas.memory_calls import CollectionKey, Find, Scope
 from tailrace_schemas.phrases import Phrases
 from tailrace_schemas.remembering import (
     Episode,
@@ -36,6 +34,8 @@ from tailrace_schemas.remembering import (
     Values,
     WorkingValue,
 )
+from tailrace_schemas.retrieval import Hit, Search
+from tailrace_schemas.retrieval_calls import CollectionKey, Find, Scope
 
 if TYPE_CHECKING:
     from tailrace.memory.declaration import Memory

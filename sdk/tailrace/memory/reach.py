@@ -1,8 +1,8 @@
 """What a run's permit covers of its tenant's memory: all that `RunMemory` asks, and no more."""
 
 from tailrace.bus.seals import Permit
-from tailrace_schemas.memory_calls import Find, Scope
 from tailrace_schemas.remembering_calls import Forget, Question, Remember, SetProfile, SetWorking
+from tailrace_schemas.retrieval_calls import Find, Scope
 
 
 def is_own_scope(permit: Permit, scope: Scope) -> bool:

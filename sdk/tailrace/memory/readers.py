@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from tailrace.memory.html_text import html_to_markdown
-from tailrace_schemas.memory import MAX_DOCUMENT_BYTES, MAX_TITLE_CHARACTERS, Document
+from tailrace_schemas.retrieval import MAX_DOCUMENT_BYTES, MAX_TITLE_CHARACTERS, Document
 
 MAX_FILE_BYTES = 64 << 20
 """For a PDF or an HTML file, and for one line of JSONL."""

@@ -5,9 +5,9 @@ from typing import Any
 
 import msgspec
 
-from tailrace_schemas.memory import Hit
 from tailrace_schemas.phrases import Phrases
 from tailrace_schemas.remembering import Recollection, Term
+from tailrace_schemas.retrieval import Hit
 
 _ASCII_WORD = "".join(map(chr, range(33, 127)))
 _MAY_GO_ON = "0123456789 -+()./\n"

@@ -11,11 +11,11 @@ from tailrace.telemetry import names, wire
 from tailrace.telemetry.place import Ids, Place
 from tailrace.telemetry.wire import attribute, common
 from tailrace_schemas.checks import Check, Verdict
-from tailrace_schemas.memory import Hits
-from tailrace_schemas.memory_calls import Find
 from tailrace_schemas.money import NANOS_PER_USD
 from tailrace_schemas.remembering import Recollections
 from tailrace_schemas.remembering_calls import Question
+from tailrace_schemas.retrieval import Hits
+from tailrace_schemas.retrieval_calls import Find
 from tailrace_schemas.spending import Grant, Hold
 from tailrace_schemas.trace import callers_span
 

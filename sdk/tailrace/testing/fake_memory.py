@@ -7,8 +7,6 @@ from typing import Any
 from tailrace.memory.citations import cite
 from tailrace_schemas import names
 from tailrace_schemas import remembering_calls as calls
-from tailrace_schemas.memory import Hit, Hits
-from tailrace_schemas.memory_calls import Find, Scope
 from tailrace_schemas.remembering import (
     Fact,
     Forgotten,
@@ -20,6 +18,8 @@ from tailrace_schemas.remembering import (
     Terms,
     Values,
 )
+from tailrace_schemas.retrieval import Hit, Hits
+from tailrace_schemas.retrieval_calls import Find, Scope
 
 
 class _Fields:

@@ -11,7 +11,7 @@ import msgspec
 from tailrace.postgres import Connection, Pool
 from tailrace_gateway.erasures import Erasure
 from tailrace_gateway.voices import voice_of
-from tailrace_schemas.memory_calls import Scope
+from tailrace_schemas.retrieval_calls import Scope
 
 _SECONDS = 600
 

@@ -33,8 +33,8 @@ from tailrace_gateway.gateway import Gateway
 from tailrace_gateway.rooms.erasing import RoomErasure
 from tailrace_gateway.scrubbing import Scrubbing
 from tailrace_schemas import subjects
-from tailrace_schemas.memory_calls import Scope
 from tailrace_schemas.remembering_calls import Unquote
+from tailrace_schemas.retrieval_calls import Scope
 
 log = logging.getLogger("tailrace.gateway")
 

@@ -7,9 +7,9 @@ from msgspec import Meta, Struct, structs
 
 from tailrace.errors import InvalidInput, NotFound
 from tailrace.memory.collection import require_collection_name
-from tailrace.memory.remote import RemoteRetrieval, store_all, until_embedded
+from tailrace.memory.retrieval_remote import RemoteRetrieval, store_all, until_embedded
 from tailrace_gateway.routing import Call, Route
-from tailrace_schemas.memory import (
+from tailrace_schemas.retrieval import (
     MAX_REQUEST_BYTES,
     CollectionList,
     Document,
@@ -25,7 +25,7 @@ from tailrace_schemas.memory import (
     Stored,
     Unembedded,
 )
-from tailrace_schemas.memory_calls import (
+from tailrace_schemas.retrieval_calls import (
     Await,
     CollectionKey,
     Fetch,

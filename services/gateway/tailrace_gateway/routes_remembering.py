@@ -12,7 +12,6 @@ from tailrace.memory.memory_remote import RemoteMemories
 from tailrace.recorder import SYSTEM_CLOCK
 from tailrace_gateway.routing import Call, Route
 from tailrace_schemas import remembering_calls as calls
-from tailrace_schemas.memory_calls import Scope
 from tailrace_schemas.remembering import (
     Forgotten,
     Graph,
@@ -32,6 +31,7 @@ from tailrace_schemas.remembering import (
     Walk,
     WorkingValue,
 )
+from tailrace_schemas.retrieval_calls import Scope
 
 _WriteId = Annotated[
     Name | None, Meta(description="A write with an id that has been seen is not made again.")

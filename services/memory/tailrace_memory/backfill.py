@@ -8,7 +8,7 @@ import asyncio
 import logging
 
 from tailrace.errors import ConfigError, NotFound, TailraceError
-from tailrace.memory.ports import Embedder, VectorStore
+from tailrace.memory.retrieval_ports import Embedder, VectorStore
 from tailrace.postgres import Connection, Pool, reachable
 from tailrace.tasks import Spawned
 from tailrace_memory import catalogue

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import asyncpg
 
 from tailrace.errors import ConfigError, NotFound
-from tailrace.memory.ports import Place, Vector
+from tailrace.memory.retrieval_ports import Place, Vector
 from tailrace.postgres import Connection, Pool
 from tailrace_schemas import names
-from tailrace_schemas.memory import CollectionList, CollectionSummary
-from tailrace_schemas.memory_calls import CollectionKey, Scope
+from tailrace_schemas.retrieval import CollectionList, CollectionSummary
+from tailrace_schemas.retrieval_calls import CollectionKey, Scope
 
 _COLUMNS = "id, revision, removed_at, name, tenant, user_id, agent, project"
 _IN_SCOPE = "tenant = $1 AND user_id = $2 AND agent = $3 AND project = $4"

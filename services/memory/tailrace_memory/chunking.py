@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from tailrace_schemas.memory import Format
+from tailrace_schemas.retrieval import Format
 
 MAX_CHARACTERS = 2000
 """About 500 tokens of English, which is what small embedding models read."""

@@ -8,13 +8,13 @@ import msgspec
 
 from tailrace.errors import NotFound
 from tailrace.memory.citations import cite
-from tailrace.memory.ports import Scores
+from tailrace.memory.retrieval_ports import Scores
 from tailrace.postgres import Connection, Pool
 from tailrace_memory import catalogue
 from tailrace_memory.catalogue import Collection
 from tailrace_memory.chunking import Chunk, chunks_of, remarks_of, with_context
 from tailrace_schemas import names
-from tailrace_schemas.memory import (
+from tailrace_schemas.retrieval import (
     Condition,
     Document,
     DocumentList,

@@ -2,7 +2,7 @@
 
 from collections.abc import Container
 
-from tailrace.memory.ports import Scores
+from tailrace.memory.retrieval_ports import Scores
 
 DEPTH = 100
 """How many candidates each method offers. No search may ask for more hits."""

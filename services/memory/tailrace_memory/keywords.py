@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from tailrace.memory.ports import Scores
+from tailrace.memory.retrieval_ports import Scores
 from tailrace_memory.terms import terms_of
 
 # Lucene's defaults.

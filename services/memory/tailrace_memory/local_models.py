@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 from tailrace.config import DEFAULT_EMBEDDING_MODEL, MemoryConfig
 from tailrace.errors import ConfigError
-from tailrace.memory.ports import Vector
+from tailrace.memory.retrieval_ports import Vector
 from tailrace_memory.lazy import Lazy
-from tailrace_schemas.memory_calls import Scope
+from tailrace_schemas.retrieval_calls import Scope
 
 if TYPE_CHECKING:
     from fastembed import TextEmbedding

@@ -26,8 +26,6 @@ from tailrace_memory.unquoting import Quoting, scopes_within
 from tailrace_memory.writes import once, person_of, redacted, shelf_of, storable
 from tailrace_schemas import remembering_calls as calls
 from tailrace_schemas.errors import ErrorCode
-from tailrace_schemas.memory import Hits, Removed
-from tailrace_schemas.memory_calls import Find, Scope
 from tailrace_schemas.remembering import (
     MAX_VALUE_BYTES,
     MAX_WORKING_KEYS,
@@ -40,6 +38,8 @@ from tailrace_schemas.remembering import (
     Terms,
     Values,
 )
+from tailrace_schemas.retrieval import Hits, Removed
+from tailrace_schemas.retrieval_calls import Find, Scope
 
 type Within[Store] = Callable[[Connection | Pool], Store]
 """A store, given the transaction that it is to join if it can."""

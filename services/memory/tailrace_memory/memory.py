@@ -15,7 +15,7 @@ from tailrace.bus.remote import RemoteGuardrail
 from tailrace.config import MemoryConfig, Settings
 from tailrace.door import screen
 from tailrace.errors import ConfigError, GuardBlocked, InvalidInput, TailraceError
-from tailrace.memory.ports import Embedder, Reranker, VectorStore
+from tailrace.memory.retrieval_ports import Embedder, Reranker, VectorStore
 from tailrace.ports import Guardrail
 from tailrace.postgres import Pool, open_schema, reachable
 from tailrace.tasks import Spawned, background, until_available
@@ -29,7 +29,7 @@ from tailrace_memory.metering import AGENT, Meter
 from tailrace_memory.mirror import Mirror
 from tailrace_memory.restoring import drop_leftovers
 from tailrace_memory.searching import Searcher
-from tailrace_schemas.memory import (
+from tailrace_schemas.retrieval import (
     CollectionList,
     Document,
     DocumentList,
@@ -38,7 +38,7 @@ from tailrace_schemas.memory import (
     Stored,
     Unembedded,
 )
-from tailrace_schemas.memory_calls import (
+from tailrace_schemas.retrieval_calls import (
     Await,
     CollectionKey,
     Fetch,

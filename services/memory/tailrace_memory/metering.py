@@ -29,9 +29,9 @@ from tailrace.telemetry.place import traceparent_here
 from tailrace_schemas import facts, subjects
 from tailrace_schemas.conversation import Reply, Usage
 from tailrace_schemas.errors import ErrorCode, ErrorInfo
-from tailrace_schemas.memory_calls import Scope
 from tailrace_schemas.money import to_usd
 from tailrace_schemas.remembering_calls import Erase
+from tailrace_schemas.retrieval_calls import Scope
 from tailrace_schemas.spending import Charge, Held, Hold
 from tailrace_schemas.trace import traceparent_for
 

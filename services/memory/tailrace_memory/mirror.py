@@ -13,7 +13,7 @@ from importlib import import_module
 from itertools import batched
 from typing import TYPE_CHECKING
 
-from tailrace.memory.ports import Vector, VectorStore
+from tailrace.memory.retrieval_ports import Vector, VectorStore
 from tailrace.postgres import Pool
 from tailrace_memory import catalogue
 from tailrace_memory.catalogue import Collection

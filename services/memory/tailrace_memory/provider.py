@@ -13,7 +13,7 @@ from msgspec import Meta, Struct
 from tailrace.config import EmbeddingConfig, ModelConfig, Price
 from tailrace.door import screen
 from tailrace.errors import ConfigError
-from tailrace.memory.ports import Vector
+from tailrace.memory.retrieval_ports import Vector
 from tailrace.models.endpoint import Vendor, find_endpoint
 from tailrace.models.failures import UNREADABLE, Complaint, failure, read_complaint
 from tailrace.models.pricing import Rates
@@ -22,7 +22,7 @@ from tailrace.ports import CallFailed, Guardrail
 from tailrace.tasks import backoff
 from tailrace_memory.metering import AGENT, Billed, Meter
 from tailrace_schemas.errors import ErrorCode
-from tailrace_schemas.memory_calls import Scope
+from tailrace_schemas.retrieval_calls import Scope
 
 _ATTEMPTS = 3
 _LONGEST_PAUSE = 5.0

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 import asyncpg
 
-from tailrace.memory.ports import Scores
+from tailrace.memory.retrieval_ports import Scores
 from tailrace.postgres import Pool
 from tailrace_memory import time_words, timeline
 from tailrace_memory.catalogue import Collection

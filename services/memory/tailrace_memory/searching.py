@@ -6,7 +6,7 @@ from itertools import islice
 from msgspec import structs
 
 from tailrace.errors import Unavailable
-from tailrace.memory.ports import Embedder, Reranker, Scores, Vector, VectorStore
+from tailrace.memory.retrieval_ports import Embedder, Reranker, Scores, Vector, VectorStore
 from tailrace.postgres import Pool
 from tailrace_memory import catalogue, documents
 from tailrace_memory.catalogue import Collection, Model
@@ -15,8 +15,8 @@ from tailrace_memory.fusion import DEPTH, fused
 from tailrace_memory.lazy import Lazy
 from tailrace_memory.mirror import Mirror, View
 from tailrace_schemas import names
-from tailrace_schemas.memory import Hit, Search
-from tailrace_schemas.memory_calls import CollectionKey
+from tailrace_schemas.retrieval import Hit, Search
+from tailrace_schemas.retrieval_calls import CollectionKey
 
 RERANK_DEPTH = 30
 

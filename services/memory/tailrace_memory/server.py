@@ -7,19 +7,19 @@ from typing import Any
 from tailrace.bus import Bus
 from tailrace.bus.calls import Method, each, serve
 from tailrace.config import Settings
-from tailrace.memory import memory_remote, remote
+from tailrace.memory import memory_remote, retrieval_remote
 from tailrace_memory.memory import Memory, open_memory
 
 _METERING: tuple[Method[Any, Any], ...] = (memory_remote.END_CALLS, memory_remote.FORGET_CALLS)
 _RETRIEVAL: tuple[Method[Any, Any], ...] = (
-    remote.STORE,
-    remote.AWAIT_VECTORS,
-    remote.SEARCH,
-    remote.COLLECTIONS,
-    remote.DOCUMENTS,
-    remote.FETCH,
-    remote.REMOVE,
-    remote.DROP,
+    retrieval_remote.STORE,
+    retrieval_remote.AWAIT_VECTORS,
+    retrieval_remote.SEARCH,
+    retrieval_remote.COLLECTIONS,
+    retrieval_remote.DOCUMENTS,
+    retrieval_remote.FETCH,
+    retrieval_remote.REMOVE,
+    retrieval_remote.DROP,
 )
 
 

@@ -20,7 +20,7 @@ from typing import Any
 
 import qdrant_edge as edge
 
-from tailrace.memory.ports import Place, Scores, Vector
+from tailrace.memory.retrieval_ports import Place, Scores, Vector
 
 _PREFIX = "tailrace-vectors-"
 _POINTS_AT_ONCE = 64

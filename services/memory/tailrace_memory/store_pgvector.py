@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, suppress
 import asyncpg
 
 from tailrace.errors import ConfigError
-from tailrace.memory.ports import Place, Scores, Vector
+from tailrace.memory.retrieval_ports import Place, Scores, Vector
 from tailrace.postgres import Connection, Pool, reachable
 
 # The extension may have been installed in any schema. The scan of the index goes on until enough

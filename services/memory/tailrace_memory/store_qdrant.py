@@ -12,7 +12,7 @@ from qdrant_client.http.exceptions import ApiException, UnexpectedResponse
 from tailrace.config import MemoryConfig
 from tailrace.config.tls import TlsFiles, tls_context
 from tailrace.errors import ConfigError, Conflict, NotFound, Unavailable
-from tailrace.memory.ports import Place, Scores, Vector
+from tailrace.memory.retrieval_ports import Place, Scores, Vector
 
 _POINTS_AT_ONCE = 128
 _IDS_AT_ONCE = 8192

@@ -16,8 +16,6 @@ from tailrace_memory.spans import Ending, Span, Statement, spans_of
 from tailrace_memory.writes import person_of, shelf_of
 from tailrace_schemas import names
 from tailrace_schemas.errors import ErrorCode
-from tailrace_schemas.memory import Document
-from tailrace_schemas.memory_calls import CollectionKey, Scope
 from tailrace_schemas.remembering import (
     MAX_MEMORIES,
     Episode,
@@ -29,6 +27,8 @@ from tailrace_schemas.remembering import (
     Relation,
 )
 from tailrace_schemas.remembering_calls import Write
+from tailrace_schemas.retrieval import Document
+from tailrace_schemas.retrieval_calls import CollectionKey, Scope
 
 _COLLECTION = "_memories"
 """No caller can give a collection this name."""

@@ -12,9 +12,9 @@ from tailrace.quotes import Quotes
 from tailrace_memory import profiles, timeline
 from tailrace_memory.catalogue import Collection
 from tailrace_memory.writes import shelf_of, tag_of
-from tailrace_schemas.memory_calls import Scope
 from tailrace_schemas.remembering import Episode, Provenance
 from tailrace_schemas.remembering_calls import Unquote
+from tailrace_schemas.retrieval_calls import Scope
 
 _STATED = """
     SELECT id, body, subject, predicate, object FROM statements WHERE collection = $1 AND run = $2

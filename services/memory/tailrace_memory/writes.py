@@ -14,8 +14,8 @@ from tailrace.postgres import Connection, Pool, reachable
 from tailrace_memory.catalogue import user_tag
 from tailrace_memory.metering import AGENT
 from tailrace_schemas import names
-from tailrace_schemas.memory_calls import Scope
 from tailrace_schemas.remembering_calls import Write
+from tailrace_schemas.retrieval_calls import Scope
 
 RECEIPTS_KEPT = timedelta(days=90)
 

@@ -5,8 +5,8 @@ from starlette.responses import Response
 from tailrace.errors import InvalidInput
 from tailrace_gateway.console.visit import Page, View, Visit, go_to, view
 from tailrace_schemas.erasure import Receipt
-from tailrace_schemas.memory import CollectionList, Document, Hits
 from tailrace_schemas.remembering import Recollections, Values
+from tailrace_schemas.retrieval import CollectionList, Document, Hits
 
 SCOPES = "user", "agent", "project"
 

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from tailrace_schemas.memory import Document, DocumentPage, Search
+from tailrace_schemas.retrieval import Document, DocumentPage, Search
 
 
 class Scope(Struct, frozen=True, omit_defaults=True):

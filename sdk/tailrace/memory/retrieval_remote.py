@@ -7,9 +7,9 @@ from tailrace.bus.calls import Caller, Method
 from tailrace.bus.connection import Bus
 from tailrace.errors import Unavailable
 from tailrace.memory import reach
-from tailrace.memory.ports import Retrieval
+from tailrace.memory.retrieval_ports import Retrieval
 from tailrace.tasks import backoff
-from tailrace_schemas.memory import (
+from tailrace_schemas.retrieval import (
     CollectionList,
     Document,
     DocumentList,
@@ -19,7 +19,7 @@ from tailrace_schemas.memory import (
     Unembedded,
     in_batches,
 )
-from tailrace_schemas.memory_calls import (
+from tailrace_schemas.retrieval_calls import (
     Await,
     CollectionKey,
     Fetch,

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from tailrace_schemas.memory import (
+from tailrace_schemas.retrieval import (
     CollectionList,
     Document,
     DocumentList,
@@ -13,7 +13,7 @@ from tailrace_schemas.memory import (
     Stored,
     Unembedded,
 )
-from tailrace_schemas.memory_calls import (
+from tailrace_schemas.retrieval_calls import (
     Await,
     CollectionKey,
     Fetch,
