@@ -18,9 +18,7 @@ from msgspec import Raw
 
 from tailrace.bus.control import switch_stopping
 from tailrace.bus.feed import Appended, JournalFeed
-from tailrace.bus.journal import JetStreamJournal
 from tailrace.bus.work import Wake
-from tailrace.errors import Unavailable
 from tailrace.postgres import Connection, load_cursors
 from tailrace.recorder import SYSTEM_CLOCK
 from tailrace.tasks import background, until_beat
@@ -29,17 +27,16 @@ from tailrace_gateway.admission import Seats
 from tailrace_gateway.approvals import is_of
 from tailrace_gateway.ballast import keep_ballast
 from tailrace_gateway.chores import Chore, Chores, Subject
-from tailrace_gateway.extractions import begin_extraction
 from tailrace_gateway.gateway import Gateway
 from tailrace_gateway.idle_parents import keep_finding_idle_parents
 from tailrace_gateway.index import Change
-from tailrace_gateway.lifetimes import Lifetimes, Told, is_open, is_own_result
+from tailrace_gateway.lifetimes import Lifetimes, Told, is_open
 from tailrace_gateway.lost_wakes import LostWakes
 from tailrace_gateway.observer import Observer
 from tailrace_gateway.outbound import Outbound
 from tailrace_gateway.permits import permit_for
 from tailrace_gateway.restoring import restored_at
-from tailrace_gateway.tenants import Consumers
+from tailrace_gateway.results import Results
 from tailrace_gateway.trees import Trees
 from tailrace_gateway.turns import Turns
 from tailrace_schemas.approvals import Approval
@@ -63,12 +60,12 @@ class Coordinator:
         self._approvals = gateway.approvals
         self._switches = gateway.switches
         self._switches_seen = -1
-        self._journal = JetStreamJournal(bus)
         self._outbound = Outbound(bus)
         self._seats = Seats(gateway.roster)
         self._turns = Turns(bus, gateway.pool)
         self._trees = Trees(bus, gateway.catalogue)
         self._chores = Chores()
+        self._results = Results(bus, gateway.pool, self._chores)
         self._lost_wakes = LostWakes(bus, gateway.pool)
         self._observer = Observer(bus, gateway.pool)
         self._changes: dict[str, Change] = {}
@@ -134,7 +131,7 @@ class Coordinator:
         for run in latest:
             if self._changes[run].stage != "admitted":
                 self._seats.leave(run)
-        sending: list[Awaitable[None]] = list(starmap(self._announce, announced))
+        sending: list[Awaitable[None]] = list(starmap(self._results.announce, announced))
         for run, (appended, last, encoded) in latest.items():
             change = self._changes[run]
             if change.stage == "done":
@@ -188,26 +185,14 @@ class Coordinator:
 
         return send()
 
-    async def _announce(self, event: Event[Raw], encoded: Raw) -> None:
-        """One tenant's full stream must not hold the leader up, so a failure becomes a chore."""
-
-        async def again() -> None:
-            is_erased = await self._journal.tombstone(event.tenant, event.run)
-            if not is_erased and not await self._outbound.approval(event, encoded):
-                raise Unavailable(f"The results stream has not taken {event.id}.")
-
-        if not await self._outbound.approval(event, encoded):
-            self._chores.see_to((event.tenant, f"announce {event.id}"), again)
-
     async def _deliver(self, change: Change, event: Event[Raw], encoded: Raw) -> None:
         await self._outbound.halted(event)
-        if change.parent is None and not await self._hand_over(event, encoded):
+        if change.parent is None and not await self._results.hand_over(event, encoded):
             change.stage = "undelivered"
 
-    async def _hand_over(self, result: Event[Raw], encoded: Raw) -> bool:
-        """Store the result for the product, and begin any run that is to follow it."""
-        stored = await self._outbound.result(result, encoded)
-        return stored and await begin_extraction(self._journal, result)
+    async def _deliver_again(self, tenant: str, runs: list[str]) -> None:
+        async for result in self._results.hand_over_late(tenant, runs):
+            self._change_of(result).stage = "done"
 
     async def _save(self, cursors: dict[int, int]) -> None:
         moved = {p: at for p, at in cursors.items() if at != self._saved.get(p)}
@@ -291,24 +276,3 @@ class Coordinator:
         for tenant, run in self._seats.stalled(time.monotonic(), grace):
             release = partial(self._control.release_if_stalled, tenant, run, grace)
             self._chores.see_to((tenant, f"release {run}"), release)
-
-    async def _deliver_again(self, tenant: str, runs: list[str]) -> None:
-        await Consumers(self._bus).trim(tenant)  # No new task may come to make the room.
-        for run, position in await index.result_positions(self._pool, runs):
-            for event, encoded in await self._result_at(tenant, run, position):
-                if not await self._hand_over(event, encoded):
-                    return
-                self._change_of(event).stage = "done"
-
-    async def _result_at(
-        self, tenant: str, run: str, position: int
-    ) -> list[tuple[Event[Raw], Raw]]:
-        """The result that was indexed, whatever follows it; none if it has been erased."""
-        record = await self._bus.stored(self._journal.locate(tenant, run)[0], seq=position)
-        if record is None:
-            return []
-        events, encoded = await self._journal.events_in(tenant, run, record.data)
-        for event, raw in zip(events, encoded, strict=True):
-            if await is_own_result(self._pool, event):
-                return [(event, raw)]
-        return []
