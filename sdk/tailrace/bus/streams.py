@@ -136,16 +136,20 @@ async def _require_same_layout(bus: Bus) -> None:
     storage, existing = bus.settings.storage, info["config"]
     partitions = int(re.findall(r"\d+", existing["description"])[-1])
     if partitions != storage.partitions:
-        raise ConfigError(
-            f"storage.partitions is {storage.partitions}, but this deployment's journal has "
-            f"{partitions}. A run's id decides its partition, so set it to {partitions}."
-        )
+        raise ConfigError(wrong_partitions(storage.partitions, partitions))
     # One process that was started without the setting must not take every stream down to one copy.
     if (replicas := existing["num_replicas"]) > storage.replicas:
         raise ConfigError(
             f"storage.replicas is {storage.replicas}, but this deployment's journal has "
             f"{replicas}, and Tailrace never drops a replica. Set it to {replicas}."
         )
+
+
+def wrong_partitions(configured: int, existing: int) -> str:
+    return (
+        f"storage.partitions is {configured}, but this deployment's journal has "
+        f"{existing}. A run's id decides its partition, so set it to {existing}."
+    )
 
 
 async def _declare_bucket(bus: Bus, bucket: str, history: int = 1) -> None:

@@ -20,6 +20,7 @@ from tailrace.bus.pool import PAGE, Page, Read, ReadPage, Registration
 from tailrace.bus.records import decode_event
 from tailrace.bus.remote import SWAP_KEY, is_tenants_key
 from tailrace.bus.seals import Permit
+from tailrace.bus.streams import wrong_partitions
 from tailrace.bus.work import declare_pool
 from tailrace.errors import Unavailable
 from tailrace.postgres import Pool
@@ -125,10 +126,7 @@ class PoolDoor:
         """What is wrong, or nothing."""
         settings, agents = self._bus.settings, {spec.name for spec in wanted.agents}
         if wanted.partitions != (partitions := settings.storage.partitions):
-            return (
-                f"storage.partitions is {wanted.partitions}, but this deployment's journal has "
-                f"{partitions}. A run's id decides its partition, so set it to {partitions}."
-            )
+            return wrong_partitions(wanted.partitions, partitions)
         if not all(map(names.AGENT.fullmatch, agents)):
             return "An agent's name is 1 to 64 letters, digits, - or _."
         for other in settings.all_pools.keys() - {pool}:
