@@ -13,10 +13,12 @@ from tailrace import Agent, Memory, ask_person
 from tailrace.bus.journal import JetStreamJournal
 from tailrace.bus.records import Forged, Record
 from tailrace.models.scripted import ScriptedModel, call
+from tailrace.ports import Fenced
 from tailrace_gateway.copies import Copies
 from tailrace_gateway.deliveries import Outgoing
 from tailrace_gateway.exposure import Exposure
 from tailrace_gateway.revising import Revising
+from tailrace_gateway.shredder import Shredder
 from tailrace_gateway.strays import Strays
 from tests.erasure.searching import ADA
 from tests.erasure.test_others_runs import (  # noqa: F401
@@ -92,7 +94,7 @@ async def test_a_pool_can_neither_sign_a_revision_nor_alter_one(stack, bus, pool
     assert (await stack.result(kept.run), await spent(stack)) == before
 
 
-@pytest.mark.parametrize("stray", ["another result", "a revision", "a tombstone"])
+@pytest.mark.parametrize("stray", ["another result", "a revision", "a tombstone", "noted too"])
 async def test_what_follows_a_runs_end_is_not_signed_and_does_not_cost_the_run(
     stack, bus, pool, acme, traces, monkeypatch, stray
 ):
@@ -108,7 +110,11 @@ async def test_what_follows_a_runs_end_is_not_signed_and_does_not_cost_the_run(
     run = await answered(stack, "office", steps(ASK))
     await index_catches_up(stack, bus)
     before, kept = await outline(stack, run), await Kept.of(bus, pool, run)
-    if stray == "another result":
+    if stray == "noted too":  # As when an erased user's waiting task had the same id.
+        async with gateway_pool(stack) as db:
+            with pytest.raises(Fenced):
+                await Shredder(bus, db)._bury("acme", run, after=0)
+    if stray in ("another result", "noted too"):
         await kept.store(replace(kept.ended.data, output="Forged."))
     else:
         record = Record(kept.began, [kept.ended], revision="mine")

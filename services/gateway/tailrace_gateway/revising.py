@@ -32,6 +32,7 @@ from tailrace_gateway.exposure import Exposure, add_marks
 from tailrace_gateway.gateway import Gateway
 from tailrace_gateway.rooms.erasing import RoomErasure
 from tailrace_gateway.scrubbing import Scrubbing
+from tailrace_gateway.strays import was_erased
 from tailrace_schemas import subjects
 from tailrace_schemas.remembering_calls import Unquote
 from tailrace_schemas.retrieval_calls import Scope
@@ -41,7 +42,6 @@ log = logging.getLogger("tailrace.gateway")
 _MISSING_SECONDS = 15
 """A record that stays away for so long is lost, and not just late on its stream's new leader."""
 
-_WAS_ERASED = "SELECT true FROM tombstones WHERE run = $1"
 _END = "SELECT last_position FROM runs WHERE id = $1"
 # The reaper purges up to here, and an undelivered result is read from here.
 _ENDS_AT = "UPDATE runs SET last_position = $2 WHERE id = $1 AND last_position < $2"
@@ -195,8 +195,9 @@ class Revising:
         if end is None or position <= end:
             return False
         stream, _ = self._journal.locate(self._tenant, run)
-        is_kept = await self._bus.stored(stream, seq=end) is not None
-        return is_kept and not await self._gateway.pool.fetchval(_WAS_ERASED, run)
+        if (result := await self._bus.stored(stream, seq=end)) is None:
+            return False
+        return not await was_erased(self._bus, self._gateway.pool, stream, run, result)
 
     async def _add_readers(self, scope: Scope, since: datetime) -> None:
         """Each query reads all the scope's runs, so it is not made for every one of them."""

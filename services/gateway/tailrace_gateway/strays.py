@@ -107,7 +107,7 @@ class Strays:
         if row is not None and (row["last_position"] or record.seq) >= record.seq:
             return
         result = await self._bus.stored(stream, seq=row["last_position"]) if row else None
-        if await self._was_erased(stream, run, result):
+        if await was_erased(self._bus, self._pool, stream, run, result):
             if not _is_tombstone(record.data):
                 await self._remove(stream, record, msgspec.json.encode(Record(record.seq)))
         elif row and await self._is_new_revision(tenant, run, record):
@@ -121,13 +121,6 @@ class Strays:
             await extent_of(self._bus, tenant, run, record.seq) < record.seq
         ):
             await self._remove(stream, record, None)
-
-    async def _was_erased(self, stream: str, run: str, result: StoredMessage | None) -> bool:
-        """An erasure notes a tombstone first, and lays none if the run proves to be another's."""
-        if not await self._pool.fetchval(_WAS_ERASED, run):
-            return False
-        following = result and await next_stored(self._bus, stream, result.subject, result.seq + 1)
-        return following is None or _is_tombstone(following.data)
 
     async def _is_new_revision(self, tenant: str, run: str, stored: StoredMessage) -> bool:
         """An erasure's, signed for the place that it has. A runner can store an old one again."""
@@ -166,6 +159,16 @@ class Strays:
         except Refused as error:
             if error.err_code != WRONG_LAST_SEQUENCE:
                 raise
+
+
+async def was_erased(
+    bus: Bus, pool: Pool, stream: str, run: str, result: StoredMessage | None
+) -> bool:
+    """An erasure notes a tombstone first, and lays none if the run proves to be another's."""
+    if not await pool.fetchval(_WAS_ERASED, run):
+        return False
+    following = result and await next_stored(bus, stream, result.subject, result.seq + 1)
+    return following is None or _is_tombstone(following.data)
 
 
 def _is_tombstone(body: bytes) -> bool:
