@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import sys
-from itertools import pairwise
 
 import pytest
 
@@ -12,7 +11,7 @@ from tailrace.models.scripted import ScriptedModel, call
 from tailrace_gateway import lifetimes
 from tailrace_schemas.conversation import ToolResult
 
-RUNS, AT_ONCE = 150, 25
+RUNS, AT_ONCE, MOST_ROUNDS = 150, 25, 12
 
 
 @tool(effect="read")
@@ -42,7 +41,8 @@ async def test_ended_runs_leave_nothing_in_memory(stack, monkeypatch):
         sys._clear_type_cache()  # It keeps the names that C code has looked up.
         return sys.getallocatedblocks()
 
-    blocks = [await blocks_after_more_runs() for _ in range(4)]
-    # A leak shows in every round; caches that fill, and timers that come and go, do not.
-    growth = [later - earlier for earlier, later in pairwise(blocks)]
-    assert min(growth) < RUNS * 0.9
+    # A leak shows in every round. Each pooled connection's statement cache fills in its own time.
+    blocks = [await blocks_after_more_runs() for _ in range(2)]
+    while blocks[-1] - blocks[-2] >= RUNS * 0.9:
+        assert len(blocks) < MOST_ROUNDS, f"Every round left more blocks: {blocks}"
+        blocks.append(await blocks_after_more_runs())

@@ -4,7 +4,7 @@ from pydantic import BaseModel
 
 from tailrace import Agent, Ask, Document, Image, ask_person, tool
 from tailrace.models.scripted import ScriptedModel, call
-from tailrace_schemas.conversation import ToolResult, UserMessage
+from tailrace_schemas.conversation import Reply, ToolCall, ToolResult, UserMessage
 
 
 class Line(BaseModel):
@@ -74,3 +74,16 @@ def held_up():
         return "All done now."
 
     return relaying("slow", call("wait"), wait), go_on
+
+
+def speaking_between_waits():
+    gates = asyncio.Event(), asyncio.Event()
+
+    @tool(effect="read")
+    async def wait(gate: int) -> str:
+        await gates[gate].wait()
+        return "Go on."
+
+    speaking = Reply("tool_calls", "Nearly there.", (ToolCall("last", "wait", '{"gate": 1}'),))
+    model = ScriptedModel([call("wait", gate=0), speaking, "All done now."])
+    return Agent("slow", model=model, tools=[wait]), gates

@@ -22,7 +22,7 @@ from tests.identity.kit import Holder, bearer
 from tests.kit.probe import printed_by
 from tests.mcp_tools.servers import PIXEL
 from tests.memory.conftest import provider, settings_overrides  # noqa: F401
-from tests.peers.agents import BOSS, CURIOUS, ECHO, TYPED, VIEWER, held_up, paying
+from tests.peers.agents import BOSS, CURIOUS, ECHO, TYPED, VIEWER, paying, speaking_between_waits
 from tests.support.servers import TOKENS
 from tests.support.waiting import eventually
 
@@ -198,7 +198,7 @@ async def test_a_list_is_filtered_before_it_is_paged(stack, connect):
 
 
 async def test_a_task_is_only_its_owners_and_can_be_streamed(stack, connect):
-    slow, go_on = held_up()
+    slow, (speak, finish) = speaking_between_waits()
     await stack.up(slow)
     acme = Holder(stack, TOKENS["acme"])
     ann, bob = await acme.mint("ann"), await acme.mint("bob")
@@ -234,15 +234,19 @@ async def test_a_task_is_only_its_owners_and_can_be_streamed(stack, connect):
     subscribed = streaming.subscribe(wire.SubscribeToTaskRequest(id=kept.id))
     streams = [subscribed, streaming.send_message(request("Hi."))]
     assert [(await anext(stream)).HasField("task") for stream in streams] == [True, True]
-    go_on.set()
+    speak.set()
+    for stream in streams:  # The runs cannot end yet, which would replace their text at once.
+        pieces = []
+        while "".join(each.artifact.parts[0].text for each in pieces) != "Nearly there.":
+            if (update := await anext(stream)).HasField("artifact_update"):
+                pieces.append(update.artifact_update)
+        assert [each.append for each in pieces] == [False, *[True] * (len(pieces) - 1)]
+    finish.set()
     for stream in streams:
-        *before, whole, ended = [each async for each in stream]
+        *_, whole, ended = [each async for each in stream]
         assert state_of(ended.status_update) == "completed"
         assert (whole.artifact_update.last_chunk, whole.artifact_update.append) == (True, False)
         assert whole.artifact_update.artifact.parts[0].text == "All done now."
-    pieces = [each.artifact_update for each in before if each.HasField("artifact_update")]
-    assert "".join(each.artifact.parts[0].text for each in pieces) == "All done now."
-    assert [each.append for each in pieces] == [False, *[True] * (len(pieces) - 1)]
 
 
 async def test_questions_and_approvals_are_input_required(stack, connect):
