@@ -13,7 +13,7 @@ from tailrace.errors import Unavailable
 from tailrace.memory import Document, Episode, Fact, Term, memory_remote
 from tailrace.memory.memory_remote import RemoteMemories
 from tailrace.models.scripted import ScriptedModel, call
-from tailrace_gateway import coordinator
+from tailrace_gateway.extractions import begin_extraction
 from tailrace_schemas.conversation import ToolResult
 from tailrace_schemas.remembering_calls import Erase
 from tests.memory.fake_embeddings import KEY, PRICE
@@ -125,13 +125,13 @@ async def test_an_agent_that_clears_its_users_memory_touches_no_one_elses(stack,
 
 
 async def test_facts_are_extracted_once_by_a_run_of_their_own(stack, up, provider, monkeypatch):
-    begin, failures = coordinator.begin_extraction, [False]
+    failures = [False]
 
     async def unreliable(journal, result):
         """The first time it is begun, the leader does not learn that it was."""
-        return await begin(journal, result) and (not failures or failures.pop())
+        return await begin_extraction(journal, result) and (not failures or failures.pop())
 
-    monkeypatch.setattr(coordinator, "begin_extraction", unreliable)
+    monkeypatch.setattr("tailrace_gateway.results.begin_extraction", unreliable)
     client = await up(agent(profile=Profile, extract=True))
     results = await stack.subscribed("tailrace.results.>")
     runs = []

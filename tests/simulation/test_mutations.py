@@ -7,9 +7,8 @@ import pytest
 from msgspec import structs
 
 from tailrace import recorder
-from tailrace.driver import calling, people, recovery
+from tailrace.driver import calling, holds, people, recovery
 from tailrace.driver.operations import Operation
-from tailrace.driver.shift import Shift
 from tailrace.engine import approvals, decide, endings, fold, fold_calls
 from tailrace.ports import Fenced
 from tailrace_runner import claims
@@ -74,7 +73,7 @@ def no_charge_for_a_lost_call(patch):
 
 
 def no_count_of_a_runs_other_holds(patch):
-    patch.setattr(Shift, "held_by_tools", lambda shift: 0)
+    patch.setattr(holds, "held_by_tools", lambda state: 0)
 
 
 def an_ack_from_a_runner_that_lost_the_run(patch):

@@ -287,9 +287,21 @@ async def test_each_undo_is_a_span_and_a_fork_hangs_under_its_origin(world):
     await world.client.result(run := await world.client.submit("clerk", "count"))
     await world.client.result(fork := await world.client.fork(run, message=f"And {NAME}?"))
     await world.tree(run, ("invoke_agent clerk", "invoke_agent clerk"))
-    own = [s for s in world.collector.trace(run[4:]) if s.attributes.get("tailrace.run.id") == fork]
-    assert [s.name for s in own] == ["wait queue", "chat m-smart", "claim", "invoke_agent clerk"]
-    assert own[-1].attributes["tailrace.run.origin"] == run
+
+    def its_own_spans():  # Batches may arrive in any order.
+        own = [s for s in world.collector.spans if s.attributes.get("tailrace.run.id") == fork]
+        own.sort(key=lambda span: span.name)
+        assert [s.name for s in own] == [
+            "chat m-smart",
+            "claim",
+            "invoke_agent clerk",
+            "wait queue",
+        ]
+        return own
+
+    _, _, root, _ = own = await eventually(its_own_spans)
+    assert {span.trace for span in own} == {run[4:]}
+    assert root.attributes["tailrace.run.origin"] == run
 
 
 async def test_a_rooms_turn_names_its_room(world):
@@ -365,10 +377,15 @@ async def test_a_new_leader_goes_on_with_a_trace(world):
     [root] = await eventually(
         lambda: [s for s in world.collector.trace(run[4:]) if s.name == "invoke_agent clerk"]
     )
-    # What the old leader sent after it last saved its place comes again, with the same ids.
-    steps = {s.id: s.name for s in world.collector.trace(run[4:]) if s.parent == root.id}
-    counts = Counter(steps.values())
-    assert (counts["chat m-smart"], counts["execute_tool stock"], counts["claim"]) == (2, 1, 1)
+
+    def has_each_step_once():
+        # What the old leader sent after it last saved its place comes again, with the same ids.
+        steps = {s.id: s.name for s in world.collector.trace(run[4:]) if s.parent == root.id}
+        counts = Counter(steps.values())
+        assert (counts["chat m-smart"], counts["execute_tool stock"], counts["claim"]) == (2, 1, 1)
+        return True
+
+    await eventually(has_each_step_once)
 
 
 async def test_an_outage_or_a_drain_ends_readiness_but_not_liveness(world):
