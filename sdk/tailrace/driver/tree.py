@@ -58,6 +58,7 @@ class Tree:
                 cause, ending = ending.cause, await drive(self.host, hosted, recorder)
                 ending.cause = cause or ending.cause
         await recorder.commit()
+        recorder.on_commit = None  # Or the run's state would wait for the cycle collector.
         if state.result.extraction is not None:
             await self._extract(hosted, state)
         return ending

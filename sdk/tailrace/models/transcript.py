@@ -31,7 +31,8 @@ class Transcript:
         self.call_ids: set[str] = set()
         self.load = NO_LOAD
         self._dialect = dialect
-        self._request = request
+        # Not the request, whose memo holds this: the cycle would keep every prompt past its run.
+        self._instructions, self._tools = request.instructions, request.tools
         self._phrases = request.phrases
         self._origin = origin
         self._attach = attach
@@ -66,8 +67,8 @@ class Transcript:
         if not self._dialect.binds_reasoning:
             return self._origin
         if not self._digested:
-            tools = [(tool.name, tool.description, tool.parameters) for tool in self._request.tools]
-            self._digest = sha256(encode([self._request.instructions, tools]))
+            tools = [(tool.name, tool.description, tool.parameters) for tool in self._tools]
+            self._digest = sha256(encode([self._instructions, tools]))
         for item in self._closed[self._digested :]:
             self._digest.update(item)
         self._digested = len(self._closed)
