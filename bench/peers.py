@@ -1,6 +1,7 @@
 """The peers and the stand-in model: scripts from outside this project, in their own environment."""
 
 import json
+import re
 import socket
 import subprocess
 import sys
@@ -24,6 +25,7 @@ _PACKAGES = (
     "aiohttp uvloop msgspec psutil openai[aiohttp] dbos langchain langchain-openai "
     "langgraph-checkpoint-postgres psycopg[binary,pool]"
 )
+"""Unpinned, so that the comparison is with what a user would install today."""
 
 
 @contextmanager
@@ -55,6 +57,9 @@ def install_peers() -> None:
         print(f"Installing the peers in {_ENVIRONMENT.relative_to(ROOT)}", file=sys.stderr)
         subprocess.run([uv, "venv", "-q", "-p", sys.executable, _ENVIRONMENT], check=True)
     subprocess.run([uv, "pip", "install", "-q", "-p", _ENVIRONMENT, *_PACKAGES.split()], check=True)
+    listed = subprocess.check_output([uv, "pip", "freeze", "-q", "-p", _ENVIRONMENT], text=True)
+    named = re.findall(r"^(?:dbos|langgraph|openai)==.*", listed, re.MULTILINE)
+    print(f"The peers: {', '.join(named)}", file=sys.stderr)
 
 
 def measure_peer(

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bench import peers
 from bench.stack import newest_debian_nats, version_of
-from bench.targets import against_peers, at_rest, crowds, every_door, long_runs
+from bench.targets import against_peers, at_rest, crowds, every_door, long_runs, soak
 from bench.targets.trial import Row, Trial
 from tailrace_cli.serve import allow_many_connections
 
@@ -24,7 +24,7 @@ GROUPS = {
     "idle": at_rest.idle,
     "start": at_rest.start,
     "doors": every_door.every_door,
-    "soak": crowds.soak,
+    "soak": soak.soak,
 }
 _VERDICTS = {True: "met", False: "**missed**", None: ""}
 

@@ -1,9 +1,6 @@
-"""Many tenants, many waiting runs, and load that goes on."""
+"""Many tenants, and many waiting runs."""
 
 import asyncio
-import statistics
-import sys
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import AsyncExitStack
 from itertools import cycle
@@ -12,7 +9,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import asyncpg
-import uvloop
 
 from bench import doors
 from bench.measure import Figures, measure
@@ -25,9 +21,6 @@ from tailrace_schemas.api import Switch
 
 _DONE = "done after 4"
 _ROUNDS = 3
-_SOAK_PARTS = 10
-_SOAK_DRIFT = 0.1
-_PROCESSES = "runner-default", "services", "nats"
 
 
 def tenants(trial: Trial) -> Iterator[Row]:
@@ -112,49 +105,3 @@ async def _crowd(stack: Stack, names: Sequence[str], runs: int) -> tuple[int, in
             raise AssertionError(f"{len(wrong)} runs went wrong, such as: {wrong[0]}")
         delivered = (await bus.api(f"CONSUMER.INFO.{info}"))["delivered"]
         return held, most - before, delivered["consumer_seq"] - delivered["stream_seq"]
-
-
-def soak(trial: Trial) -> Iterator[Row]:
-    """The first tenth is a warm-up. The next three are compared with the last three.
-
-    NATS indexes each retained run in memory, so a steady state needs runs to leave as they come.
-    They are kept for half of the warm-up, and removing them is part of the load.
-    """
-    seconds = trial.soak_seconds / _SOAK_PARTS
-    retention = f"[storage]\nretention_days = {seconds / 2 / 86_400:.9f}\n"
-    with trial.stack("steps-4", more_config=retention) as stack:
-        parts = uvloop.run(_soak(stack, seconds))
-    for key in parts[0]:
-        early, late = (statistics.median(p[key] for p in some) for some in (parts[1:4], parts[-3:]))
-        worse = (early - late if key == "runs/s" else late - early) / early
-        name = f"{trial.soak_seconds / 60:g} minutes of load: {key}"
-        target = f"at most {_SOAK_DRIFT:.0%} worse"
-        yield Row(name, f"{early:.0f}, then {late:.0f}", target, worse <= _SOAK_DRIFT)
-
-
-async def _soak(stack: Stack, seconds: float) -> list[dict[str, float]]:
-    async def client(run: doors.Run) -> None:
-        nonlocal done
-        while len(parts) < _SOAK_PARTS:
-            if (answer := await run()) != _DONE:
-                raise AssertionError(f"Unexpected answer: {answer!r}")
-            done += 1
-
-    done, parts = 0, []
-    async with (
-        doors.over_nats(stack, "reference") as run,
-        asyncpg.create_pool(stack.settings().postgres_url.get_secret_value(), min_size=1) as db,
-        asyncio.TaskGroup() as clients,
-    ):
-        for _ in range(64):
-            clients.create_task(client(run))
-        while len(parts) < _SOAK_PARTS:
-            done, began = 0, time.monotonic()
-            await asyncio.sleep(seconds)
-            part = {"runs/s": done / (time.monotonic() - began)}
-            part["runs retained"] = await db.fetchval("SELECT count(*) FROM gateway.runs")
-            for name in _PROCESSES:
-                part[f"MiB of {name}"] = stack.process(name).memory_info().rss / 2**20
-            parts.append(part)
-            print(", ".join(f"{value:.0f} {key}" for key, value in part.items()), file=sys.stderr)
-    return parts

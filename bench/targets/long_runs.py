@@ -19,7 +19,7 @@ from tailrace.bus.journal import JetStreamJournal
 from tailrace_schemas import events
 from tailrace_schemas.approvals import Approval
 
-_RESUMES = 5
+_RESUMES = 15
 _FILLERS = 24
 """So many take about as long as the run does, which leaves its records all over the stream."""
 _EVENTS_A_RECORD = 20
