@@ -19,7 +19,7 @@ async def lookup(key: str) -> str:
 async def test_a_run_leaves_no_cycle(api, connect, is_streamed):
     model = await connect(api([call("lookup", key="a"), "Done."]))
     agent = Agent("looker", model=model, tools=[lookup])
-    gc.collect()
+    gc.freeze()  # What earlier tests left can take several collections to go.
     gc.set_debug(gc.DEBUG_SAVEALL)
     try:
         if is_streamed:
@@ -31,4 +31,5 @@ async def test_a_run_leaves_no_cycle(api, connect, is_streamed):
     finally:
         gc.set_debug(0)
         gc.garbage.clear()
+        gc.unfreeze()
     assert {kind for kind in kinds if kind.__module__.startswith("tailrace")} == set()
