@@ -14,7 +14,7 @@ demo: setup ## Run the support example on the whole stack
 
 test: lint ## Run the linters and the tests
 	@scripts/setup --for-tests
-	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -n 5 --dist loadfile --no-loadscope-reorder
 
 lint: setup ## Check style, types and the direction of imports
 	$(BIN)/ruff check .

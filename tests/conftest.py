@@ -38,6 +38,10 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: -cost[item.path])
 
 
+def pytest_collection_finish():
+    gc.freeze()  # The tests and their libraries, which live as long as the worker.
+
+
 def pytest_sessionfinish():
     gc.freeze()  # Or the exit spends seconds on collecting.
 

@@ -47,4 +47,5 @@ def test_it_installs_once_and_never_trusts_a_failed_install(conda_tool, programs
 
 def test_it_prefers_the_path_and_takes_only_a_name(conda_tool, programs):
     assert conda_tool("rm", "coreutils") == (0, str(programs / "rm"))
+    assert conda_tool("--own", "rm") == (3, "")
     assert conda_tool("../x", "y") == conda_tool() == (2, "")

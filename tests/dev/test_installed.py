@@ -39,7 +39,7 @@ def git_url(folder):
     return f"tailrace @ git+{folder.as_uri()}"
 
 
-@pytest.mark.parametrize("source", [wheel, git_url])
+@pytest.mark.parametrize("source", [wheel, pytest.param(git_url, marks=pytest.mark.slow)])
 def test_init_dev_and_run_work(tmp_path, source):
     venv = tmp_path / "venv"
     pins = REPOSITORY / "constraints.txt"
