@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import os
 import resource
 import signal
 import sys
@@ -56,8 +57,9 @@ def serve(
         ops_port: Their port. With 0 a free one is chosen, and logged.
     """
     # Until all is ready, not through the event loop: importing the agents may be blocking it.
+    # Nor by an exception, which a finalizer or a module being imported would swallow.
     for number in _STOP_SIGNALS:
-        signal.signal(number, lambda *_: sys.exit())
+        signal.signal(number, lambda *_: os._exit(0))
     set_up_logging(log_level, log_format)
     settings = load_settings()
     hide_configured(settings)

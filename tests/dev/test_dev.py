@@ -183,8 +183,18 @@ def test_a_service_that_cannot_start_fails_dev_with_its_error(project):
     assert project.survivors() == []
 
 
+STUCK_AND_DEAF = """
+import contextlib, pathlib, time
+
+while True:
+    with contextlib.suppress(BaseException):
+        pathlib.Path("stuck").touch()
+        time.sleep(60)
+"""
+
+
 async def test_a_signal_during_the_start_stops_everything(project):
-    project.write(agents="import pathlib, signal\npathlib.Path('stuck').touch()\nsignal.pause()")
+    project.write(agents=STUCK_AND_DEAF)
     dev = project.spawn("dev")
     await eventually((project.folder / "stuck").exists)
     dev.signal(signal.SIGINT)
