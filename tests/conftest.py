@@ -28,6 +28,7 @@ def pytest_configure(config):
     worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
     ports.CANDIDATES = range(7000 + 2000 * worker, 9000 + 2000 * worker)
     config.addinivalue_line("markers", "settings(**overrides): change the `settings` fixture")
+    config.addinivalue_line("markers", "unmigrated: its `stack` begins with an empty database")
 
 
 def pytest_collection_modifyitems(items):
@@ -36,10 +37,6 @@ def pytest_collection_modifyitems(items):
     for item in items:
         cost[item.path] = max(cost.get(item.path, 0), _cost_of(item))
     items.sort(key=lambda item: -cost[item.path])
-
-
-def pytest_collection_finish():
-    gc.freeze()  # The tests and their libraries, which live as long as the worker.
 
 
 def pytest_sessionfinish():

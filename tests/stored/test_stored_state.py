@@ -32,6 +32,7 @@ def assert_kept(old, new, place):
 
 @pytest.mark.no_replay("Its runs were begun by another release.")
 @pytest.mark.parametrize("release", sorted(file.name for file in RELEASES.iterdir()))
+@pytest.mark.unmigrated
 async def test_it_opens_and_its_waiting_runs_go_on(release, stack, tmp_path):
     with tarfile.open(RELEASES / release) as archive:
         archive.extractall(tmp_path, filter="data")

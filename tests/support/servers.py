@@ -9,6 +9,7 @@ import asyncpg
 import pytest
 
 from tailrace.config import Settings
+from tailrace.postgres import open_schema
 from tailrace_cli.dev.nats_config import services_with, users
 from tailrace_cli.dev.nats_server import NatsServer
 from tailrace_cli.dev.ports import free_port
@@ -66,12 +67,28 @@ def postgres_server(tmp_path_factory):
         yield server
 
 
+async def _migrated_template(admin, server):
+    """Copying it takes less time than the migrations do."""
+    name = "migrated"
+    if not await admin.fetchval("SELECT true FROM pg_database WHERE datname = $1", name):
+        await admin.execute(f"CREATE DATABASE {name}")
+        urls = await service_urls([], server.database_url(name))
+        for service in "gateway", "ledger", "guardrail":
+            settings = Settings(postgres_url=urls[service]["postgres_url"])
+            async with open_schema(settings, service, f"tailrace_{service}"):
+                pass
+    return name
+
+
 @pytest.fixture
-async def postgres_url(postgres_server):
-    """An empty database."""
+async def postgres_url(postgres_server, request):
+    """An empty database. For a `stack`, it has the tables already, unless `unmigrated`."""
     name = f"test_{secrets.token_hex(8)}"
     admin = await asyncpg.connect(postgres_server.url)
-    await admin.execute(f"CREATE DATABASE {name}")
+    template = "template1"
+    if "stack" in request.fixturenames and not request.node.get_closest_marker("unmigrated"):
+        template = await _migrated_template(admin, postgres_server)
+    await admin.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
     yield postgres_server.database_url(name)
     await admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
     await admin.close()
