@@ -18,6 +18,9 @@ pytest_plugins = [
 gc.set_threshold(50_000, 20, 20)
 # Or every worker of every run rewrites the assertions of every test file.
 sys.dont_write_bytecode = False
+# Hundreds of short-lived processes are started: spare Go's its collections, and numpy its threads.
+os.environ.setdefault("GOGC", "400")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")

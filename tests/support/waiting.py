@@ -14,10 +14,12 @@ async def eventually(condition, *, timeout=30, interval=0.02):
     """Call `condition` (sync or async) until it returns something true, and return that.
 
     An AssertionError from it means "not yet", and is raised if it is the last word.
+    A long wait asks less often, since asking takes the CPU from what it waits for.
     """
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while True:
-        expired = time.monotonic() > deadline
+        waited = time.monotonic() - began
+        expired = waited > timeout
         try:
             value = condition()
             if inspect.isawaitable(value):
@@ -30,7 +32,7 @@ async def eventually(condition, *, timeout=30, interval=0.02):
                 return value
             if expired:
                 raise AssertionError(f"Still {value!r} after {timeout} s: {_describe(condition)}")
-        await asyncio.sleep(interval)
+        await asyncio.sleep(max(interval, min(waited / 20, 0.1)))
 
 
 @contextmanager
