@@ -28,8 +28,10 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_configure(config):
     # Each worker has ports of its own, since a test may pick one well before it listens there.
+    # The first five's lie below those that `tailrace dev` picks; browsers refuse 10080.
     worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
-    ports.CANDIDATES = range(7000 + 2000 * worker, 9000 + 2000 * worker)
+    first = 7000 + 1600 * worker
+    ports.CANDIDATES = [port for port in range(first, first + 1600) if port != 10080]
     config.addinivalue_line("markers", "settings(**overrides): change the `settings` fixture")
     config.addinivalue_line("markers", "unmigrated: its `stack` begins with an empty database")
 

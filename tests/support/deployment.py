@@ -66,13 +66,16 @@ class Deployment:
     def dev(self, *, without=(), env=None, initdb=False):
         """Start `tailrace dev`, and return its process once it is ready.
 
-        A first start is given a copy of an empty Postgres, unless it is to run `initdb` itself.
+        A first start is given a copy of an empty Postgres, unless it is to run `initdb` itself,
+        and ports that no other worker can take while it is down.
         """
         if not initdb and not self.state.exists():
             folder, password = _empty_postgres()
             self.state.mkdir(mode=0o700)
             shutil.copytree(folder.name, self.state / "postgres")
-            write_json(self.state / "identity.json", Identity(postgres_password=password))
+            ports = {server: free_port() for server in ("nats", "postgres", "gateway")}
+            identity = Identity(ports=ports, postgres_password=password)
+            write_json(self.state / "identity.json", identity)
         process = self.spawn("dev", *(f"--without={service}" for service in without), env=env)
         process.wait_for(DEV_READY)
         return process
