@@ -56,6 +56,18 @@ async def test_a_record_that_fits_no_page_is_still_read(bus, text):
     assert await journal.read("acme", run) == written
 
 
+async def test_a_page_that_is_exactly_full_is_not_waited_for(bus, monkeypatch):
+    journal, run = JetStreamJournal(bus), new_run()
+    await write(journal, run, "ab")
+    stream, subject = journal.locate("acme", run)
+    (_, first), _ = await pages.read_page(bus, stream, subject, 1)
+    lengths = set()
+    for envelope in range(len(subject), len(subject) + 150):
+        monkeypatch.setattr(pages, "INLINE_BYTES", len(first) + envelope)
+        lengths.add(len(await pages.read_page(bus, stream, subject, 1)))
+    assert lengths == {0, 1}, "so one of the limits was the record's size"
+
+
 @pytest.mark.parametrize("fault", ["fails", "lags", "loses some"])
 async def test_what_pages_lack_is_asked_of_the_leader(bus, monkeypatch, fault):
     journal, run, read_page = JetStreamJournal(bus), new_run(), pages.read_page

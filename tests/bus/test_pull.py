@@ -31,3 +31,17 @@ async def test_a_consumer_that_has_gone_is_an_outage(bus):
         with pytest.raises(Unavailable):
             await puller.fetch(8, 0.1)
             await puller.fetch(8, 0.1)
+
+
+async def test_a_request_whose_bytes_run_out_exactly_has_ended(bus, monkeypatch):
+    await declare_stream(bus, "JOBS", ["jobs"])
+    for _ in range(2):
+        await bus.store("jobs", b"x" * 100, {"Kind": "job"})
+    fetched = set()
+    for limit in range(100, 200):
+        monkeypatch.setattr("tailrace.bus.pull._MAX_BYTES", limit)
+        await declare_consumer(bus, "JOBS", str(limit), mem_storage=True)
+        async with Puller(bus, "JOBS", str(limit)).listening() as puller:
+            fetched.add(len(await puller.fetch(8)))
+            await puller.fetch(8)  # It would wait for the first, and then raise.
+    assert fetched == {0, 1}, "so one of the limits was the message's size"

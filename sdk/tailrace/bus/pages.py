@@ -12,7 +12,7 @@ from nats.aio.msg import Msg
 
 from tailrace.bus.connection import INLINE_BYTES, REQUEST_SECONDS, Bus, translated
 from tailrace.bus.pool import Page, PoolBus
-from tailrace.bus.pull import delivery_of
+from tailrace.bus.pull import delivery_of, size_of
 from tailrace.bus.streams import SECOND
 from tailrace.errors import Unavailable
 
@@ -75,12 +75,14 @@ async def read_page(bus: Bus, stream: str, subject: str, start: int) -> Page:
     if not (wanted := min(consumer["num_pending"], _MOST_RECORDS)):
         return []
     page: Page = []
-    ended, inbox = asyncio.Event(), bus.new_inbox()
+    ended, inbox, bytes_left = asyncio.Event(), bus.new_inbox(), INLINE_BYTES
 
     async def receive(message: Msg) -> None:
-        if message.reply:
+        nonlocal bytes_left
+        if message.reply:  # One with no reply says why no more come.
             page.append((delivery_of(message)[1], message.data))
-        if not message.reply or len(page) == wanted:  # One with no reply says why no more come.
+            bytes_left -= size_of(message)
+        if not message.reply or len(page) == wanted or not bytes_left:
             ended.set()
 
     pull = msgspec.json.encode({"batch": wanted, "max_bytes": INLINE_BYTES, "no_wait": True})

@@ -19,6 +19,7 @@ _SHORTEST_SECONDS = 0.1
 _GRACE_SECONDS = 1
 _OVERDUE_SECONDS = 0.02
 _MAX_BYTES = 16 << 20  # Well under what makes the server drop a slow client.
+_HEADER_BLOCK = len("NATS/1.0\r\n\r\n")
 
 
 def delivery_of(message: Msg) -> tuple[int, int, int]:
@@ -28,6 +29,17 @@ def delivery_of(message: Msg) -> tuple[int, int, int]:
     return int(tokens[at]), int(tokens[at + 1]), int(tokens[at + 2])
 
 
+def size_of(message: Msg) -> int:
+    """As the server counts it against a request's `max_bytes`.
+
+    A message that takes the very last byte ends the request, and the server does not say so.
+    """
+    size = len(message.subject) + len(message.reply) + len(message.data)
+    if headers := message.headers:
+        size += _HEADER_BLOCK + sum(len(f"{name}: {value}\r\n") for name, value in headers.items())
+    return size
+
+
 class Puller:
     def __init__(self, bus: Bus, stream: str, consumer: str) -> None:
         self._bus = bus
@@ -35,7 +47,7 @@ class Puller:
         self._inbox = bus.new_inbox()
         self._requests = count()
         self._reply = ""
-        self._owed = 0
+        self._owed = self._bytes_left = 0
         self._seconds: float = PULL_SECONDS
         self._may_be_dropped, self._overdue_at = False, 0.0
         self._silences = 0
@@ -104,6 +116,7 @@ class Puller:
     async def _ask(self, room: int, seconds: float) -> None:
         self._reply = f"{self._inbox}.{next(self._requests)}"
         self._owed, self._trouble, self._seconds = room, "", max(seconds, PULL_SECONDS)
+        self._bytes_left = _MAX_BYTES
         seconds = max(seconds, _SHORTEST_SECONDS)
         # nats-server 2.9 may drop a request without a word if a message comes just as it expires.
         server = self._bus.nc.connected_server_version
@@ -117,7 +130,8 @@ class Puller:
         self._silences = 0
         if message.reply:
             self._arrived.append(message)
-            self._owed = max(0, self._owed - 1)
+            self._bytes_left -= size_of(message)
+            self._owed = max(0, self._owed - 1) if self._bytes_left else 0
             self._wake()
         elif message.subject == self._reply:
             headers = message.headers or {}
