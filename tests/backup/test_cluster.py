@@ -53,4 +53,6 @@ async def test_replicated_streams_come_back_with_their_consumers(
             assert [message.data for message in results] == [b"2", b"3", b"4", b"5"]
             [task] = await (await bind("gateway", "INTAKE_acme")).fetch(1)
             assert task.data == b"task"
+            door = await bus.api("CONSUMER.INFO.INTAKE_acme.gateway")
+            assert not door["config"].get("mem_storage")
             assert len((await bus.api("STREAM.INFO.RESULTS_acme"))["cluster"]["replicas"]) == 2

@@ -91,6 +91,7 @@ async def test_skipped_tasks_are_run_once_and_in_their_session_s_order(
     stack, bus, nats_server, monkeypatch
 ):
     monkeypatch.setattr(skipping, "consumers_can_skip", lambda _: True)
+    monkeypatch.setattr(type(bus.nc), "is_clustered", True)
     monkeypatch.setattr(nats_door, "_LOOK_BACK_SECONDS", 0.05)
     await stack.up(echo())
     await stack.stop("gateway")

@@ -37,7 +37,9 @@ async def consumers_of(bus: Bus, stream: str, config: dict[str, Any]) -> Consume
     """Read apart, since a snapshot has them last, when they can be past its last message."""
     found: Consumers = {}
     for info in await _listed(bus, f"CONSUMER.LIST.{stream}", "consumers"):
-        if name := (wanted := info["config"]).get("durable_name"):
+        wanted = info["config"]
+        # Whoever uses one that is kept in memory makes it again.
+        if (name := wanted.get("durable_name")) and not wanted.get("mem_storage"):
             found[name] = wanted
             done = info["ack_floor" if info["num_ack_pending"] else "delivered"]["stream_seq"]
             start = max(done + 1, wanted.get("opt_start_seq", 0))

@@ -15,6 +15,10 @@ _HEADER_LINE = re.compile(rb"(?:\A|\r\n)[ \t]*+([!-9;-~]++)[ \t]*+:([^\r]*)")
 
 
 class NatsClient(Client):
+    @property
+    def is_clustered(self) -> bool:
+        return "cluster" in self._server_info
+
     async def _send_publish(
         self,
         subject: str,

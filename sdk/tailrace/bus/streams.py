@@ -215,6 +215,8 @@ async def declare_consumer(bus: Bus, stream: str, name: str, **config: object) -
         existing = info["config"]
         # Where it began cannot change, and one that was restored began where it had come to.
         wanted = existing | wanted | {"deliver_policy": existing["deliver_policy"]}
+        if not existing.get("mem_storage"):  # Nor can where it is kept.
+            wanted.pop("mem_storage", None)
         if wanted == existing:  # An update is synced to disk, and each tenant has a consumer.
             return info
     except Refused as error:

@@ -25,7 +25,7 @@ from tailrace_gateway.roster import Roster
 from tailrace_gateway.shredder import Shredder, refused_run
 from tailrace_gateway.skipping import PassedTasks, intake_retention
 from tailrace_gateway.stored import Stored, discard
-from tailrace_gateway.tenants import TASKS_IN_HAND
+from tailrace_gateway.tenants import TASKS_IN_HAND, declare_intake_consumer
 from tailrace_schemas import subjects
 from tailrace_schemas.cloudevent import from_nats, salvage
 from tailrace_schemas.errors import ErrorCode, ErrorInfo, Invalid
@@ -127,9 +127,13 @@ class _Door:
                     self._take(task.seq, task)
 
     async def _keep_pulling(self) -> NoReturn:
+        declared_after = None
         async with self.puller.listening() as puller:
             while True:
                 try:
+                    if declared_after != (reconnects := self._bus.nc.stats["reconnects"]):
+                        await declare_intake_consumer(self._bus, self._tenant)
+                        declared_after = reconnects
                     for message in await puller.fetch(TASKS_IN_HAND, until_beat(self._period())):
                         self._take(delivery_of(message)[1], message)
                 except Unavailable as error:

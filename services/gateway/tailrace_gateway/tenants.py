@@ -30,15 +30,7 @@ async def declare_tenant(bus: Bus, tenant: str) -> None:
         retention=await until_available(lambda: skipping.intake_retention(bus, tenant)),
         max_bytes=storage.intake_bytes,
     )
-    await until_available(
-        lambda: declare_consumer(
-            bus,
-            subjects.intake_stream(tenant),
-            subjects.INTAKE_CONSUMER,
-            ack_wait=5 * SECOND,
-            max_ack_pending=TASKS_IN_HAND,
-        )
-    )
+    await until_available(lambda: declare_intake_consumer(bus, tenant))
     await declare_stream(
         bus,
         subjects.results_stream(tenant),
@@ -48,6 +40,22 @@ async def declare_tenant(bus: Bus, tenant: str) -> None:
         duplicate_window=_RESULT_DEDUP_SECONDS * SECOND,
         # Subscribers get what the stream stored, so a repeated publish reaches them only once.
         republish={"src": subjects.outbox(tenant, ">"), "dest": subjects.live(tenant, ">")},
+    )
+
+
+async def declare_intake_consumer(bus: Bus, tenant: str) -> None:
+    """A lone server keeps it in memory, and so forgets it when it stops.
+
+    Nothing is lost with it, since the stream holds just the tasks that are left. On disk it would
+    cost a quiet tenant four syncs a task. A cluster's is replicated, by a log that needs the disk.
+    """
+    await declare_consumer(
+        bus,
+        subjects.intake_stream(tenant),
+        subjects.INTAKE_CONSUMER,
+        ack_wait=5 * SECOND,
+        max_ack_pending=TASKS_IN_HAND,
+        mem_storage=not bus.nc.is_clustered,
     )
 
 
