@@ -33,6 +33,7 @@ def size_of(message: Msg) -> int:
     """As the server counts it against a request's `max_bytes`.
 
     A message that takes the very last byte ends the request, and the server does not say so.
+    A header that is not plain ASCII may be miscounted, which leaves that to a timeout.
     """
     size = len(message.subject) + len(message.reply) + len(message.data)
     if headers := message.headers:
