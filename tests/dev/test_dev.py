@@ -73,7 +73,15 @@ def test_its_state_is_private_and_unseen_by_git(project):
     assert b".tailrace" not in subprocess.check_output(["git", "status"], cwd=project.folder)
 
 
-async def test_a_restart_keeps_state_and_no_ending_leaves_a_process(project):
+@pytest.fixture
+def hangups_are_heard():
+    """Under `nohup` a child would inherit that they are ignored. It inherits no handler."""
+    before = signal.signal(signal.SIGHUP, lambda *_: None)
+    yield
+    signal.signal(signal.SIGHUP, before)
+
+
+async def test_a_restart_keeps_state_and_no_ending_leaves_a_process(project, hangups_are_heard):
     dev = project.dev()
     connection = project.connection
     for ending in (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):

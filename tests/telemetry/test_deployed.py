@@ -157,6 +157,7 @@ async def total(log, name, **labels):
 async def test_a_run_with_a_child_and_a_crash_is_one_trace(world):
     collector, traceparent = world.collector, f"00-{TRACE}-{CALLER}-01"
     run = await world.hung("consult", user="ada", session="s", traceparent=traceparent)
+    await eventually(lambda: collector.named("guard output"))  # The child's: a kill could lose it.
     world.runner.kill()
     world.hang.unlink()
     await world.serve("runner")
