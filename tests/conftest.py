@@ -12,6 +12,7 @@ pytest_plugins = [
     "tests.support.deployment",
     "tests.support.stack",
     "tests.support.replaying",
+    "tests.support.virtual_time",
 ]
 
 # A worker holds every library that any test imports, which a full collection has to walk.

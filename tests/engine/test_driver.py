@@ -41,7 +41,7 @@ async def test_a_tool_that_swallows_a_cancel_does_not_keep_its_run_going():
 
 
 @pytest.mark.parametrize("gives_up", [True, False], ids=["returns", "never-ends"])
-async def test_a_write_that_swallows_its_timeout_has_an_unknown_outcome(gives_up):
+async def test_a_write_that_swallows_its_timeout_has_an_unknown_outcome(gives_up, virtual_time):
     test_is_over = asyncio.Event()
 
     @tool(timeout=0.05)
@@ -60,12 +60,15 @@ async def test_a_write_that_swallows_its_timeout_has_an_unknown_outcome(gives_up
     assert [effect.status for effect in raised.value.effects] == ["unknown"]
 
 
-async def test_false_from_reconcile_is_no_answer():
+async def test_false_from_reconcile_is_no_answer(virtual_time):
     @tool(timeout=0.01)
     async def write() -> str:
         raise OSError
 
-    write.reconcile(lambda: False)
+    @write.reconcile
+    async def find():
+        return False
+
     with pytest.raises(OutcomeUnknown, match="returned False"):
         await Agent("agent", model=free_model("write"), tools=[write]).run("Go.")
 
@@ -80,7 +83,7 @@ async def test_a_cost_reported_by_a_free_tool_is_an_error_and_not_dropped(caplog
     assert "report_cost needs a tool with cost=" in caplog.text
 
 
-async def test_a_write_that_was_cut_short_cannot_assert_that_nothing_happened():
+async def test_a_write_that_was_cut_short_cannot_assert_that_nothing_happened(virtual_time):
     @tool(timeout=0.05)
     async def write() -> None:
         try:

@@ -49,7 +49,7 @@ async def test_a_callback_that_gives_no_decision_approves_nothing(verdict):
     assert travel.log == ["book inn", "cancel INN"]
 
 
-async def test_a_silent_callback_meets_the_close_or_the_deadline():
+async def test_a_silent_callback_meets_the_close_or_the_deadline(virtual_time):
     async def silent(_):
         await asyncio.Event().wait()
 

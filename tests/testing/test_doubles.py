@@ -35,7 +35,7 @@ async def test_a_fake_replaces_the_body_and_keeps_the_schema_and_the_rule():
     assert not isinstance(agent.tools.get("refund"), FakeTool)
 
 
-async def test_a_fake_never_calls_the_real_reconcile():
+async def test_a_fake_never_calls_the_real_reconcile(virtual_time):
     @tool(timeout=0.01)
     def pay() -> str: ...
 
