@@ -128,7 +128,7 @@ async def test_a_dry_run_reports_and_changes_nothing():
     ]
 
 
-async def test_a_dry_run_that_hangs_does_not_block():
+async def test_a_dry_run_that_hangs_does_not_block(virtual_time):
     rules = rule("custom", "block", use="slow", dry_run=True), rule("injection", "block")
     verdict = await under(*rules, guards={"timeout": 0.05})("Hello")
     assert (verdict.action, verdict.dry_run[0].findings) == ("allow", ("guard_failed",))
