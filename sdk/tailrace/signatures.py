@@ -1,13 +1,10 @@
 """Reading a user's function: what it takes, and how to call it without blocking the loop."""
 
 import asyncio
-import contextvars
 import functools
 import inspect
 import sys
-import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from types import SimpleNamespace
 from typing import Annotated, Any, TypeAliasType, get_args, get_origin, get_type_hints
 
@@ -16,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, create_mod
 from tailrace.context import ToolContext
 from tailrace.errors import ConfigError
 from tailrace.shapes import no_schema
+from tailrace.threads import in_own_thread, is_async
 
 # NaN compares false with everything, so it would slip past a rule such as `if amount > limit`.
 _ARGUMENTS = ConfigDict(extra="forbid", allow_inf_nan=False)
@@ -34,7 +32,7 @@ class UserFunction:
             named = type(described[0])
         self.name: str = named.__name__
         self.doc = inspect.cleandoc(next((each.__doc__ for each in described if each.__doc__), ""))
-        self.is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+        self.is_async = is_async(function)
         try:
             signature = inspect.signature(function)
         except (TypeError, ValueError) as error:
@@ -93,16 +91,7 @@ class UserFunction:
 
         if self.is_async:
             return await begin()
-        running = _in_thread(begin, self.name)
-        try:
-            value, error = await asyncio.shield(running)
-        except asyncio.CancelledError:
-            if_abandoned(running)
-            raise
-        if error is not None:
-            raise error
-        # A plain wrapper around an async function returns the work instead of doing it.
-        return await value if inspect.isawaitable(value) else value
+        return await in_own_thread(begin, self.name, if_abandoned)
 
     def arguments_model(self, descriptions: Mapping[str, str | None]) -> type[BaseModel]:
         """Fields are aliased, so that an argument may be called `json`, `schema` or `_id`."""
@@ -190,23 +179,3 @@ def _names_context(hint: Any) -> bool:
     if isinstance(kind, TypeAliasType):
         return _names_context(kind.__value__)
     return kind is ToolContext
-
-
-def _in_thread(work: Callable[[], Any], name: str) -> asyncio.Future[tuple[Any, Any]]:
-    """A daemon thread of its own: a hung call neither starves a pool nor holds up the exit."""
-    loop = asyncio.get_running_loop()
-    done: asyncio.Future[tuple[Any, Any]] = loop.create_future()
-
-    def run() -> None:
-        outcome: tuple[Any, BaseException | None]
-        try:
-            outcome = work(), None
-        except BaseException as error:
-            outcome = None, error
-        with suppress(RuntimeError):  # The loop has closed.
-            loop.call_soon_threadsafe(done.set_result, outcome)
-
-    threading.Thread(
-        target=contextvars.copy_context().run, args=(run,), name=name, daemon=True
-    ).start()
-    return done

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import threading
 
 import pytest
 
@@ -50,13 +51,40 @@ async def test_a_callback_that_gives_no_decision_approves_nothing(verdict):
 
 
 async def test_a_silent_callback_meets_the_close_or_the_deadline(virtual_time):
-    async def silent(_):
+    asked = []
+
+    async def silent(approval):
+        asked.append(approval)
         await asyncio.Event().wait()
 
     brief = Travel().agent(PAY, waiting=Waiting(close=0.01))
     assert "nobody answered" in (await brief.run("Go.", approve=silent)).output
     with pytest.raises(LimitReached):
         await Travel().agent(PAY).run("Go.", approve=silent, timeout=0.2)
+    assert len(asked) == 2
+
+
+async def test_callbacks_that_wait_for_people_do_not_wait_for_each_other():
+    travel, everyone = Travel(), threading.Barrier(40)  # More than the loop's pool has threads.
+
+    def once_all_are_asked(_):
+        everyone.wait(timeout=30)
+        return True
+
+    runs = [travel.agent(PAY).run("Go.", approve=once_all_are_asked) for _ in range(40)]
+    await asyncio.gather(*runs)
+    assert travel.log == ["pay 50"] * 40
+
+
+async def test_a_prompt_left_unanswered_does_not_hold_up_the_exit():
+    threads = []
+
+    def approve(_):
+        threads.append(threading.current_thread())
+        return True
+
+    await Travel().agent(PAY).run("Go.", approve=approve)
+    assert [thread.daemon for thread in threads] == [True]
 
 
 async def test_a_childs_question_reaches_the_callback():

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 
 from msgspec import structs
 
@@ -20,6 +21,7 @@ from tailrace.engine.state import RunState
 from tailrace.errors import RunCancelled, RunError, TailraceError
 from tailrace.ports import Journal
 from tailrace.recorder import Recorder
+from tailrace.threads import in_own_thread, is_async
 from tailrace_schemas.approvals import Approval, Decision
 from tailrace_schemas.facts import Child, ChildFinished
 
@@ -84,7 +86,8 @@ class Tree:
 
     async def _verdict(self, approval: Approval) -> Verdict:
         assert self.approver is not None
-        verdict = await asyncio.to_thread(self.approver, approval)  # It may wait at a prompt.
+        ask = partial(self.approver, approval)
+        verdict = ask() if is_async(self.approver) else in_own_thread(ask, "approve")
         return await verdict if inspect.isawaitable(verdict) else verdict
 
     async def _run_children(self, hosted: Hosted, parent: Recorder) -> None:
