@@ -79,7 +79,7 @@ def measure_peer(
             "concurrency": concurrency,
         }
         flags = [f"--{name}={value}" for name, value in options.items()]
-        command = [_ENVIRONMENT / "bin/python", scripts / "peers.py", peer, *flags]
+        command = [_ENVIRONMENT / "bin/python", scripts.resolve() / "peers.py", peer, *flags]
         printed = subprocess.run(command, stdout=subprocess.PIPE, check=True, cwd=scratch).stdout
     found = json.loads(printed.splitlines()[-1])
     return Figures(found["runs_per_s"], found["cpu_ms_per_run"], found["p50_ms"])
