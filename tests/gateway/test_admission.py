@@ -20,6 +20,12 @@ from tests.support.waiting import eventually
 BATCH = {"Content-Type": "application/cloudevents-batch+json"}
 
 
+@pytest.fixture(autouse=True)
+def fresh_counts(monkeypatch):
+    """After a slow count the gateway would rest, and go by that count for up to a second."""
+    monkeypatch.setattr("tailrace_gateway.capacity._REST_PER_MEASURING", 0)
+
+
 def acme(**limits):
     return pytest.mark.settings(tenants={"acme": limits})
 
@@ -147,9 +153,7 @@ async def test_a_full_queue_refuses_over_http_and_holds_back_over_nats(stack, bu
 
 
 @acme(max_queued=1)
-async def test_tasks_that_have_left_the_queue_do_not_count_against_it(stack, monkeypatch):
-    # After a slow count the gateway would rest, and go by that count for up to a second.
-    monkeypatch.setattr("tailrace_gateway.capacity._REST_PER_MEASURING", 0)
+async def test_tasks_that_have_left_the_queue_do_not_count_against_it(stack):
     await stack.up(echo())
     for done in range(1, 6):
         await stack.submit("echo")

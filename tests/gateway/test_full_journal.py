@@ -1,5 +1,6 @@
 """A journal that accepted runs have filled to its limit."""
 
+import asyncio
 from contextlib import suppress
 
 import pytest
@@ -8,6 +9,7 @@ from tailrace.bus import connect
 from tailrace.bus.connection import Refused
 from tailrace.bus.journal import JetStreamJournal
 from tailrace_gateway import ballast
+from tailrace_gateway.strays import Strays
 from tailrace_schemas import names, subjects
 from tests.gateway.kit import Gate, Inbox
 from tests.support.waiting import eventually
@@ -28,6 +30,8 @@ async def fill(bus, size, times=1000):
 
 async def test_runs_can_be_cancelled_when_no_runner_can_append(stack, bus, monkeypatch):
     monkeypatch.setattr(ballast, "_REST_SECONDS", 0.05)
+    # The filler belongs to no run, so the gateway would make room by removing it.
+    monkeypatch.setattr(Strays, "keep_removing", lambda _: asyncio.Event().wait())
     gate, laid = Gate(), ballast.Ballast(bus, 0)
     await stack.up(gate.agent())
     inbox = await Inbox.on(await stack.nats())
