@@ -1,10 +1,10 @@
 """A run and its children in one process, where no gateway begins them or asks a person."""
 
 import asyncio
-import inspect
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import cast
 
 from msgspec import structs
 
@@ -88,7 +88,7 @@ class Tree:
         assert self.approver is not None
         ask = partial(self.approver, approval)
         verdict = ask() if is_async(self.approver) else in_own_thread(ask, "approve")
-        return await verdict if inspect.isawaitable(verdict) else verdict
+        return await cast("Awaitable[Verdict]", verdict)
 
     async def _run_children(self, hosted: Hosted, parent: Recorder) -> None:
         running: list[asyncio.Task[None]] = []

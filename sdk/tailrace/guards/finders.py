@@ -13,6 +13,7 @@ from tailrace.guards.links import ADDRESS, Hosts
 from tailrace.guards.parsing import BadPolicy, any_of, any_term
 from tailrace.guards.redaction import EDGE, Finding
 from tailrace.guards.rules import PATTERN_KINDS, personal_scanner
+from tailrace.threads import is_async
 from tailrace_schemas import policy
 from tailrace_schemas.checks import Check
 
@@ -156,7 +157,7 @@ def _custom(rule: policy.CustomRule, guards: Mapping[str, Guard]) -> Finder:
 
         return awaited()
 
-    return Finder(find, float("inf") if inspect.iscoroutinefunction(guard) else -1)
+    return Finder(find, float("inf") if is_async(guard) else -1)
 
 
 def _matches(programs: Iterable[Any], it: Subject, kind: str) -> Iterator[Finding]:
