@@ -12,6 +12,8 @@ from tests.support.deployment import Deployment
 from tests.support.waiting import eventually
 
 RUN_ID = re.compile(r"run_[0-9a-f]{32}")
+ERASED_FRAME = re.compile(r"(?s)[\u2800-\u28ff].*?\x1b\[2K")
+"""From a spinner to its erasure. How many are drawn, each with the draft so far, is up to time."""
 
 
 @pytest.fixture
@@ -67,7 +69,8 @@ def test_text_is_neither_markup_nor_escapes(cli):
     shown = cli("run", "quoter", hostile, "--user", "[/red]", env=terminal).stdout
     shown += cli("runs", "list", env=terminal).stdout
 
-    assert shown.count(r"[/bold][link=x]:smile:\x1b]0;title\x07\x9b2J\r") == 3
+    left = ERASED_FRAME.sub("", shown)
+    assert left.count(r"[/bold][link=x]:smile:\x1b]0;title\x07\x9b2J\r") == 3
     assert not re.search("\x1b]|\x07|\x9b", shown)
 
 
