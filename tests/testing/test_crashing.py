@@ -1,4 +1,6 @@
+import asyncio
 from contextlib import asynccontextmanager
+from itertools import cycle
 
 import pytest
 
@@ -69,6 +71,30 @@ async def test_a_reconcile_that_always_says_yes_loses_the_write():
 async def test_a_tool_that_is_not_what_it_declares_is_caught(effect):
     report = await crash_test(payer(effect), "Pay.", effects=payments)
     assert {crash.repeated for crash in report.unsafe} == {("a",), ("b",)}
+
+
+@pytest.mark.parametrize("waits", [[True, False], [False, True], [False, False, True]])
+async def test_no_moment_is_missed_when_the_runs_differ_in_what_they_wait_for(waits):
+    """A read that waits, as when its cache is cold, causes appends that another run lacks."""
+    turns, caches = cycle(waits), {}
+
+    async def look(ctx: ToolContext) -> str:
+        if ctx.run_id not in caches:
+            caches[ctx.run_id] = next(turns)
+        if caches[ctx.run_id]:
+            await asyncio.sleep(0)
+        return "Seen."
+
+    for reads in range(2, 6):
+        looking = {"tools": [Tool(look, effect="read")], "first": [call("look")] * reads}
+        report = await crash_test(payer("idempotent", **looking), "Pay.", effects=payments)
+        assert {crash.repeated for crash in report.unsafe} == {("a",), ("b",)}
+
+
+async def test_the_report_is_the_same_on_a_slow_machine(monkeypatch):
+    usual = await crash_test(payer("idempotent"), "Pay.", effects=payments)
+    monkeypatch.setattr("tailrace.driver.shift.LINGER_SECONDS", 0)
+    assert await crash_test(payer("idempotent"), "Pay.", effects=payments) == usual
 
 
 async def test_an_idempotent_tool_whose_receiver_honours_the_key_is_safe_in_a_shared_world():

@@ -25,6 +25,7 @@ from tailrace.library import run_here
 from tailrace.ports import Fenced
 from tailrace.replay.playing import with_families
 from tailrace.residents import residents_here
+from tailrace.testing.fuse import Fuse
 from tailrace.testing.trials import Trial
 from tailrace_schemas.events import Event
 from tailrace_schemas.facts import Fact, RunAccepted
@@ -105,7 +106,7 @@ async def crash_test[Input](
     # No deadline, since the clock skips the waits.
     accepted = structs.replace(first.data, task_source="crash_test", deadline=None)
 
-    async def attempt(crash_at: int | None) -> tuple[list[str], str, list[str]]:
+    async def attempt(fuse: Fuse) -> tuple[str, list[str]]:
         async with AsyncExitStack() as world:
             deps = fresh_deps() if fresh_deps else None
             if fresh_deps is None and agent.lifespan is not None:
@@ -113,25 +114,25 @@ async def crash_test[Input](
             before = await _observed(effects, deps)
             host = Host(guardrail, RunCeiling(), MemoryKeyValue(), memory=options.get("memory"))
             ready = [await _with_deps(each, agent, deps, world) for each in hosted]
-            trial = Trial(host, ready, options.get("approve"), crash_at)
+            trial = Trial(host, ready, options.get("approve"), fuse)
             # A new id, so that no receiver takes this run's calls for an earlier one's.
             run = f"run_{uuid.uuid4().hex}"
             empty = RunState(first.tenant, first.user, run, first.agent, first.traceparent)
             state = await trial.run(empty, [accepted])
             seen = await _observed(effects, deps) - before if effects else _writes(trial)
-            return trial.fuse.moments, _ending(state), list(seen.elements())
+            return _ending(state), list(seen.elements())
 
-    moments, ending, whole = await attempt(None)
+    ending, whole = await attempt(unblown := Fuse(None))
     if ending != "completed" and not whole:
         raise AssertionError(
             f"With no crash the run ends as {ending}, so there is nothing to test."
         )
     crashes = []
-    for number in range(len(moments)):
-        met, ended, seen = await attempt(number)
-        if number < len(met):
+    for moment in unblown.moments:
+        ended, seen = await attempt(fuse := Fuse(moment))
+        if fuse.blew:
             lost = _beyond(whole, seen) if ended == ending else ()
-            crashes.append(Crash(met[number], ended, _beyond(seen, whole), lost))
+            crashes.append(Crash(fuse.blew, ended, _beyond(seen, whole), lost))
     return CrashReport(ending, tuple(whole), tuple(crashes))
 
 

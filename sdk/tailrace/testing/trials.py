@@ -1,12 +1,11 @@
 """One run in memory whose runner dies at a chosen moment, and the runners that take it over."""
 
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
-from typing import Any, Literal
+from typing import Any
 
 from tailrace.approvals import Approver
 from tailrace.context import ToolContext
@@ -17,14 +16,12 @@ from tailrace.engine.children import beginning
 from tailrace.engine.endings import taking_up
 from tailrace.engine.state import RunState
 from tailrace.errors import ConfigError
-from tailrace.inprocess import MemoryJournal, MemoryKeyValue
-from tailrace.ports import Fenced
 from tailrace.recorder import Recorder
 from tailrace.signatures import UserFunction
 from tailrace.substitution import StandIn, with_each_tool
+from tailrace.testing.fuse import Fuse, FusedJournal, FusedKeys
 from tailrace.tools import Tool
 from tailrace_schemas import facts
-from tailrace_schemas.events import Event
 from tailrace_schemas.facts import Fact
 
 
@@ -36,75 +33,22 @@ class Execution:
     arguments: str
 
 
-class Fuse:
-    """Counts the moments at which a crash leaves different things behind, and blows at one.
-
-    A crash is a fence: the driver then does nothing more, as a dead process would.
-    """
-
-    def __init__(self, blows_at: int | None) -> None:
-        self.moments: list[str] = []
-        self._blows_at = blows_at
-        self._runner: Literal["none", "alive", "dead"] = "none"
-
-    @contextmanager
-    def runner(self) -> Iterator[None]:
-        """Outside this it is the gateway that writes, which is not the agent's to survive."""
-        self._runner = "alive"
-        with suppress(Fenced):
-            yield
-        self._runner = "none"
-
-    def reach(self, moment: str) -> None:
-        if self._runner == "alive":
-            self._runner = "dead" if len(self.moments) == self._blows_at else "alive"
-            self.moments.append(moment)
-        if self._runner == "dead":
-            raise Fenced(f"The runner was crashed {moment}.")
-
-
-class _Journal(MemoryJournal):
-    def __init__(self, fuse: Fuse) -> None:
-        super().__init__()
-        self.fuse = fuse
-
-    async def append(self, events: Sequence[Event[Fact]], after: int) -> int:
-        what = _named(events[-1])
-        self.fuse.reach(f"before storing {what}")
-        position = await super().append(events, after)
-        self.fuse.reach(f"after storing {what}")
-        return position
-
-
-class _Keys(MemoryKeyValue):
-    def __init__(self, fuse: Fuse) -> None:
-        super().__init__()
-        self.fuse = fuse
-
-    async def swap(self, key: str, value: bytes, revision: int) -> int | None:
-        self.fuse.reach("before changing a business key")
-        changed = await super().swap(key, value, revision)
-        self.fuse.reach("after changing a business key")
-        return changed
-
-
-def _named(event: Event[Fact]) -> str:
-    name = event.type.removeprefix("tailrace.").removesuffix(".v1")
-    tool = getattr(event.data, "tool", None)
-    return f"{name} of {tool}" if tool else name
+class _Unhurried(Recorder):
+    def commit_within(self, seconds: float) -> None:
+        """No append by the clock, or the machine's speed would decide what a crash leaves."""
 
 
 class Trial:
     """It stands in for the gateway, and is a clock that skips every wait."""
 
     def __init__(
-        self, host: Host, agents: Sequence[Hosted], approver: Approver | None, crash_at: int | None
+        self, host: Host, agents: Sequence[Hosted], approver: Approver | None, fuse: Fuse
     ) -> None:
-        self.fuse = Fuse(crash_at)
+        self._fuse = fuse
         self.executions: list[Execution] = []
         self._id = uuid.uuid4().hex
-        self._journal = _Journal(self.fuse)
-        self._host = replace(host, keys=_Keys(self.fuse), can_park=True, can_ask=bool(approver))
+        self._journal = FusedJournal(fuse)
+        self._host = replace(host, keys=FusedKeys(fuse), can_park=True, can_ask=bool(approver))
         self._agents = {
             each.agent.name: replace(each, agent=with_each_tool(each.agent, self._watched))
             for each in agents
@@ -117,7 +61,7 @@ class Trial:
 
     async def run(self, state: RunState, first: Sequence[Fact]) -> RunState:
         """To its result, or until an unknown outcome parks it or a child."""
-        recorder = Recorder(self._journal, state, clock=self)
+        recorder: Recorder = _Unhurried(self._journal, state, clock=self)
         for fact in first:
             recorder.record(fact)
         while (state := recorder.state).result is None:
@@ -154,10 +98,10 @@ class Trial:
         for moment in filter(None, [*deadlines, until]):
             self._skipped += max(timedelta(), moment - self.now())
         claim(recorder, hosted, "crash test", wake=0, delivery=state.claims + 1)
-        with self.fuse.runner():
+        with self._fuse.runner():
             await drive(self._host, hosted, recorder)
         entries = await self._journal.read(state.tenant, state.run)
-        return Recorder.over(self._journal, entries, clock=self)
+        return _Unhurried.over(self._journal, entries, clock=self)
 
     def _watched(self, tool: Tool[..., Any]) -> Tool[..., Any]:
         async def body(context: ToolContext[Any], arguments: Mapping[str, Any]) -> object:
