@@ -13,6 +13,7 @@ import msgspec
 from tailrace.errors import Unavailable
 from tailrace_schemas import names
 
+# Each service checks a permit against its own clock, so one can outlive its run by this long.
 PERMIT_SECONDS = 900.0
 
 _encode = msgspec.json.Encoder().encode

@@ -17,6 +17,7 @@ from tailrace_schemas.money import to_nanos, to_usd
 from tailrace_schemas.task import Label
 
 # As JSON, which still fits when a newer release has given the table another column.
+# Holds the tenant's lock, and so pauses its reservations, while it sums the month's daily totals.
 _CHANGE = """
     SELECT change_budgets(ARRAY(SELECT b FROM json_populate_recordset(NULL::budgets, $1) b), $2)
 """

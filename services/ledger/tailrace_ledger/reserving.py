@@ -23,6 +23,7 @@ type _Answers = dict[str, Grant | TailraceError]
 _BIGINT = 2**63 - 1
 
 
+# Replicas share the reserving, but a lock in Postgres admits one batch at a time for each tenant.
 class Reservations:
     def __init__(self, pool: Pool, clock: Clock) -> None:
         self._pool = pool
