@@ -83,6 +83,7 @@ async def _push(gateway: Gateway, row: asyncpg.Record) -> bool:
     if story.awaits_children and scopes.covers(caller.scopes, READ):
         found = await gateway.approvals.pending(caller, ApprovalFilter(run=run))
         story.asked_below = found.approvals
+    # The task as it is now, so a question that was answered at once may never be pushed.
     if story.result is not None or story.asked:
         await load("tailrace_gateway.a2a_tasks")
         from tailrace_gateway.a2a_tasks import notification_of
