@@ -189,7 +189,8 @@ class _Pass:
                     log.warning("%s is damaged, and is erased uncancelled: %r", run, error)
             await self._count(runs_cancelled=len(live))
             await self._index_catches_up()
-            # One with no journal, or a damaged one, would never be seen to end.
+            # One with no journal, or a damaged one, would never be seen to end. If it was admitted,
+            # it counts against `max_running` until another gateway leads or this one restarts.
             await self._pool.execute(_GIVE_UP, [run for (run,) in live])
 
     async def _remove_runs(self) -> None:

@@ -33,6 +33,7 @@ class _Segment:
     ids: NDArray[np.int64]
     lengths: NDArray[np.float64]
     alive: NDArray[np.bool_]
+    # These take 10 bytes for each distinct word of a chunk.
     terms: NDArray[np.uint32]
     rows: NDArray[np.int32]
     counts: NDArray[np.uint16]

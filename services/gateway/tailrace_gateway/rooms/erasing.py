@@ -98,6 +98,7 @@ class RoomErasure:
 
     async def unquote(self, quotes: Quotes) -> bool:
         """Whether an agent's answer to someone else had any of the person's words."""
+        # A record has no instructions to spare words, so a name goes even where it is only a word.
         found = False
         for room, start in await self._pool.fetch(_HALTED, *self._whose):
             while page := await self._pool.fetch(_ANSWERS, room, start):
