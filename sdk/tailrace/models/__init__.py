@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 __all__ = ["build_model"]
 
 # The module behind each `api`, with a function `build(alias, config) -> Model`, and its clouds.
+# A new API needs a `Dialect` and an `Assembler`, its name here and in `ModelConfig.api`, and a
+# strict fake in `APIS` (tests/models/asking.py), which puts it through the conformance suite.
 _ADAPTERS = {
     "anthropic": ("anthropic", ("bedrock", "vertex", "foundry")),
     "openai-responses": ("openai_responses", ("azure",)),

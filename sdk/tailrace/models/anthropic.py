@@ -34,6 +34,7 @@ from tailrace_schemas.phrases import Phrases
 
 _OLD_BEDROCK_VERSION = "bedrock-2023-05-31"
 _GENERATION = re.compile(r"claude-(?:[a-z]+-)?(\d+)(?:[-.](\d\d?)(?!\d))?")
+# A five-minute mark, put after the instructions and after the last message.
 _CACHED = {"cache_control": {"type": "ephemeral"}}
 _CACHED_BLOCK_END = b",%b]}" % encode(_CACHED)[1:]
 _LEAST_BUDGET = 1024

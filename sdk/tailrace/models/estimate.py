@@ -21,6 +21,7 @@ def text_tokens(text: str | bytes) -> int:
     data = text.encode(errors="replace") if isinstance(text, str) else text
     dense = data.translate(None, _PROSE)
     wide = len(dense.translate(None, _ASCII))
+    # A token for three bytes of prose, for two of other scripts, and for each other ASCII byte.
     return (len(data) - len(dense) + 2) // 3 + len(dense) - wide // 2
 
 
