@@ -181,6 +181,7 @@ class _Api:
             raise Unavailable(f"Kubernetes did not answer: {error}") from error
 
     async def delete_job(self, name: str) -> None:
+        # It does not wait, so a pod that is stopped early may outlast its block by a moment.
         try:  # By default a Job's pods outlive it.
             await self.call(
                 "DELETE", "batch/v1", f"jobs/{name}", params={"propagationPolicy": "Background"}

@@ -100,6 +100,7 @@ class _Walk:
             if old and old.mode == _SUBMODULE:
                 self.seen.add(path)
             elif not hidden or path in self._folders:
+                # A nested repository is saved as plain files.
                 with _opened(name, folder, os.O_DIRECTORY) as inner:
                     self.visit(inner, path + b"/", ignores, is_ignored=hidden)
         elif old is None and (hidden or _is_ignored(path, ignores)):

@@ -121,6 +121,7 @@ def _reap(command: int) -> int | None:
 
 def _excess(order: dict[str, Any]) -> str | None:
     # RLIMIT_AS would count the address space that JavaScript engines reserve and never use.
+    # Memory that no process maps is not counted.
     threads = kilobytes = 0
     for process in Path("/proc").iterdir():
         if process.name.isdigit() and process.name != "1":
