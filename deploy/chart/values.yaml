@@ -1,11 +1,13 @@
 # docs/deploy.md explains these. No value is a secret: a "key" is a name in your secret store.
 
 # The contents of tailrace.toml. The chart itself sets the pools, the URLs and [tls].
+# A NATS pod starts with the accounts here, and learns what `tailrace tenant` changed a moment later.
 config:
   storage:
     replicas: 3
 
-# For every service and pool, unless it says otherwise. CPU cannot be set.
+# For every service and pool, unless it says otherwise. CPU cannot be set,
+# though GKE Autopilot or a LimitRange would add its own.
 defaults:
   image: ""  # tailrace:APP_VERSION if empty. A pool names its own.
   imagePullSecrets: []
@@ -27,6 +29,8 @@ defaults:
 services:
   gateway:
     internet: true  # For webhooks, and identity providers' keys.
+    # A NATS of one node forgets the intake's consumer when it restarts. Until a gateway has made it
+    # again, KEDA takes every task ever sent for lag, and may add gateways for a while.
     lagThreshold: 1000  # One tenant's waiting NATS tasks, for each replica.
   guardrail: {}  # With a `ner_model` to download, it needs `internet` and more memory.
   ledger: {}
@@ -62,12 +66,15 @@ externalSecrets:
 nats:
   host: ""  # nats.NAMESPACE.svc if empty.
   port: 4222
+  # KEDA asks a consumer's leader by name, so `monitoring` must be a headless Service, and each
+  # server's name must be its pod's, as in NATS's chart.
   monitoring: ""  # What KEDA reads; nats-headless.NAMESPACE.svc:8222 if empty.
   tls: { enabled: false }
   peers:
     - podSelector: { matchLabels: { app.kubernetes.io/name: nats } }
 
 postgres:
+  # No transaction pooler, since leaders hold session locks.
   host: postgres-rw.postgres.svc
   port: 5432
   database: tailrace
