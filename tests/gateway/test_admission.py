@@ -215,13 +215,19 @@ async def test_a_switch_lets_the_step_in_flight_finish_and_starts_no_other(stack
 
 
 @acme(max_queued=2)
-async def test_stopped_runs_count_as_queued_and_keep_their_deadlines(stack):
+async def test_stopped_runs_count_as_queued(stack):
     await stack.up(echo())
     await stop(stack)
-    await stack.submit("echo")
-    hurried = await stack.submit("echo", timeout=1.5)
+    for _ in range(2):
+        await stack.submit("echo")
     await listed(stack, 2, status="queued")
     assert (await stack.offer(task_event("echo"))).problem == (429, "rate_limited")
+
+
+async def test_stopped_runs_keep_their_deadlines(stack):
+    await stack.up(echo())
+    await stop(stack)
+    hurried = await stack.submit("echo", timeout=1.5)
     assert (await stack.result(hurried))["error"]["code"] == "deadline_exceeded"
 
 

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -76,15 +78,29 @@ async def test_callbacks_that_wait_for_people_do_not_wait_for_each_other():
     assert travel.log == ["pay 50"] * 40
 
 
-async def test_a_prompt_left_unanswered_does_not_hold_up_the_exit():
-    threads = []
+UNANSWERED = """
+import asyncio, threading
+from tailrace import Agent, ask_person
+from tailrace.testing import ScriptedModel, call
 
-    def approve(_):
-        threads.append(threading.current_thread())
-        return True
+async def main():
+    asked, loop = asyncio.Event(), asyncio.get_running_loop()
 
-    await Travel().agent(PAY).run("Go.", approve=approve)
-    assert [thread.daemon for thread in threads] == [True]
+    def nobody(_):
+        loop.call_soon_threadsafe(asked.set)
+        threading.Event().wait()
+
+    model = ScriptedModel([call("ask_person", question="Which?")])
+    run = asyncio.create_task(Agent("a", model=model, tools=[ask_person()]).run("", approve=nobody))
+    await asked.wait()
+    run.cancel()
+
+asyncio.run(main())
+"""
+
+
+def test_a_prompt_left_unanswered_does_not_hold_up_the_exit(tmp_path):
+    subprocess.run([sys.executable, "-c", UNANSWERED], cwd=tmp_path, timeout=60, check=True)
 
 
 async def test_a_childs_question_reaches_the_callback():

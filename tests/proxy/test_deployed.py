@@ -90,24 +90,25 @@ async def test_the_stop_switch_revokes_the_token_and_the_run_goes_on_later(stack
 
 
 async def test_no_call_follows_a_cancel_even_if_the_tool_ignores_it(stack):
-    answered, ended, refusal = asyncio.Event(), asyncio.Event(), asyncio.Future()
+    lent, ended = [], asyncio.Event()
 
     async def work(client, _):
         await client.say("One.")
-        answered.set()
+        lent.append(client)
         while not ended.is_set():
             with suppress(asyncio.CancelledError):
                 await ended.wait()
-        with pytest.raises(Exception, match=r"revoked|Connection") as raised:
-            await client.say("Two.")
-        refusal.set_result(raised.value)
 
     async with FakeAnthropic(lambda _: "Yes.") as fake:
         await up(stack, fake, lending(work))
         run = await stack.submit("foreign")
-        await answered.wait()
-        result = await stack.ok("POST", f"/v1/runs/{run}/cancel", {})
-        ended.set()
-        await refusal
+        (client,) = await eventually(lambda: lent)
+        try:
+            result = await stack.ok("POST", f"/v1/runs/{run}/cancel", {})
+            # Said from here, since the cancel may reach the tool's own task at any time.
+            with pytest.raises(Exception, match=r"revoked|Connection"):
+                await client.say("Two.")
+        finally:
+            ended.set()
     assert len(fake.requests) == 1
     assert await spent(stack) == to_nanos(result["cost_usd"]) >= fake.bill.nanos
