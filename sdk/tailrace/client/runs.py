@@ -74,7 +74,7 @@ class RunMethods(BaseClient):
                 raise StillRunning(state)
 
     async def status(self, run_id: str, *, wait: float = 0) -> RunResult | RunPending:
-        """The run as it is, after waiting up to `wait` seconds for it to end or need a person."""
+        """The run as it is, after up to `wait` seconds for it to end or come to need a person."""
         return await self._state("GET", _path(run_id), query={"wait": min(wait, LONGEST_WAIT)})
 
     @overload

@@ -115,5 +115,6 @@ class Watcher:
 
 def _has_halted(last: Event[Fact], first_seen: Event[Fact]) -> bool:
     is_parked = last.type == APPROVAL_REQUESTED or status_after(last.data) == "outcome_unknown"
+    # Only newly, or a caller who waits for the result of a parked run would spin.
     newly_parked = is_parked and last.ordinal > first_seen.ordinal
     return newly_parked or isinstance(last.data, RunResult)
