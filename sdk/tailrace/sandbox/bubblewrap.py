@@ -63,7 +63,7 @@ class Bubblewrap:
 
             session = Session(self._settings, command, Link(reader, writing_to(writer)), kill)
             # A backstop between two samples. The kernel counts it for each user namespace.
-            # It does not hold if the runner is root.
+            # The kernel exempts a runner that is root from this backstop.
             backstop = {"RLIMIT_NPROC": 2 * limits_of(self._settings, command).processes + 8}
             try:
                 async with session.running(backstop, why_not):
