@@ -132,6 +132,35 @@ async def test_what_follows_a_runs_end_is_not_signed_and_does_not_cost_the_run(
     assert await outline(stack, run) == before and await traces() == set()
 
 
+async def test_a_run_is_not_taken_for_gone_when_a_stray_tombstone_goes_as_it_is_read(
+    stack, bus, pool, acme, traces, monkeypatch
+):
+    may_judge, judge, tombstone = asyncio.Event(), Strays._judge, JetStreamJournal.tombstone
+
+    async def slowly(*arguments):
+        await may_judge.wait()
+        await judge(*arguments)
+
+    async def once_it_has_gone(journal, tenant, asked):
+        if asked == run:
+            may_judge.set()
+            await eventually(lambda: journal.last(tenant, run))
+        return await tombstone(journal, tenant, asked)
+
+    monkeypatch.setattr(Strays, "_judge", slowly)
+    await stack.up(Office().agent)
+    await stack.start("memory")
+    run = await answered(stack, "office", steps(ASK))
+    await index_catches_up(stack, bus)
+    await pool.store((await Kept.of(bus, pool, run)).subject, msgspec.json.encode(Record(0)))
+    monkeypatch.setattr(JetStreamJournal, "tombstone", once_it_has_gone)
+
+    await acme.erase_user(ADA)
+
+    assert (await stack.result(run))["output"] == "(erased)."
+    assert await traces() == set()
+
+
 @pytest.mark.parametrize("name", ["a", "the"])
 async def test_a_name_that_is_a_word_takes_no_one_elses(stack, acme, name):
     offer = "Shall we hand the parcel to a carrier at dawn"

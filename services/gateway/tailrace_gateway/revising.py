@@ -167,7 +167,9 @@ class Revising:
                 replay(event for entry in entries for event in entry.events)
                 return None if await self._is_past(run, end, entries[-1].position) else entries
             if not await self._journal.tombstone(self._tenant, run):
-                return []
+                # A stray tombstone may have hidden the run, and been removed since.
+                head = await self._journal.head(self._tenant, run)
+                return None if await self._is_past(run, end, head) else []
         except (MissingRecord, MissingPayload):
             since = self._missing_since.setdefault(run, time.monotonic())
             if time.monotonic() - since < _MISSING_SECONDS:
