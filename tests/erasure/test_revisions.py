@@ -161,6 +161,37 @@ async def test_a_run_is_not_taken_for_gone_when_a_stray_tombstone_goes_as_it_is_
     assert await traces() == set()
 
 
+async def test_a_stray_tombstone_does_not_pass_for_the_erasures_own(
+    stack, bus, pool, acme, monkeypatch
+):
+    may_judge, judge, buried = asyncio.Event(), Strays._judge, JetStreamJournal.buried
+    judged = []
+
+    async def slowly(*arguments):
+        await may_judge.wait()
+        await judge(*arguments)
+        judged.append(arguments)
+
+    async def once_it_is_judged(*arguments):
+        may_judge.set()
+        await eventually(lambda: judged)
+        return await buried(*arguments)
+
+    monkeypatch.setattr(Strays, "_judge", slowly)
+    monkeypatch.setattr(JetStreamJournal, "buried", once_it_is_judged)
+    await stack.up(echo())
+    await stack.start("memory")
+    run = await stack.submit("echo", user=ADA)
+    await stack.result(run)
+    await index_catches_up(stack, bus)
+    await pool.store((await Kept.of(bus, pool, run)).subject, msgspec.json.encode(Record(0)))
+
+    await acme.erase_user(ADA)
+
+    journal = JetStreamJournal(bus)
+    assert await journal.tombstone("acme", run) and await buried(journal, "acme", run) == []
+
+
 @pytest.mark.parametrize("name", ["a", "the"])
 async def test_a_name_that_is_a_word_takes_no_one_elses(stack, acme, name):
     offer = "Shall we hand the parcel to a carrier at dawn"

@@ -103,13 +103,19 @@ class Shredder:
         tenant = erasure.tenant
         (stream, subject), removed = self._journal.locate(tenant, run), 0
         head = await self._bus.stored(stream, last_by_subj=subject)
-        if head is not None and not await self._journal.tombstone(tenant, run):
+        if head is not None and not await self._is_buried(tenant, run):
             if not anyones and await self._is_anothers(erasure, run):
                 return 0
             await self._bury(tenant, run, head.seq)
         for position in await self._journal.buried(tenant, run):
             removed += await self.shred(stream, position)
         return removed
+
+    async def _is_buried(self, tenant: str, run: str) -> bool:
+        """A tombstone that was not noted is a runner's, and `Strays` may yet take it away."""
+        with reachable():
+            is_noted = await self._pool.fetchval("SELECT true FROM tombstones WHERE run = $1", run)
+        return bool(is_noted and await self._journal.tombstone(tenant, run))
 
     async def _is_anothers(self, erasure: Erasure, run: str) -> bool:
         """If it was reaped just now, its id may already be another user's. The first record says,
